@@ -1,0 +1,35 @@
+/* What `verbatim run` passes to the library: its options, and the device settings of --set. */
+#pragma once
+
+#include "base/refusal.h"
+#include "nic/limits.h"
+
+#define FABRIC_NAME_MAX 32
+#define MAX_DEVICES 16
+
+enum link_layer {
+	LINK_LAYER_ETHERNET,
+	LINK_LAYER_INFINIBAND,
+};
+
+enum gid_layout {
+	GID_LAYOUT_PLAIN,
+	GID_LAYOUT_CONNECTX,
+};
+
+struct settings {
+	char fabric[FABRIC_NAME_MAX + 1]; /* letters, digits, '.', '_' and '-' */
+	bool quiet;
+	char log[4096]; /* a file name in which %p stands for the pid; empty for standard error */
+
+	bool cross_memory;
+	bool distinct_keys;
+	uint32_t devices;
+	char device_name[48]; /* of the first device; the others count up from it */
+	uint32_t link_layer;  /* enum link_layer */
+	uint32_t gid_layout;  /* enum gid_layout */
+	struct nic_limits limits;
+};
+
+/* The defaults, changed by the VERBATIM_* variables. After a refusal it holds the defaults. */
+int settings_from_environment(struct settings *settings, struct refusal *why);

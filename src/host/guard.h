@@ -1,0 +1,13 @@
+/* Access to the program's memory that gives an error where it would have given a signal. */
+#pragma once
+
+#include "nic/cause.h"
+#include "wire/packet.h"
+
+/* Installs the SIGSEGV and SIGBUS handlers, which chain to the program's. Idempotent. */
+void guard_install(void);
+
+/* These are nic_ops.copy, place and atomic. SIGSEGV is "unmapped" and SIGBUS is "failed". */
+enum cause guard_copy(void *to, const void *from, size_t length);
+enum cause guard_place(void *to, const void *from, size_t length);
+enum cause guard_atomic(uint64_t *word, const struct packet_header *request, uint64_t *original);

@@ -1,0 +1,84 @@
+/*
+ * The engine in a real process: one for all its devices, behind one lock.
+ *
+ * Threads that post and poll drive the engine themselves. A progress thread covers for a program
+ * that is busy elsewhere. Everything between host_enter() and host_leave() keeps errno and is no
+ * cancellation point.
+ */
+#pragma once
+
+#include "base/refusal.h"
+#include "nic/cq.h"
+
+struct host;
+
+/* The first reference starts the engine and its thread; the last stops them. */
+int host_acquire(struct host **host, struct refusal *why);
+/* Every object that the caller created has been destroyed. */
+void host_release(struct host *host);
+
+/* Takes the lock. NULL, without the lock, in a child that inherited @host through fork(). */
+struct nic *host_enter(struct host *host);
+/* Sends what the call has made ready, and drops the lock. */
+void host_leave(struct host *host);
+
+/* The next four are called with the lock held. */
+
+/* Before cq_poll(): drives the engine if the CQ is empty. May drop the lock for a moment. */
+void host_poll(struct host *host, struct cq *cq);
+/* Before ringing the doorbell for signalled work: the program is likely to poll next. */
+void host_expect_poll(struct host *host);
+/* After arming a CQ: the program is likely to sleep next. */
+void host_expect_sleep(struct host *host);
+/*
+ * Before blocking for an event: drives the engine for a few microseconds, as long as that has been
+ * paying off, until *@has_arrived. May drop the lock for a moment.
+ */
+void host_spin(struct host *host, const bool *has_arrived);
+
+/* Resolves on-demand pages, now or in the background. Called without the lock. */
+int host_prefetch(struct host *host, const struct page_fault *fault, bool wait);
+
+/*
+ * The program is about to unmap this memory or map over it. Callable from anywhere at any time;
+ * next to free while no region exists.
+ */
+void host_memory_unmapped(uintptr_t address, size_t length);
+
+/*
+ * A service shares the host's lock, thread, clock and local link: the connection manager is one.
+ * A member, which is a process on the fabric, is addressed by any QP number that it owns. The
+ * callbacks and the functions below run with the lock held.
+ */
+struct host_service {
+	void (*receive)(struct host_service *service, const void *message, size_t length,
+			const struct path *path, uint32_t from_member);
+	/* After its last message. @member is as receive() gave it: see host_member_of(). */
+	void (*member_gone)(struct host_service *service, uint32_t member);
+	void (*expire)(struct host_service *service, uint64_t now);
+	uint64_t deadline; /* for expire(), or NEVER; the service keeps it up to date */
+};
+
+/* There is at most one; NULL removes it. */
+void host_set_service(struct host *host, struct host_service *service);
+/* The address of this process. */
+uint32_t host_member(const struct host *host);
+/* The one address by which the owner of @qpn is known here, or 0 if there is no such process. */
+uint32_t host_member_of(struct host *host, uint32_t qpn);
+/* Sends up to 4096 bytes to a member's service, or our own. 0, EHOSTUNREACH, or EAGAIN if full. */
+int host_send(struct host *host, uint32_t member, const void *message, size_t length,
+	      const struct path *path);
+
+/* Has the progress thread call ready() while @fd is readable. */
+struct host_watch {
+	int fd;
+	void (*ready)(struct host_watch *watch);
+};
+
+/* The host takes the descriptor: host_unwatch() closes it, and so does a forked child. */
+int host_watch(struct host *host, struct host_watch *watch, struct refusal *why);
+void host_unwatch(struct host *host, struct host_watch *watch);
+
+uint64_t host_now(void);
+/* Unpredictable. */
+uint32_t host_random(struct host *host);

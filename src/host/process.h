@@ -1,0 +1,15 @@
+/* What is the same for the whole process, and can be had without starting the engine. */
+#pragma once
+
+#include "config/settings.h"
+#include "nic/port.h"
+
+/* Read once. If the environment is bad these are the defaults, and the check refuses. */
+const struct settings *process_settings(void);
+int process_check_settings(struct refusal *why);
+
+/* One port for each device, filled in from the host's addresses on first use. Never freed. */
+struct port *process_ports(void);
+
+/* "verbatim: ", the text and a newline, in one write. Folds repeats; keeps errno. */
+void log_line(const char *format, ...) PRINTF_LIKE(1);

@@ -1,0 +1,39 @@
+/*
+ * Names on the fabric: which process owns a block of QP numbers, or a CM port.
+ *
+ * To hold a name is to listen on the abstract Unix socket
+ *
+ *	@verbatim/UID/FABRIC/NAME/MEMBER.NONCE
+ *
+ * so it goes when its holder dies, and leaves nothing behind. Any user can bind any abstract name;
+ * the nonce keeps them from taking ours first, and a holder counts only if the kernel says that it
+ * is our user. Holders are found by listing the sockets of the network namespace.
+ */
+#pragma once
+
+#include "base/refusal.h"
+
+/* A socket that claims to hold a name. */
+struct holder {
+	char name[32];
+	uint32_t member; /* see host_member() */
+	uint32_t nonce;
+};
+
+/*
+ * Takes a name that no other socket of ours holds, or refuses with EADDRINUSE. *@fd is a listening
+ * socket that does not block; others connect to it to learn whose it is, so keep accepting.
+ */
+int registry_claim(const char *name, uint32_t member, int *fd, struct refusal *why);
+
+/* The claims to names that start with @prefix, in an array that the caller frees. */
+int registry_list(const char *prefix, struct holder **holders, size_t *count, struct refusal *why);
+
+/*
+ * Connects without waiting for the holder to run. Returns 0; ECONNREFUSED if the holder is gone or
+ * is another user; or another errno if we cannot tell.
+ */
+int registry_connect(const struct holder *holder, int *fd);
+
+/* The next connection from our own user, or -1 with errno. */
+int registry_accept(int listener);

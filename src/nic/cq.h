@@ -1,0 +1,80 @@
+/* Completion queues. */
+#pragma once
+
+#include "nic/nic.h"
+
+struct cqe {
+	struct ibv_wc wc;
+	/* As on hardware, queue slots come free when their completion is polled. */
+	uint32_t *released;
+	uint32_t slots;
+};
+
+struct cq_attr {
+	uint32_t size;
+	bool has_timestamps;
+	bool ignores_overrun; /* the oldest entry gives way */
+};
+
+enum cq_arming {
+	CQ_UNARMED,
+	CQ_ARMED_SOLICITED,
+	CQ_ARMED,
+};
+
+struct cq {
+	struct cqe *entries;
+	uint32_t mask; /* also how many entries it holds */
+	uint32_t written, polled;
+	enum cq_arming arming;
+	uint64_t *timestamps; /* beside the entries, or NULL */
+	bool ignores_overrun, has_overrun;
+	uint32_t users;
+	struct nic *nic;
+	struct nic_owner *owner;
+	struct list overrun_link;
+};
+
+int cq_create(struct nic *nic, const struct cq_attr *attr, struct nic_owner *owner, struct cq **cq,
+	      struct refusal *why);
+int cq_resize(struct cq *cq, uint32_t size, struct refusal *why);
+int cq_destroy(struct cq *cq, struct refusal *why);
+
+/* One-shot: the next completion added calls the owner's completion_event(). */
+void cq_arm(struct cq *cq, bool solicited_only);
+
+static inline bool cq_is_empty(const struct cq *cq)
+{
+	return cq->written == cq->polled;
+}
+
+/* When the next completion to be polled was written, by nic_ops.now(); 0 without timestamps. */
+static inline uint64_t cq_next_timestamp(const struct cq *cq)
+{
+	return cq->timestamps ? cq->timestamps[cq->polled & cq->mask] : 0;
+}
+
+static inline int cq_poll(struct cq *cq, int most, struct ibv_wc *completions)
+{
+	int count = 0;
+
+	for (; count < most && !cq_is_empty(cq); count++) {
+		const struct cqe *cqe = &cq->entries[cq->polled++ & cq->mask];
+
+		completions[count] = cqe->wc;
+		*cqe->released += cqe->slots;
+	}
+	return count;
+}
+
+/* The rest is for the engine. */
+
+/* The entry to fill in before cq_commit(). One is always spare, even in a full queue. */
+static inline struct cqe *cq_next_entry(struct cq *cq)
+{
+	return &cq->entries[cq->written & cq->mask];
+}
+
+void cq_commit(struct cq *cq, bool solicited);
+/* Deletes the unpolled completions of the QP, or those that release slots of the counter. */
+void cq_purge(struct cq *cq, uint32_t qpn, const uint32_t *released);

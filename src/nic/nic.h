@@ -1,0 +1,167 @@
+/*
+ * The engine: an RNIC with no system calls, threads, clock or global state.
+ *
+ * Work requests, packets and the time go in; packets, completions, events and the next deadline
+ * come out. All else it asks of its environment, through struct nic_ops. The host and the
+ * simulator are the two environments.
+ *
+ * The environment lets one thread in at a time, and calls nic_run() after any other call for as
+ * long as nic_has_work(). No operation of the environment calls back into the engine, except where
+ * it says so.
+ */
+#pragma once
+
+#include "base/list.h"
+#include "base/refusal.h"
+#include "nic/aperture.h"
+#include "nic/port.h"
+#include "nic/timer.h"
+
+#include <sys/uio.h>
+
+struct nic;
+struct qp;
+
+/* A burst on its way out. The payload is still where the program put it. */
+struct burst {
+	struct packet_header header;
+	const struct path *path;
+	const struct iovec *pieces; /* read them with dma_gather() */
+	unsigned piece_count;
+};
+
+/* What a link did with a burst. */
+struct transfer {
+	enum {
+		TRANSFER_DONE,	  /* sent, or lost on the way */
+		TRANSFER_BLOCKED, /* the link has no room, and has called nic_wait() */
+		TRANSFER_FAILED,  /* dma_gather() failed */
+	} status;
+	enum cause cause; /* of the failure */
+	uint32_t bytes;	  /* that left; whole packets unless all did */
+};
+
+/* Pages of an on-demand region that a transfer waits for. */
+struct page_fault {
+	uintptr_t address;
+	size_t length;
+	bool for_write;
+	/* The rest is the engine's. */
+	uint32_t lkey, qpn;
+	uint8_t stall;
+};
+
+struct nic_ops {
+	uint64_t (*now)(struct nic *nic);
+	uint32_t (*random)(struct nic *nic);
+	/* A block of QP numbers that nobody else on the fabric has; not the first or the last. */
+	int (*lease_qpn_block)(struct nic *nic, uint32_t *block, struct refusal *why);
+
+	/* The QP has learnt its peer. The link may prepare, and change qp->link. Optional. */
+	void (*connect)(struct nic *nic, struct qp *qp);
+	/* Sends as much of the burst as there is room for. */
+	struct transfer (*transmit)(struct nic *nic, struct qp *qp, const struct burst *burst);
+	/*
+	 * The direct path: executes the leading packets of a WRITE or READ at the target, to or
+	 * from the burst's pieces, and returns their bytes; 0 declines. A WRITE is acknowledged
+	 * later, in the usual way. Optional.
+	 */
+	uint32_t (*execute)(struct nic *nic, struct qp *qp, const struct burst *burst);
+	/* Returns once no direct copy uses the QP, or the key; the other is 0. Optional. */
+	void (*revoke)(struct nic *nic, uint32_t qpn, uint32_t rkey);
+	/* Whether the link knows that the QP's requests are only waiting, not lost. Optional. */
+	bool (*is_in_transit)(struct nic *nic, struct qp *qp);
+	/* The first multicast group was joined (true) or the last one left. Optional. */
+	void (*want_multicast)(struct nic *nic, bool wanted);
+
+	/*
+	 * The only ways to the program's memory. They return CAUSE_NONE, CAUSE_MEMORY_UNMAPPED or
+	 * CAUSE_MEMORY_FAILED. place() is a copy whose final aligned word lands last and whole.
+	 */
+	enum cause (*copy)(void *to, const void *from, size_t length);
+	enum cause (*place)(void *to, const void *from, size_t length);
+	enum cause (*atomic)(uint64_t *word, const struct packet_header *request,
+			     uint64_t *original);
+	/* Has the OS resolve the pages, and calls nic_pages_resolved() later, whatever came of it.
+	 */
+	void (*resolve_pages)(struct nic *nic, const struct page_fault *fault);
+
+	void (*observe)(struct nic *nic, const struct event *event);
+};
+
+/* Embedded by whoever creates a CQ, QP or SRQ, to hear of it. Neither may call the engine. */
+struct nic_owner {
+	void (*async_event)(struct nic_owner *owner, enum ibv_event_type type);
+	void (*completion_event)(struct nic_owner *owner); /* CQs only */
+};
+
+struct nic_config {
+	struct nic_ops ops;
+	struct nic_limits limits;
+	struct aperture *aperture; /* aperture_size() zeroed bytes */
+	struct port *ports;
+	unsigned port_count;
+	uint32_t window;	  /* the PSNs that a QP may have in flight, up to NIC_MAX_WINDOW */
+	uint32_t observed_events; /* a bit for each enum event_kind */
+	bool distinct_keys;	  /* a region's lkey and rkey differ */
+};
+
+#define NIC_MAX_WINDOW (1U << 22)
+
+/* Embedded by the environment. */
+struct nic {
+	struct nic_config config;
+	struct list ready;	 /* QPs with something to send, in turn */
+	struct list overrun_cqs; /* whose QPs have yet to fail */
+	struct timer_heap timers;
+
+	struct qp **qps; /* by slot */
+	uint32_t qpn_blocks[UINT8_MAX], qpn_block_count, next_qp_slot;
+	struct key_entry *keys;
+	uint32_t keys_touched, free_key_count, first_free_key, last_free_key, key_serial;
+	struct list regions, multicast_groups;
+	uint32_t qp_count, cq_count, key_count, pd_count, srq_count, multicast_group_count;
+	uint32_t next_pd_id, next_srq_number;
+
+	struct access_report failed_access; /* by the latest key check that failed */
+};
+
+int nic_init(struct nic *nic, const struct nic_config *config, struct refusal *why);
+/* Every object has been destroyed. */
+void nic_finish(struct nic *nic);
+
+/*
+ * A burst has arrived; its payload is in memory that cannot fault. @path is needed for UD alone.
+ * Returns false, having done nothing, if the QP is stalled and can set no more aside.
+ */
+bool nic_receive(struct nic *nic, const struct packet_header *header, const void *payload,
+		 const struct path *path);
+
+static inline bool nic_has_work(const struct nic *nic)
+{
+	return !list_is_empty(&nic->ready) || !list_is_empty(&nic->overrun_cqs);
+}
+
+/* Gives the QPs that have something to send their turns, for a bounded time. */
+void nic_run(struct nic *nic);
+
+static inline uint64_t nic_deadline(const struct nic *nic)
+{
+	return timer_heap_deadline(&nic->timers);
+}
+
+/* Fires the timers that are due. Deliver what has arrived first. */
+void nic_expire(struct nic *nic, uint64_t now);
+
+/* For transmit(): parks the QP on a list of the link's, until nic_wake() is called for it. */
+void nic_wait(struct qp *qp, struct list *waiters);
+void nic_wake(struct nic *nic, struct list *waiters);
+
+void nic_pages_resolved(struct nic *nic, const struct page_fault *fault);
+
+/* The program has unmapped this memory, or mapped something else over it. */
+void nic_memory_unmapped(struct nic *nic, uintptr_t address, size_t length);
+
+/* For transmit(): copies part of a burst's payload. */
+enum cause dma_gather(struct nic *nic, const struct burst *burst, uint32_t offset, void *to,
+		      uint32_t length);

@@ -1,0 +1,38 @@
+/* A port: addresses and counters. The engine serves any number; programs see each as a device. */
+#pragma once
+
+#include "base/refusal.h"
+#include "nic/event.h"
+#include "wire/path.h"
+
+#define PORT_NUMBER 1
+#define PORT_GID_TABLE_SIZE 256
+#define DEFAULT_PKEY 0xffff
+
+struct gid_entry {
+	union ibv_gid gid; /* all zero in an empty entry */
+	enum ibv_gid_type type;
+	uint32_t ifindex;
+};
+
+struct port_counters {
+	uint64_t sent_packets, sent_bytes, received_packets, received_bytes;
+	uint64_t events[EVENT_KINDS];
+};
+
+/* The environment fills in all but the counters. */
+struct port {
+	struct port_counters counters;
+	bool is_roce;
+	enum ibv_port_state state;
+	enum ibv_mtu mtu;
+	uint16_t lid;	    /* InfiniBand only */
+	unsigned gid_count; /* entries from here on are empty */
+	struct gid_entry gids[PORT_GID_TABLE_SIZE];
+};
+
+struct nic;
+
+/* Checks an address vector for use on @port. @name is what the program calls it: "ah_attr". */
+int port_resolve_path(const struct nic *nic, const struct port *port, const char *name,
+		      const struct ibv_ah_attr *vector, struct path *path, struct refusal *why);

@@ -1,0 +1,149 @@
+/* Queue pairs. */
+#pragma once
+
+#include "nic/receive_queue.h"
+#include "nic/send_queue.h"
+
+/* PSNs here run freely in 32 bits: unacked_psn <= next_psn <= new_psn. */
+struct requester {
+	uint32_t unacked_psn;  /* the oldest that is not acknowledged */
+	uint32_t next_psn;     /* to be sent, or sent again */
+	uint32_t new_psn;      /* the first that has never been sent */
+	uint8_t responses_due; /* READs and atomics that have started and not completed */
+	uint8_t retries_left, rnr_retries_left;
+	bool made_progress; /* since the timer was armed */
+	bool is_recovering; /* it has gone back, and heard of no progress since */
+	bool awaits_rnr_timer;
+	bool is_draining; /* in SQD, with requests still in flight */
+	struct timer timer;
+};
+
+/* A responder resource: a READ or atomic, kept to be answered, and answered again. */
+struct reply {
+	uint8_t operation; /* of the request */
+	bool is_owed, was_sent;
+	uint32_t first_psn, msn;
+	uint32_t rkey, length, pd;
+	uint32_t opening_offset, offset; /* where this answer to a READ began, and has got to */
+	union {
+		uint64_t address;
+		uint64_t original; /* of an atomic */
+	};
+};
+
+struct responder {
+	struct responder_view *view; /* holds the expected PSN and the MSN */
+
+	/* The message in progress. */
+	bool is_mid_message;
+	uint8_t operation;
+	uint32_t received; /* bytes */
+	uint32_t rkey, total_length;
+	uint64_t address;
+	struct receive_wqe *receive; /* taken and not completed, or NULL */
+	struct srq *srq;	     /* its source */
+
+	/* What is owed to the requester, in the order in which it leaves. */
+	struct reply *replies; /* a ring of max_dest_rd_atomic */
+	uint8_t next_reply, replies_owed;
+	bool owes_ack;
+	uint8_t syndrome; /* of that ACK or NAK */
+	uint16_t peer_incarnation;
+	bool has_sent_nak;   /* for the PSN that it expects */
+	bool is_established; /* a request has arrived */
+
+	/* A fatal error takes effect when earlier replies and its NAK have left. */
+	const struct fault_rule *fault;
+	enum cause fault_cause;
+	uint32_t fault_psn;
+	struct access_report fault_access;
+
+	struct receive_wqe *srq_receive; /* room for a request taken from an SRQ */
+};
+
+/* The parts of a QP that can wait for a page, each on its own. */
+enum stall {
+	STALL_REQUESTS = 1 << 0,
+	STALL_REPLIES = 1 << 1,
+	STALL_INBOUND = 1 << 2,
+};
+
+/* The link's own notes on a QP. Zero but for the window at first, and after a reset. */
+struct qp_link {
+	uint32_t window; /* see nic_config */
+	uint32_t heard_psn;
+	uint64_t peer_id, mark;
+};
+
+struct qp {
+	struct nic *nic;
+	struct port *port;
+	struct pd *pd; /* NULL for XRC_RECV */
+	uint32_t qpn;
+	enum ibv_qp_state state;
+	enum ibv_qp_type type;
+	uint8_t transport; /* enum transport */
+	uint8_t mtu_shift;
+	uint8_t stalls; /* enum stall */
+	bool signals_all;
+	bool has_reported_error;
+	uint16_t incarnation; /* changes with each reset */
+
+	struct send_queue sq;
+	struct requester requester;
+	struct cq *send_cq, *receive_cq;
+	struct receive_queue rq;
+	struct srq *srq;
+	struct xrc_domain *domain;
+	struct responder responder;
+
+	struct list turn; /* on the ready list, or on a link's list of waiters */
+	struct qp_link link;
+	struct path path;
+
+	/* Bursts set aside while STALL_INBOUND lasts, and how much of the first has been placed. */
+	struct list parked;
+	size_t parked_bytes;
+	uint32_t placed;
+
+	struct ibv_qp_attr attr; /* as last set; qp_query() adds what moves */
+	uint32_t multicast_count;
+	struct nic_owner *owner;
+};
+
+struct qp_init {
+	enum ibv_qp_type type;
+	struct port *port;
+	struct pd *pd;
+	struct cq *send_cq, *receive_cq;
+	struct srq *srq;
+	struct xrc_domain *domain; /* XRC_RECV */
+	struct ibv_qp_cap cap;	   /* in: wanted; out: granted */
+	bool signals_all;
+};
+
+int qp_create(struct nic *nic, struct qp_init *init, struct nic_owner *owner, struct qp **qp,
+	      struct refusal *why);
+/* A refusal changes nothing. */
+int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask, struct refusal *why);
+void qp_query(const struct qp *qp, struct ibv_qp_attr *attr);
+int qp_destroy(struct qp *qp, struct refusal *why);
+
+struct qp *qp_find(const struct nic *nic, uint32_t qpn);
+/* "RESET", "INIT" and so on. */
+const char *qp_state_name(enum ibv_qp_state state);
+
+/*
+ * Posting has two steps, as on hardware: write requests into the queue, one a call, then ring the
+ * doorbell or take them back. @path stands for the address handle on UD, and is otherwise NULL.
+ */
+int qp_stage_send(struct qp *qp, const struct ibv_send_wr *wr, const struct path *path,
+		  struct refusal *why);
+void qp_ring_doorbell(struct qp *qp);
+void qp_discard_staged(struct qp *qp);
+
+/* Posts this one request, and does not follow wr->next. */
+int qp_post_receive(struct qp *qp, const struct ibv_recv_wr *wr, struct refusal *why);
+
+int qp_attach_multicast(struct qp *qp, const union ibv_gid *gid, uint16_t lid, struct refusal *why);
+int qp_detach_multicast(struct qp *qp, const union ibv_gid *gid, uint16_t lid, struct refusal *why);

@@ -1,0 +1,63 @@
+/* Protection domains, memory regions and memory windows. */
+#pragma once
+
+#include "nic/nic.h"
+
+/* Rights that older headers do not name. */
+#define ACCESS_FLUSH_GLOBAL (1U << 8)
+#define ACCESS_FLUSH_PERSISTENT (1U << 9)
+
+#define ACCESS_REMOTE (IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC)
+
+struct pd {
+	struct nic *nic;
+	uint32_t id;
+	uint32_t users; /* regions, windows, QPs and SRQs; the owner may add its own */
+};
+
+int pd_create(struct nic *nic, struct pd **pd, struct refusal *why);
+int pd_destroy(struct pd *pd, struct refusal *why);
+
+struct region_attr {
+	uintptr_t memory;
+	uint64_t length;
+	uint64_t iova; /* the address that work requests give for the first byte */
+	unsigned access;
+	bool is_null; /* reads as zeros and discards writes */
+};
+
+struct region {
+	struct pd *pd;
+	struct key_entry *key; /* holds the lkey and the rkey */
+	struct list link;
+	uint32_t window_count;
+	bool is_null;
+	uintptr_t lost_begin, lost_end; /* memory that was unmapped while registered */
+	struct page_table *pages;	/* on-demand regions: those that the device has touched */
+};
+
+/* The checks that region_create() and region_change() start with. None of the three touches memory.
+ */
+int region_check_attr(const struct region_attr *attr, struct refusal *why);
+int region_create(struct pd *pd, const struct region_attr *attr, struct region **region,
+		  struct refusal *why);
+/* Keeps the keys. A refusal changes nothing. */
+int region_change(struct region *region, struct pd *pd, const struct region_attr *attr,
+		  struct refusal *why);
+int region_destroy(struct region *region, struct refusal *why);
+
+/* Checks one range of ibv_advise_mr() and fills in a fault for the environment to resolve. */
+int region_prefetch(struct pd *pd, const struct ibv_sge *range, bool for_write,
+		    struct page_fault *fault, struct refusal *why);
+
+/* Bound by an IBV_WR_BIND_MW request, whichever its type. The request names both sides by key. */
+struct window {
+	struct pd *pd;
+	struct key_entry *key;
+	enum ibv_mw_type type;
+	uint32_t qpn; /* type 2: the QP that bound it */
+};
+
+int window_create(struct pd *pd, enum ibv_mw_type type, struct window **window,
+		  struct refusal *why);
+void window_destroy(struct window *window);

@@ -1,0 +1,26 @@
+/* The network-layer view of a packet: what a GRH, or RoCEv2's IP header, says. */
+#pragma once
+
+#include "base/base.h"
+
+#include <infiniband/verbs.h>
+
+#define GRH_SIZE 40
+
+struct path {
+	union ibv_gid source, destination;
+	uint32_t flow_label;
+	uint16_t source_lid, destination_lid; /* InfiniBand only */
+	uint8_t traffic_class, hop_limit, service_level;
+	bool has_grh; /* always, on RoCE */
+	bool is_roce;
+	bool is_local; /* the destination is on this host */
+	bool is_multicast;
+	uint8_t source_lid_bits;
+};
+
+bool gid_is_ipv4(const union ibv_gid *gid);
+bool gid_is_multicast(const union ibv_gid *gid);
+
+/* The 40 bytes that open a UD receive. @length is what follows the network header in the packet. */
+void path_write_grh(const struct path *path, uint32_t length, uint8_t grh[GRH_SIZE]);
