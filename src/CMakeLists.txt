@@ -6,3 +6,12 @@ function(add_layer name)
 endfunction()
 
 add_layer(base)
+add_layer(wire base)
+
+# ISA-L is for those who use the ICRC, and not for all who use the wire layer.
+add_library(icrc INTERFACE)
+target_link_libraries(icrc INTERFACE wire isal)
+
+if(VERBATIM_TESTS)
+  add_layer(sim wire)
+endif()
