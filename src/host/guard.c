@@ -1,0 +1,234 @@
+/*
+ * An access is an ordinary function, called by guard_call(). That saves the callee-saved registers
+ * on the stack and leaves the stack pointer in a thread-local variable. On a fault the handler
+ * makes the thread resume where the access would have returned, with that stack pointer and a
+ * cause for a result.
+ */
+#include "host/guard.h"
+
+#include "host/guard_signals.h"
+
+#include <dlfcn.h>
+#include <gnu/lib-names.h>
+#include <pthread.h>
+#include <string.h>
+
+/*
+ * An access uses less stack than this, and the kernel's signal frame alone takes more. That tells a
+ * fault of the access from a fault in a handler of the program's that interrupted it.
+ */
+#define ACCESS_STACK_MAX 512
+
+/* A device is invisible to sanitizers, and their checks would deepen the stack. */
+#define ACCESS __attribute__((no_sanitize("address", "thread", "undefined")))
+
+/* The result is ignored; the type is memcpy()'s. */
+typedef void *access_function(void *to, const void *from, size_t length);
+
+enum cause guard_call(void *to, const void *from, size_t length, access_function *access,
+		      uintptr_t *frame);
+void guard_resume(void);
+
+#if defined(__x86_64__)
+
+#define PUSH(reg) "push %" #reg "; .cfi_adjust_cfa_offset 8; .cfi_rel_offset %" #reg ", 0\n"
+#define POP(reg) "pop %" #reg "; .cfi_adjust_cfa_offset -8; .cfi_restore %" #reg "\n"
+
+/* clang-format off */
+#define GUARD_CALL_BODY                                                 \
+	PUSH(rbp) PUSH(rbx) PUSH(r12) PUSH(r13) PUSH(r14) PUSH(r15)     \
+	PUSH(r8)                                                        \
+	"mov %rsp, (%r8)\n"                                             \
+	"call *%rcx\n"                                                  \
+	"xor %eax, %eax\n"                                              \
+	"guard_resume:\n"                                               \
+	POP(r8)                                                         \
+	"movq $0, (%r8)\n"                                              \
+	POP(r15) POP(r14) POP(r13) POP(r12) POP(rbx) POP(rbp)           \
+	"ret\n"
+/* clang-format on */
+
+#define CONTEXT_PC(context) ((context)->uc_mcontext.gregs[REG_RIP])
+#define CONTEXT_SP(context) ((context)->uc_mcontext.gregs[REG_RSP])
+#define CONTEXT_RESULT(context) ((context)->uc_mcontext.gregs[REG_RAX])
+
+#elif defined(__aarch64__)
+
+#define PUSH(a, b)                                                     \
+	"stp " #a ", " #b ", [sp, #-16]!\n.cfi_adjust_cfa_offset 16\n" \
+	".cfi_rel_offset " #a ", 0\n.cfi_rel_offset " #b ", 8\n"
+#define POP(a, b)                                                     \
+	"ldp " #a ", " #b ", [sp], #16\n.cfi_adjust_cfa_offset -16\n" \
+	".cfi_restore " #a "\n.cfi_restore " #b "\n"
+
+/* d8 to d15 are callee-saved too, but no access has a use for them. */
+/* clang-format off */
+#define GUARD_CALL_BODY                                                 \
+	PUSH(x29, x30) PUSH(x19, x20) PUSH(x21, x22) PUSH(x23, x24)     \
+	PUSH(x25, x26) PUSH(x27, x28) PUSH(x4, x5)                      \
+	"mov x5, sp\n"                                                  \
+	"str x5, [x4]\n"                                                \
+	"blr x3\n"                                                      \
+	"mov w0, #0\n"                                                  \
+	"guard_resume:\n"                                               \
+	POP(x4, x5)                                                     \
+	"str xzr, [x4]\n"                                               \
+	POP(x27, x28) POP(x25, x26) POP(x23, x24) POP(x21, x22)         \
+	POP(x19, x20) POP(x29, x30)                                     \
+	"ret\n"
+/* clang-format on */
+
+#define CONTEXT_PC(context) ((context)->uc_mcontext.pc)
+#define CONTEXT_SP(context) ((context)->uc_mcontext.sp)
+#define CONTEXT_RESULT(context) ((context)->uc_mcontext.regs[0])
+
+#else
+#error "verbatim runs on x86-64 and aarch64"
+#endif
+
+__asm__(".pushsection .text\n"
+	".globl guard_call, guard_resume\n"
+	".hidden guard_call, guard_resume\n"
+	".type guard_call, %function\n"
+	".p2align 6\n"
+	"guard_call:\n"
+	".cfi_startproc\n" GUARD_CALL_BODY ".cfi_endproc\n"
+	".size guard_call, . - guard_call\n"
+	".popsection");
+
+_Static_assert(CAUSE_NONE == 0, "guard_call() returns 0 after an access that did not fault");
+
+/* The stack pointer of guard_call() while this thread is in it, or 0. */
+static THREAD_LOCAL uintptr_t frame;
+static access_function *plain_memcpy = memcpy;
+
+static bool recover(int number, ucontext_t *context)
+{
+	if (!frame || frame - (uintptr_t)CONTEXT_SP(context) > ACCESS_STACK_MAX)
+		return false;
+	CONTEXT_SP(context) = (intptr_t)frame;
+	CONTEXT_PC(context) = (intptr_t)guard_resume;
+	CONTEXT_RESULT(context) = number == SIGSEGV ? CAUSE_MEMORY_UNMAPPED : CAUSE_MEMORY_FAILED;
+	return true;
+}
+
+static void install(void)
+{
+	/* libc's own, where the name alone may give a sanitizer's. */
+	plain_memcpy = dlsym(dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD), "memcpy");
+	guard_take_signals(recover);
+}
+
+void guard_install(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, install);
+}
+
+static COLD enum cause first_guarded(void *to, const void *from, size_t length,
+				     access_function *access)
+{
+	guard_borrow_signals();
+	return guard_call(to, from, length, access, &frame);
+}
+
+static inline enum cause guarded(void *to, const void *from, size_t length, access_function *access)
+{
+	if (unlikely(!guard_thread_is_ready))
+		return first_guarded(to, from, length, access);
+	return guard_call(to, from, length, access, &frame);
+}
+
+enum cause guard_copy(void *to, const void *from, size_t length)
+{
+	return guarded(to, from, length, plain_memcpy);
+}
+
+/* Replaces some bytes of an aligned word at one stroke, and keeps the rest as others write them. */
+static ACCESS void merge_into_word(uint8_t *to, const uint8_t *from, size_t length)
+{
+	size_t offset = (uintptr_t)to % sizeof(uint64_t);
+	uint64_t *word = (uint64_t *)(to - offset);
+	uint64_t old = __atomic_load_n(word, __ATOMIC_RELAXED);
+	uint64_t bits = 0, mask = 0;
+
+	_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "byte 0 is the lowest");
+	for (size_t i = 0; i < length; i++) {
+		bits |= (uint64_t)from[i] << 8 * (offset + i);
+		mask |= UINT64_C(0xff) << 8 * (offset + i);
+	}
+	while (!__atomic_compare_exchange_n(word, &old, (old & ~mask) | bits, true,
+					    __ATOMIC_RELEASE, __ATOMIC_RELAXED))
+		;
+}
+
+#define STORE_RELEASE(type, to, from)                                                         \
+	do {                                                                                  \
+		typedef type __attribute__((aligned(1), may_alias)) unaligned;                \
+		__atomic_store_n((type *)(to), *(const unaligned *)(from), __ATOMIC_RELEASE); \
+	} while (0)
+
+/* One release store of 1 to 8 bytes that lie within an aligned word. */
+static inline ACCESS void *store_whole(void *to, const void *from, size_t length)
+{
+	if (likely(length == 8))
+		STORE_RELEASE(uint64_t, to, from);
+	else if (length == 4 && (uintptr_t)to % 4 == 0)
+		STORE_RELEASE(uint32_t, to, from);
+	else if (length == 2 && (uintptr_t)to % 2 == 0)
+		STORE_RELEASE(uint16_t, to, from);
+	else if (length == 1)
+		STORE_RELEASE(uint8_t, to, from);
+	else
+		merge_into_word(to, from, length);
+	return to;
+}
+
+/* The bytes from the start of the range's final aligned word to the end of the range. */
+static inline size_t final_word_bytes(const void *to, size_t length)
+{
+	return ((uintptr_t)to + length - 1) % sizeof(uint64_t) + 1;
+}
+
+static ACCESS void *copy_then_store(void *to, const void *from, size_t length)
+{
+	size_t tail = final_word_bytes(to, length), body = length - tail;
+
+	plain_memcpy(to, from, body);
+	return store_whole((char *)to + body, (const char *)from + body, tail);
+}
+
+enum cause guard_place(void *to, const void *from, size_t length)
+{
+	if (unlikely(!length))
+		return CAUSE_NONE;
+	return guarded(to, from, length,
+		       length <= final_word_bytes(to, length) ? store_whole : copy_then_store);
+}
+
+struct atomic_access {
+	const struct packet_header *request;
+	uint64_t *original;
+};
+
+static ACCESS void *run_atomic(void *to, const void *argument, size_t length)
+{
+	const struct atomic_access *access = argument;
+	const struct packet_header *request = access->request;
+	uint64_t *word = to, value = request->compare;
+
+	if (request->operation == OP_FETCH_ADD)
+		value = __atomic_fetch_add(word, request->swap_add, __ATOMIC_SEQ_CST);
+	else
+		__atomic_compare_exchange_n(word, &value, request->swap_add, false,
+					    __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+	*access->original = value;
+	return to;
+}
+
+enum cause guard_atomic(uint64_t *word, const struct packet_header *request, uint64_t *original)
+{
+	return guarded(word, &(struct atomic_access){ request, original }, sizeof(*word),
+		       run_atomic);
+}
