@@ -31,6 +31,13 @@ endif()
 include_directories(src)
 
 find_package(Threads REQUIRED)
+foreach(header infiniband/verbs.h rdma/rdma_cma.h isa-l/crc.h)
+  string(MAKE_C_IDENTIFIER ${header} folder)
+  find_path(${folder} ${header})
+  if(NOT ${folder})
+    message(FATAL_ERROR "<${header}> is missing. On Debian or Ubuntu: scripts/install-packages build")
+  endif()
+endforeach()
 
 add_subdirectory(src)
 if(VERBATIM_TESTS)

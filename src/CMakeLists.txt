@@ -6,6 +6,7 @@ function(add_layer name)
 endfunction()
 
 add_layer(base)
+add_layer(config base)
 add_layer(wire base)
 
 # ISA-L is for those who use the ICRC, and not for all who use the wire layer.
@@ -15,3 +16,5 @@ target_link_libraries(icrc INTERFACE wire isal)
 if(VERBATIM_TESTS)
   add_layer(sim wire)
 endif()
+
+add_subdirectory(cli)

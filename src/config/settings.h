@@ -1,7 +1,7 @@
 /* What `verbatim run` passes to the library: its options, and the device settings of --set. */
 #pragma once
 
-#include "base/refusal.h"
+#include "config/field.h"
 #include "nic/limits.h"
 
 #define FABRIC_NAME_MAX 32
@@ -31,5 +31,22 @@ struct settings {
 	struct nic_limits limits;
 };
 
+extern const struct settings default_settings;
+
+/* Both describe struct settings. The option --NAME is also the variable VERBATIM_NAME. */
+extern const struct field run_options[];
+extern const struct field device_settings[];
+
+const char *option_variable(const struct field *option, char buffer[FIELD_TEXT_SIZE]);
+
+/*
+ * If VERBATIM_FABRIC is "private", puts a fresh name in its place, so that this process and all
+ * that it starts share one new fabric.
+ */
+void settings_name_private_fabric(void);
+
 /* The defaults, changed by the VERBATIM_* variables. After a refusal it holds the defaults. */
 int settings_from_environment(struct settings *settings, struct refusal *why);
+
+/* Fills in @path, as large as settings->log. False if there is no log file or it does not fit. */
+bool settings_log_path(const struct settings *settings, int pid, char *path);

@@ -1,0 +1,114 @@
+/* The verbatim command: its subcommands and the texts that describe them. */
+#include "cli/cli.h"
+#include "config/settings.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+void complain(const char *format, ...)
+{
+	char text[1024];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	fprintf(stderr, "verbatim: %s\n", text);
+}
+
+bool is_help(const char *argument)
+{
+	return strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0;
+}
+
+static void print_option(const struct field *option)
+{
+	static const char *const placeholders[] = {
+		[FIELD_SWITCH] = "",   [FIELD_NUMBER] = "N",  [FIELD_CHOICE] = "WORD",
+		[FIELD_NAME] = "NAME", [FIELD_FILE] = "FILE", [FIELD_LIST] = "KEY=VALUE",
+	};
+	char synopsis[FIELD_TEXT_SIZE];
+
+	snprintf(synopsis, sizeof(synopsis), "--%s %s", option->name, placeholders[option->type]);
+	printf("  %-16s %s\n", synopsis, option->help);
+}
+
+int command_help(void)
+{
+	char variable[FIELD_TEXT_SIZE];
+
+	puts("Usage: verbatim run [OPTION]... -- PROGRAM [ARG]...\n"
+	     "       verbatim settings\n"
+	     "       verbatim --help | --version\n"
+	     "\n"
+	     "Run an unmodified RDMA program on a software NIC. Its children inherit the\n"
+	     "device, and the exit status is the program's.\n"
+	     "\n"
+	     "Options of run:");
+	for (const struct field *option = run_options; option->name; option++)
+		print_option(option);
+	printf("\nEach option is also a variable, for use with LD_PRELOAD=libverbatim.so:\n ");
+	for (const struct field *option = run_options; option->name; option++)
+		printf(" %s", option_variable(option, variable));
+	puts("\n\n"
+	     "Example:\n"
+	     "  verbatim run -- ib_write_bw &\n"
+	     "  verbatim run -- ib_write_bw localhost");
+	return EXIT_SUCCESS;
+}
+
+static int command_version(void)
+{
+	puts("verbatim " VERBATIM_VERSION);
+	return EXIT_SUCCESS;
+}
+
+static int command_settings(char **arguments)
+{
+	static const char row[] = "%-14s %-11s %-29s %s\n";
+	char value[FIELD_TEXT_SIZE], range[FIELD_TEXT_SIZE];
+
+	if (*arguments && is_help(*arguments))
+		return command_help();
+	if (*arguments)
+		return fail(EXIT_USAGE, "settings takes no argument, but got '%s'", *arguments);
+	printf(row, "SETTING", "DEFAULT", "VALUES", "MEANING");
+	for (const struct field *setting = device_settings; setting->name; setting++)
+		printf(row, setting->name, field_value(setting, &default_settings, value),
+		       field_range(setting, &default_settings, range), setting->help);
+	puts("\nChange one with `verbatim run --set KEY=VALUE`. Numbers may end in k, M or G.");
+	return EXIT_SUCCESS;
+}
+
+static int dispatch(char **arguments)
+{
+	const char *name = arguments[0];
+
+	if (!name)
+		return fail(EXIT_USAGE, "no command given; try `verbatim --help`");
+	if (strcmp(name, "run") == 0)
+		return command_run(arguments + 1);
+	if (strcmp(name, "settings") == 0)
+		return command_settings(arguments + 1);
+	if (is_help(name) || strcmp(name, "help") == 0)
+		return command_help();
+	if (strcmp(name, "--version") == 0)
+		return command_version();
+	if (name[0] == '-')
+		return fail(EXIT_USAGE, "'%s' is not a command; options go after `verbatim run`",
+			    name);
+	return fail(EXIT_USAGE, "'%s' is not a command; to run a program: verbatim run -- %s", name,
+		    name);
+}
+
+int main(int argc, char **argv)
+{
+	int status = dispatch(argv + 1);
+
+	if (fflush(stdout) != 0)
+		return fail(EXIT_FAILURE, "cannot write to standard output: %s", strerror(errno));
+	return status;
+}

@@ -1,0 +1,286 @@
+#include "config/field.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define DIGITS "0123456789"
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ" DIGITS "._-"
+#define PAIR_SEPARATORS ", \t\n"
+
+/* Not tolower(), which obeys the locale of the program that we are loaded into. */
+static int canonical(char c)
+{
+	if (c == '_')
+		return '-';
+	return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;
+}
+
+static bool same_word(const char *a, const char *b)
+{
+	for (; canonical(*a) == canonical(*b); a++, b++) {
+		if (!*a)
+			return true;
+	}
+	return false;
+}
+
+static int word_index(const char *const *words, const char *word)
+{
+	for (int i = 0; words[i]; i++) {
+		if (same_word(words[i], word))
+			return i;
+	}
+	return -1;
+}
+
+const struct field *field_find(const struct field *table, const char *name)
+{
+	for (; table->name; table++) {
+		if (same_word(table->name, name))
+			return table;
+	}
+	return NULL;
+}
+
+/* Levenshtein's distance, one row of the matrix at a time. */
+static size_t edit_distance(const char *known, const char *typed)
+{
+	size_t row[FIELD_TEXT_SIZE] = { 0 };
+	size_t length = strnlen(known, FIELD_TEXT_SIZE - 1);
+
+	for (size_t i = 0; i <= length; i++)
+		row[i] = i;
+	for (; *typed; typed++) {
+		size_t diagonal = row[0]++;
+
+		for (size_t i = 1; i <= length; i++) {
+			size_t replace = diagonal + (canonical(known[i - 1]) != canonical(*typed));
+			size_t insert_or_delete = MIN(row[i], row[i - 1]) + 1;
+
+			diagonal = row[i];
+			row[i] = MIN(replace, insert_or_delete);
+		}
+	}
+	return row[length];
+}
+
+const struct field *field_nearest(const struct field *table, const char *name)
+{
+	const struct field *nearest = NULL;
+	size_t least = SIZE_MAX;
+
+	for (; table->name; table++) {
+		size_t distance = edit_distance(table->name, name);
+		size_t longer = MAX(strlen(table->name), strlen(name));
+
+		if (distance < least && 3 * distance <= 2 * longer) {
+			least = distance;
+			nearest = table;
+		}
+	}
+	return nearest;
+}
+
+static const void *member_of(const struct field *field, const void *object)
+{
+	return (const char *)object + field->offset;
+}
+
+static uint32_t largest_number(const struct field *field, const void *defaults)
+{
+	return field->max ? field->max : *(const uint32_t *)member_of(field, defaults);
+}
+
+static bool parse_switch(const char *text, bool *value)
+{
+	static const char *const words[] = { "off",  "on", "no", "yes", "false",
+					     "true", "0",  "1",	 NULL };
+	int index = word_index(words, text);
+
+	if (index >= 0)
+		*value = index % 2;
+	return index >= 0;
+}
+
+/* Decimal or 0x hexadecimal, then at most one binary unit: 12k, 12KB and 12KiB are all 12288. */
+static bool parse_number(const char *text, uint32_t min, uint32_t max, uint32_t *value)
+{
+	static const char *const units[][4] = {
+		{ "", "b" }, { "k", "kb", "kib" }, { "m", "mb", "mib" }, { "g", "gb", "gib" }
+	};
+	unsigned long long number;
+	char *unit;
+
+	if (!strspn(text, DIGITS))
+		return false;
+	number = strtoull(text, &unit, canonical(text[1]) == 'x' ? 16 : 10);
+	for (size_t i = 0; i < ARRAY_SIZE(units) && number <= max; i++, number <<= 10) {
+		if (word_index(units[i], unit) >= 0 && number >= min) {
+			*value = (uint32_t)number;
+			return true;
+		}
+	}
+	return false;
+}
+
+static bool parse_choice(const char *text, const char *const *choices, uint32_t *value)
+{
+	int index = word_index(choices, text);
+
+	if (index >= 0)
+		*value = (uint32_t)index;
+	return index >= 0;
+}
+
+static bool parse_text(const char *text, size_t max, char *value)
+{
+	size_t length = strlen(text);
+
+	if (!length || length > max)
+		return false;
+	memcpy(value, text, length + 1);
+	return true;
+}
+
+/* A name becomes part of file and socket names, so "." and ".." will not do. */
+static bool is_name(const char *text)
+{
+	return !text[strspn(text, NAME_CHARACTERS)] && text[strspn(text, ".")];
+}
+
+static int parse_single(const struct field *field, const char *label, const char *text,
+			void *object, const void *defaults, struct refusal *why)
+{
+	void *member = (char *)object + field->offset;
+	char range[FIELD_TEXT_SIZE];
+	bool is_valid;
+
+	switch (field->type) {
+	case FIELD_SWITCH:
+		is_valid = parse_switch(text, member);
+		break;
+	case FIELD_NUMBER:
+		is_valid = parse_number(text, field->min, largest_number(field, defaults), member);
+		break;
+	case FIELD_CHOICE:
+		is_valid = parse_choice(text, field->choices, member);
+		break;
+	case FIELD_NAME:
+		is_valid = is_name(text) && parse_text(text, field->max, member);
+		break;
+	default:
+		is_valid = parse_text(text, field->max, member);
+	}
+	if (is_valid)
+		return 0;
+	return refuse(why, EINVAL, "%s must be %s, not '%.80s'", label,
+		      field_range(field, defaults, range), text);
+}
+
+static int parse_pair(const struct field *table, const char *label, char *pair, void *object,
+		      const void *defaults, struct refusal *why)
+{
+	const char *key = strsep(&pair, "=");
+	const struct field *field = field_find(table, key);
+	char example[FIELD_TEXT_SIZE], full_label[FIELD_TEXT_SIZE];
+
+	if (!field) {
+		field = field_nearest(table, key);
+		if (!field)
+			return refuse(
+				why, EINVAL,
+				"%s: no setting is called '%s'; `verbatim settings` lists them",
+				label, key);
+		return refuse(why, EINVAL, "%s: no setting is called '%s'; did you mean '%s'?",
+			      label, key, field->name);
+	}
+	if (!pair)
+		return refuse(why, EINVAL, "%s: %s needs a value, as in %s=%s", label, field->name,
+			      field->name, field_value(field, defaults, example));
+	snprintf(full_label, sizeof(full_label), "%s: %s", label, field->name);
+	return parse_single(field, full_label, pair, object, defaults, why);
+}
+
+static int parse_list(const struct field *table, const char *label, const char *text, void *object,
+		      const void *defaults, struct refusal *why)
+{
+	for (;;) {
+		char pair[2 * FIELD_TEXT_SIZE];
+		size_t length;
+		int error;
+
+		text += strspn(text, PAIR_SEPARATORS);
+		length = strcspn(text, PAIR_SEPARATORS);
+		if (!length)
+			return 0;
+		if (length >= sizeof(pair))
+			return refuse(why, EINVAL, "%s: '%.40s...' is too long", label, text);
+		snprintf(pair, sizeof(pair), "%.*s", (int)length, text);
+		error = parse_pair(table, label, pair, object, defaults, why);
+		if (error)
+			return error;
+		text += length;
+	}
+}
+
+int field_parse(const struct field *field, const char *label, const char *text, void *object,
+		const void *defaults, struct refusal *why)
+{
+	if (field->type == FIELD_LIST)
+		return parse_list(field->members, label, text, object, defaults, why);
+	return parse_single(field, label, text, object, defaults, why);
+}
+
+const char *field_value(const struct field *field, const void *object, char buffer[FIELD_TEXT_SIZE])
+{
+	const void *member = member_of(field, object);
+
+	switch (field->type) {
+	case FIELD_SWITCH:
+		return *(const bool *)member ? "on" : "off";
+	case FIELD_NUMBER:
+		snprintf(buffer, FIELD_TEXT_SIZE, "%u", *(const uint32_t *)member);
+		return buffer;
+	case FIELD_CHOICE:
+		return field->choices[*(const uint32_t *)member];
+	case FIELD_LIST:
+		return "";
+	default:
+		return member;
+	}
+}
+
+static const char *join_choices(const char *const *choices, char buffer[FIELD_TEXT_SIZE])
+{
+	int length = 0;
+
+	for (int i = 0; choices[i] && length < FIELD_TEXT_SIZE; i++)
+		length += snprintf(buffer + length, FIELD_TEXT_SIZE - length, "%s%s",
+				   i ? " or " : "", choices[i]);
+	return buffer;
+}
+
+const char *field_range(const struct field *field, const void *defaults,
+			char buffer[FIELD_TEXT_SIZE])
+{
+	switch (field->type) {
+	case FIELD_SWITCH:
+		return "on or off";
+	case FIELD_NUMBER:
+		snprintf(buffer, FIELD_TEXT_SIZE, "%u to %u", field->min,
+			 largest_number(field, defaults));
+		return buffer;
+	case FIELD_CHOICE:
+		return join_choices(field->choices, buffer);
+	case FIELD_NAME:
+		snprintf(buffer, FIELD_TEXT_SIZE, "1 to %u of A-Z a-z 0-9 . _ -", field->max);
+		return buffer;
+	case FIELD_LIST:
+		return "KEY=VALUE pairs";
+	default:
+		snprintf(buffer, FIELD_TEXT_SIZE, "a file name of 1 to %u bytes", field->max);
+		return buffer;
+	}
+}

@@ -1,0 +1,148 @@
+#include "config/settings.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#define AT(member) offsetof(struct settings, member)
+#define TEXT_AT(member) AT(member), .max = sizeof(default_settings.member) - 1
+
+const struct settings default_settings = {
+	.fabric = "default",
+	.cross_memory = true,
+	.devices = 1,
+	.device_name = "verbatim0",
+	.link_layer = LINK_LAYER_ETHERNET,
+	.gid_layout = GID_LAYOUT_PLAIN,
+	.limits = NIC_LIMITS,
+};
+
+const struct field run_options[] = {
+	{ "set", "change a device setting; `verbatim settings` lists them", FIELD_LIST,
+	  .members = device_settings },
+	{ "fabric", "meet only programs on this fabric; `private` makes a fresh one", FIELD_NAME,
+	  TEXT_AT(fabric) },
+	{ "log", "append messages to FILE, not standard error; %p is the pid", FIELD_FILE,
+	  TEXT_AT(log) },
+	{ "quiet", "do not explain failures", FIELD_SWITCH, AT(quiet) },
+	{ NULL },
+};
+
+static const char *const link_layers[] = {
+	[LINK_LAYER_ETHERNET] = "ethernet",
+	[LINK_LAYER_INFINIBAND] = "infiniband",
+	NULL,
+};
+
+static const char *const gid_layouts[] = {
+	[GID_LAYOUT_PLAIN] = "plain",
+	[GID_LAYOUT_CONNECTX] = "connectx",
+	NULL,
+};
+
+const struct field device_settings[] = {
+	{ "devices", "number of devices, each with one port", FIELD_NUMBER, AT(devices), 1,
+	  MAX_DEVICES },
+	{ "device-name", "name of the first device; the others count up from it", FIELD_NAME,
+	  TEXT_AT(device_name) },
+	{ "link-layer", "ethernet is RoCE; infiniband gives each port a LID", FIELD_CHOICE,
+	  AT(link_layer), .choices = link_layers },
+	{ "gid-layout", "connectx has RoCE v2 over IPv4 at GID index 3", FIELD_CHOICE,
+	  AT(gid_layout), .choices = gid_layouts },
+	{ "cross-memory", "copy straight between processes where the kernel allows it",
+	  FIELD_SWITCH, AT(cross_memory) },
+	{ "distinct-keys", "make each region's rkey differ from its lkey", FIELD_SWITCH,
+	  AT(distinct_keys) },
+	{ "max-qp", "queue pairs", FIELD_NUMBER, AT(limits.max_qp), 1 },
+	{ "max-qp-wr", "work requests in a send or receive queue", FIELD_NUMBER,
+	  AT(limits.max_qp_wr), 1 },
+	{ "max-sge", "scatter/gather entries in a work request", FIELD_NUMBER, AT(limits.max_sge),
+	  1 },
+	{ "max-inline", "bytes of inline data in a work request", FIELD_NUMBER,
+	  AT(limits.max_inline), 0 },
+	{ "max-rd-atomic", "READs and atomics in flight on a queue pair", FIELD_NUMBER,
+	  AT(limits.max_rd_atomic), 1 },
+	{ "max-cq", "completion queues", FIELD_NUMBER, AT(limits.max_cq), 1 },
+	{ "max-cqe", "entries in a completion queue", FIELD_NUMBER, AT(limits.max_cqe), 1 },
+	{ "max-mr", "memory regions and windows together", FIELD_NUMBER, AT(limits.max_mr), 1 },
+	{ "max-pd", "protection domains", FIELD_NUMBER, AT(limits.max_pd), 1 },
+	{ "max-srq", "shared receive queues", FIELD_NUMBER, AT(limits.max_srq), 1 },
+	{ "max-srq-wr", "work requests in a shared receive queue", FIELD_NUMBER,
+	  AT(limits.max_srq_wr), 1 },
+	{ "max-message", "bytes in a message", FIELD_NUMBER, AT(limits.max_message), 4096 },
+	{ NULL },
+};
+
+const char *option_variable(const struct field *option, char buffer[FIELD_TEXT_SIZE])
+{
+	snprintf(buffer, FIELD_TEXT_SIZE, "VERBATIM_%s", option->name);
+	for (char *c = buffer; *c; c++) {
+		if (*c >= 'a' && *c <= 'z')
+			*c += 'A' - 'a';
+	}
+	return buffer;
+}
+
+/*
+ * Edits environ in place. This runs before main(), where setenv() will not do: bash has one of its
+ * own that does not work yet.
+ */
+void settings_name_private_fabric(void)
+{
+	static const char prefix[] = "VERBATIM_FABRIC=";
+	static char named[sizeof(prefix) + FABRIC_NAME_MAX];
+
+	for (char **entry = environ; entry && *entry; entry++) {
+		uint64_t id;
+
+		if (strncmp(*entry, prefix, strlen(prefix)) != 0 ||
+		    strcasecmp(*entry + strlen(prefix), "private") != 0)
+			continue;
+		if (getrandom(&id, sizeof(id), 0) < 0)
+			id = (uint64_t)getpid();
+		snprintf(named, sizeof(named), "%sprivate-%016" PRIx64, prefix, id);
+		*entry = named;
+	}
+}
+
+int settings_from_environment(struct settings *settings, struct refusal *why)
+{
+	settings_name_private_fabric();
+	*settings = default_settings;
+	for (const struct field *option = run_options; option->name; option++) {
+		char variable[FIELD_TEXT_SIZE];
+		const char *text = secure_getenv(option_variable(option, variable));
+		int error;
+
+		if (!text || !*text)
+			continue;
+		error = field_parse(option, variable, text, settings, &default_settings, why);
+		if (error) {
+			*settings = default_settings;
+			return error;
+		}
+	}
+	return 0;
+}
+
+bool settings_log_path(const struct settings *settings, int pid, char *path)
+{
+	size_t length = 0;
+
+	for (const char *c = settings->log; *c && length < sizeof(settings->log); c++) {
+		if (c[0] == '%' && c[1] == 'p') {
+			length +=
+				snprintf(path + length, sizeof(settings->log) - length, "%d", pid);
+			c++;
+		} else {
+			path[length++] = *c;
+		}
+	}
+	if (!length || length >= sizeof(settings->log))
+		return false;
+	path[length] = '\0';
+	return true;
+}

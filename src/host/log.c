@@ -1,0 +1,180 @@
+/*
+ * Messages for the user, written from inside somebody else's process.
+ *
+ * A program that fails in a loop must not flood its log. Lines that differ only in their numbers
+ * have the same shape. Of each shape the first few distinct lines are written; the others are
+ * counted, and one is written whenever the count reaches a power of ten. A shape starts afresh
+ * after a pause.
+ *
+ * There is no lock, so a fork at any moment is safe; a race costs at most one line too many. The
+ * system calls are raw: libc's are cancellation points, and this library interposes them.
+ */
+#include "host/process.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+#define TEXT_SIZE 1024
+#define SHAPES 256
+#define LINES_PER_SHAPE 16
+#define PAUSE_SECONDS 10
+
+#define FNV_BASIS UINT64_C(0xcbf29ce484222325)
+#define FNV_PRIME UINT64_C(0x100000001b3)
+
+static struct shape {
+	_Atomic uint64_t lines[LINES_PER_SHAPE]; /* hashes of those written */
+	_Atomic uint64_t folded;
+	_Atomic time_t last_seen;
+	_Atomic pid_t pid; /* a forked child starts afresh too */
+} shapes[SHAPES + 1];	   /* the last is shared by all that find no room */
+static _Atomic uint64_t shape_hashes[SHAPES];
+
+static uint64_t hash_bytes(uint64_t hash, const char *bytes, size_t length)
+{
+	for (size_t i = 0; i < length; i++)
+		hash = (hash ^ (uint8_t)bytes[i]) * FNV_PRIME;
+	return hash;
+}
+
+/* Leaves out every word with a digit in it: counts, keys, addresses and GIDs. */
+static uint64_t hash_shape(const char *text)
+{
+	uint64_t hash = FNV_BASIS;
+
+	while (*text) {
+		size_t length = strcspn(text, " ");
+
+		if (strcspn(text, "0123456789") >= length)
+			hash = hash_bytes(hash, text, length);
+		text += length + strspn(text + length, " ");
+	}
+	return hash;
+}
+
+/* The index of @hash in @set, to which it is added if there is room; otherwise @size. */
+static size_t find_or_add(_Atomic uint64_t *set, size_t size, uint64_t hash, bool *was_added)
+{
+	for (size_t i = 0; i < size; i++) {
+		uint64_t found = atomic_load(&set[i]);
+
+		*was_added = !found && atomic_compare_exchange_strong(&set[i], &found, hash);
+		if (*was_added || found == hash)
+			return i;
+	}
+	return size;
+}
+
+static struct shape *shape_of(const char *text, pid_t pid)
+{
+	bool is_new;
+	struct shape *shape = &shapes[find_or_add(shape_hashes, SHAPES, hash_shape(text), &is_new)];
+	struct timespec now;
+	time_t last_seen;
+	pid_t last_pid;
+
+	clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+	last_seen = atomic_exchange(&shape->last_seen, now.tv_sec);
+	last_pid = atomic_exchange(&shape->pid, pid);
+	if (last_pid && (last_pid != pid || now.tv_sec - last_seen > PAUSE_SECONDS)) {
+		for (size_t i = 0; i < LINES_PER_SHAPE; i++)
+			shape->lines[i] = 0;
+		shape->folded = 0;
+	}
+	return shape;
+}
+
+static bool is_power_of_ten(uint64_t n)
+{
+	while (n >= 100 && n % 10 == 0)
+		n /= 10;
+	return n == 10;
+}
+
+/* Whether to write @text, and the remark to put after it. */
+static bool passes_folding(const char *text, pid_t pid, char *remark, size_t size)
+{
+	struct shape *shape = shape_of(text, pid);
+	uint64_t hash = hash_bytes(FNV_BASIS, text, strlen(text)), folded;
+	bool is_new;
+	size_t index = find_or_add(shape->lines, LINES_PER_SHAPE, hash, &is_new);
+
+	if (is_new) {
+		snprintf(remark, size, "%s",
+			 index == LINES_PER_SHAPE - 1 ? " (more like this will be folded)" : "");
+		return true;
+	}
+	folded = ++shape->folded;
+	snprintf(remark, size, " (%" PRIu64 " like this folded so far)", folded);
+	return is_power_of_ten(folded);
+}
+
+/* A pipe that nobody reads raises SIGPIPE, which the program must neither die of nor see. */
+static void write_without_sigpipe(long fd, const char *line, size_t length)
+{
+	const uint64_t sigpipe = UINT64_C(1) << (SIGPIPE - 1);
+	const struct timespec no_wait = { 0 };
+	uint64_t mask, pending;
+	long written;
+
+	syscall(SYS_rt_sigprocmask, SIG_BLOCK, &sigpipe, &mask, sizeof(mask));
+	syscall(SYS_rt_sigpending, &pending, sizeof(pending));
+	do
+		written = syscall(SYS_write, fd, line, length);
+	while (written < 0 && errno == EINTR);
+	if (written < 0 && errno == EPIPE && !(pending & sigpipe))
+		syscall(SYS_rt_sigtimedwait, &sigpipe, NULL, &no_wait, sizeof(sigpipe));
+	syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof(mask));
+}
+
+/* Opened for each line, because a descriptor that we kept could be closed or reused under us. */
+static long open_log(const struct settings *settings, pid_t pid)
+{
+	char path[sizeof(settings->log)];
+
+	if (!settings_log_path(settings, pid, path))
+		return -1;
+	return syscall(SYS_openat, AT_FDCWD, path,
+		       O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY, 0666);
+}
+
+static void write_line(const struct settings *settings, const char *text)
+{
+	char remark[64], line[sizeof("verbatim: \n") + TEXT_SIZE + sizeof(remark)];
+	pid_t pid = getpid();
+	size_t length;
+	long fd;
+
+	if (!passes_folding(text, pid, remark, sizeof(remark)))
+		return;
+	length = (size_t)snprintf(line, sizeof(line), "verbatim: %s%s\n", text, remark);
+	fd = open_log(settings, pid);
+	write_without_sigpipe(fd < 0 ? STDERR_FILENO : fd, line, length);
+	if (fd >= 0)
+		syscall(SYS_close, fd);
+}
+
+void log_line(const char *format, ...)
+{
+	const struct settings *settings = process_settings();
+	int saved_errno = errno;
+	char text[TEXT_SIZE];
+	va_list arguments;
+
+	if (settings->quiet)
+		return;
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	write_line(settings, text);
+	errno = saved_errno;
+}

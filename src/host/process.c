@@ -1,0 +1,39 @@
+/* The settings of this process. */
+#include "host/process.h"
+
+#include <errno.h>
+#include <pthread.h>
+
+static struct settings settings;
+static struct refusal settings_refusal;
+static int settings_error;
+
+/* At load, not at first use: a shell that starts a server and a client uses no device itself. */
+__attribute__((constructor)) static void name_fabric_for_children(void)
+{
+	settings_name_private_fabric();
+}
+
+static void read_settings(void)
+{
+	int saved_errno = errno;
+
+	settings_error = settings_from_environment(&settings, &settings_refusal);
+	errno = saved_errno;
+}
+
+const struct settings *process_settings(void)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	pthread_once(&once, read_settings);
+	return &settings;
+}
+
+int process_check_settings(struct refusal *why)
+{
+	process_settings();
+	if (settings_error)
+		*why = settings_refusal;
+	return settings_error;
+}
