@@ -1,0 +1,121 @@
+#include "measure.h"
+
+#include "support/tcp.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define START_SECONDS 10
+#define RUN_SECONDS 60
+
+/* Both perftest and UCX mean 2^20 bytes by MB. */
+#define GB_PER_MIB (1048576 / 1e9)
+
+/* Where each tool puts a metric, and the factor that turns it into our unit. */
+static const struct reading {
+	const char *perftest_output;
+	double perftest_factor;
+	int ucx_column;
+	double ucx_factor;
+} readings[METRIC_COUNT] = {
+	[METRIC_LATENCY] = { "latency", 1, 3, 1 },
+	[METRIC_RATE] = { "message_rate", 1, 7, 1e-6 },
+	[METRIC_BANDWIDTH] = { "bandwidth", GB_PER_MIB, 5, GB_PER_MIB },
+};
+
+/*
+ * Every end is pinned the same way: the whole process, as `ucx_perftest -c` does it. Untouched
+ * heap pages are all the one zero page, which would inflate bandwidth: MALLOC_PERTURB_ fills them.
+ */
+static void start_end(struct command *end, const struct workload *workload, enum metric metric,
+		      const struct method *method, int port, bool is_client)
+{
+	const char *host = is_client ? "127.0.0.1" : "";
+	char launch[64] = "MALLOC_PERTURB_=85 exec";
+
+	if (method->is_pinned)
+		snprintf(launch + strlen(launch), sizeof(launch) - strlen(launch), " taskset -c %d",
+			 is_client ? method->client_cpu : method->server_cpu);
+	if (workload->tool == TOOL_UCX)
+		command_start(
+			end,
+			"UCX_TLS=sm,self UCX_ALLOC_PRIO=heap %s ucx_perftest %s %s -p %d -f -v",
+			launch, host, workload->arguments, port);
+	else if (workload->tool == TOOL_PERFTEST)
+		command_start(end,
+			      "%s " VERBATIM_COMMAND
+			      " run --fabric bench-%d -- %s -F --output=%s -p %d %s",
+			      launch, getpid(), workload->arguments,
+			      readings[metric].perftest_output, port, host);
+	else
+		command_start(end,
+			      "%s " VERBATIM_COMMAND " run --fabric bench-%d -- " PROGRAM_FOLDER
+			      "/%s %s",
+			      launch, getpid(), workload->arguments, host);
+	if (method->is_verbose)
+		fprintf(stderr, "$ %s\n", end->line);
+}
+
+static bool wait_for_server(const struct command *server, enum tool tool, int port)
+{
+	if (tool == TOOL_OWN)
+		return command_wait_for_text(server, "listening", START_SECONDS);
+	return tcp_wait_for_listener(server, port, START_SECONDS);
+}
+
+/* The positive number in a comma-separated column of the last line, or NAN. */
+static double last_line_column(const char *output, int column)
+{
+	const char *field = output + strlen(output);
+	double figure;
+
+	while (field > output && field[-1] == '\n')
+		field--;
+	while (field > output && field[-1] != '\n')
+		field--;
+	for (; column; column--, field++) {
+		field = strchr(field, ',');
+		if (!field)
+			return NAN;
+	}
+	figure = strtod(field, NULL);
+	return figure > 0 ? figure : NAN;
+}
+
+static double read_figure(const char *output, enum tool tool, enum metric metric)
+{
+	const struct reading *reading = &readings[metric];
+
+	if (tool == TOOL_UCX)
+		return last_line_column(output, reading->ucx_column) * reading->ucx_factor;
+	return last_line_column(output, 0) * (tool == TOOL_PERFTEST ? reading->perftest_factor : 1);
+}
+
+double measure(const struct workload *workload, enum metric metric, const struct method *method)
+{
+	struct command server, client;
+	int port = tcp_free_port();
+	double figure = NAN;
+	bool is_ready;
+
+	start_end(&server, workload, metric, method, port, false);
+	is_ready = wait_for_server(&server, workload->tool, port);
+	start_end(&client, workload, metric, method, port, true);
+	command_finish(&client, is_ready ? RUN_SECONDS : 0);
+	command_finish(&server, client.status ? 0 : START_SECONDS);
+	if (!client.status && !server.status)
+		figure = read_figure(workload->is_lossy ? server.out : client.out, workload->tool,
+				     metric);
+	if (isnan(figure)) {
+		command_report(&server);
+		command_report(&client);
+	} else if (method->is_verbose) {
+		fprintf(stderr, "%g\n", figure);
+	}
+	command_free(&server);
+	command_free(&client);
+	return figure;
+}

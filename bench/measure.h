@@ -1,0 +1,13 @@
+/* One run of a workload: a server and a client, and the figure that they print. */
+#pragma once
+
+#include "rows.h"
+
+struct method {
+	bool is_pinned;
+	int server_cpu, client_cpu;
+	bool is_verbose;
+};
+
+/* NAN if the run fails, and then its output has been shown. */
+double measure(const struct workload *workload, enum metric metric, const struct method *method);

@@ -1,0 +1,75 @@
+#include "rows.h"
+
+#define PERFTEST(label, arguments)              \
+	{                                       \
+		TOOL_PERFTEST, label, arguments \
+	}
+#define LOSSY(label, arguments)                       \
+	{                                             \
+		TOOL_PERFTEST, label, arguments, true \
+	}
+#define OWN(label, arguments)              \
+	{                                  \
+		TOOL_OWN, label, arguments \
+	}
+#define UCX(test, arguments)                                    \
+	{                                                       \
+		TOOL_UCX, "UCX " test, "-t " test " " arguments \
+	}
+
+#define LATENCY "-s 8 -n 200000"
+#define RATE "-s 8 -n 3000000"
+#define BANDWIDTH "-s 65536 -n 50000"
+/* A receiver that counted messages would wait for ever for one that was dropped. */
+#define TIMED_RATE "-s 8 -D 1 -f 0"
+
+#define SEND_LATENCY "ib_send_lat " LATENCY
+#define SEND_RATE "ib_send_bw " RATE
+#define TIMED_SEND_RATE "ib_send_bw " TIMED_RATE
+#define WRITE_BANDWIDTH "ib_write_bw " BANDWIDTH
+
+/* clang-format off */
+const struct row rows[] = {
+	{ "send-lat", METRIC_LATENCY,
+	  PERFTEST("ib_send_lat 8 B", SEND_LATENCY), UCX("tag_lat", LATENCY), 1.0 },
+	{ "write-lat", METRIC_LATENCY,
+	  PERFTEST("ib_write_lat 8 B", "ib_write_lat " LATENCY), UCX("ucp_put_lat", LATENCY), 2.5 },
+	{ "send-rate", METRIC_RATE,
+	  PERFTEST("ib_send_bw 8 B", SEND_RATE), UCX("tag_bw", RATE), 1.0 },
+	{ "send-bw", METRIC_BANDWIDTH,
+	  PERFTEST("ib_send_bw 64 KiB", "ib_send_bw " BANDWIDTH), UCX("tag_bw", BANDWIDTH), 1.3 },
+	{ "write-bw", METRIC_BANDWIDTH,
+	  PERFTEST("ib_write_bw 64 KiB", WRITE_BANDWIDTH), UCX("ucp_put_bw", BANDWIDTH), 2.0 },
+
+	{ "uc-lat", METRIC_LATENCY,
+	  PERFTEST("UC send 8 B", SEND_LATENCY " -c UC"), PERFTEST("RC", SEND_LATENCY), 1.2 },
+	{ "uc-rate", METRIC_RATE,
+	  LOSSY("UC send 8 B", TIMED_SEND_RATE " -c UC"), LOSSY("RC", TIMED_SEND_RATE), 0.8 },
+	{ "uc-bw", METRIC_BANDWIDTH,
+	  PERFTEST("UC write 64 KiB", WRITE_BANDWIDTH " -c UC"), PERFTEST("RC", WRITE_BANDWIDTH),
+	  0.8 },
+	{ "ud-lat", METRIC_LATENCY,
+	  PERFTEST("UD send 8 B", SEND_LATENCY " -c UD"), PERFTEST("RC", SEND_LATENCY), 1.2 },
+	{ "ud-rate", METRIC_RATE,
+	  LOSSY("UD send 8 B", TIMED_SEND_RATE " -c UD"), LOSSY("RC", TIMED_SEND_RATE), 0.8 },
+	{ "srq-lat", METRIC_LATENCY,
+	  PERFTEST("SRQ send 8 B", SEND_LATENCY " --use-srq"), PERFTEST("RC", SEND_LATENCY), 1.2 },
+	{ "srq-rate", METRIC_RATE,
+	  PERFTEST("SRQ send 8 B", SEND_RATE " --use-srq"), PERFTEST("RC", SEND_RATE), 0.8 },
+	{ "odp-lat", METRIC_LATENCY,
+	  PERFTEST("ODP send 8 B", SEND_LATENCY " --odp"), PERFTEST("RC", SEND_LATENCY), 1.2 },
+	{ "odp-bw", METRIC_BANDWIDTH,
+	  PERFTEST("ODP write 64 KiB", WRITE_BANDWIDTH " --odp"), PERFTEST("RC", WRITE_BANDWIDTH),
+	  0.8 },
+	{ "wr-rate", METRIC_RATE,
+	  OWN("ibv_wr_send 8 B", "bench-post wr 3000000"),
+	  OWN("ibv_post_send", "bench-post classic 3000000"), 0.8 },
+	{ "event-lat", METRIC_LATENCY,
+	  PERFTEST("send 8 B, events", "ib_send_lat -s 8 -n 20000 -e"),
+	  PERFTEST("polling", SEND_LATENCY) },
+	{ "connect", METRIC_CONNECTIONS,
+	  OWN("rdma_cm connections", "bench-connect 5000"), { TOOL_NONE }, 5000 },
+};
+/* clang-format on */
+
+const size_t row_count = ARRAY_SIZE(rows);

@@ -1,0 +1,37 @@
+/* What is measured: each row compares a workload over verbatim with a peer. */
+#pragma once
+
+#include "base/base.h"
+
+enum metric {
+	METRIC_LATENCY,	  /* microseconds, one way, the mean */
+	METRIC_RATE,	  /* millions of messages a second */
+	METRIC_BANDWIDTH, /* 10^9 bytes a second */
+	METRIC_CONNECTIONS,
+	METRIC_COUNT,
+};
+
+enum tool {
+	TOOL_NONE,
+	TOOL_PERFTEST, /* over verbatim */
+	TOOL_OWN,      /* a program of this folder, over verbatim */
+	TOOL_UCX,      /* ucx_perftest over shared memory, without verbatim */
+};
+
+struct workload {
+	enum tool tool;
+	const char *label;
+	const char *arguments; /* for both ends */
+	bool is_lossy;	       /* so the receiver's figure counts, not the sender's */
+};
+
+struct row {
+	const char *name;
+	enum metric metric;
+	struct workload subject, peer;
+	/* A ceiling for latency, a floor otherwise, on the ratio or the lone figure. 0 if none. */
+	double target;
+};
+
+extern const struct row rows[];
+extern const size_t row_count;
