@@ -18,3 +18,4 @@ if(VERBATIM_TESTS)
 endif()
 
 add_subdirectory(cli)
+add_subdirectory(preload)

@@ -1,0 +1,17 @@
+# libverbatim.so compiles the layers below it afresh, with link-time optimisation, so that the data
+# path inlines from the verb down to the ring. Their static libraries stay plain, for the tests.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS
+     *.c ../host/*.c ../config/*.c ../cm/*.c ../nic/*.c ../wire/*.c ../base/*.c)
+add_library(preload SHARED ${sources})
+set_target_properties(preload PROPERTIES
+                      OUTPUT_NAME verbatim
+                      INTERPROCEDURAL_OPTIMIZATION ON
+                      LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/symbols.map)
+target_compile_options(preload PRIVATE -ftls-model=initial-exec -fno-plt
+                       -fno-semantic-interposition)
+# It must not need libibverbs: loading the system's copy early breaks programs that bring their own.
+# nodelete: its thread and its signal handlers outlive a dlclose().
+target_link_options(preload PRIVATE
+                    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/symbols.map
+                    LINKER:--as-needed LINKER:-z,nodelete)
+target_link_libraries(preload PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

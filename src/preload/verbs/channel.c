@@ -1,0 +1,158 @@
+/*
+ * Completion channels.
+ *
+ * An event normally joins the channel's queue, which makes its descriptor readable. But a thread in
+ * ibv_get_cq_event() first drives the engine for a moment, and an event that comes meanwhile goes
+ * straight to it, with no system call.
+ */
+#include "preload/verbs/events.h"
+#include "preload/verbs/objects.h"
+
+struct channel_spinner {
+	bool has_arrived;
+	struct verbs_cq *cq;
+};
+
+static int open_channel(struct verbs_channel *channel, struct refusal *why)
+{
+	list_init(&channel->cqs);
+	return event_fd_open(&channel->events, why);
+}
+
+static void disown_channel(struct object *object)
+{
+	struct verbs_channel *channel = (struct verbs_channel *)object;
+
+	if (channel->ibv.fd >= 0)
+		event_fd_close(&channel->events);
+	channel->ibv.fd = -1;
+}
+
+static int destroy_channel(struct object *object, struct refusal *why)
+{
+	disown_channel(object);
+	return 0;
+}
+
+static const struct object_type channel_type = {
+	.noun = "channel",
+	.destroy_verb = "ibv_destroy_comp_channel",
+	.destroy = destroy_channel,
+	.disown = disown_channel,
+};
+
+EXPORT struct ibv_comp_channel *ibv_create_comp_channel(struct ibv_context *context)
+{
+	struct verbs_channel *channel = object_new(context, &channel_type, sizeof(*channel));
+	struct refusal why;
+	int error = object_create(channel, &why, open_channel(channel, &why), NULL);
+
+	if (error)
+		return verb_failed_null(error, &why, "ibv_create_comp_channel(%s)",
+					context->device->name);
+	channel->ibv = (struct ibv_comp_channel){ .context = context, .fd = channel->events.fd };
+	return &channel->ibv;
+}
+
+EXPORT int ibv_destroy_comp_channel(struct ibv_comp_channel *channel)
+{
+	return object_destroy(&to_channel(channel)->object);
+}
+
+void channel_notify(struct nic_owner *owner)
+{
+	struct verbs_cq *cq = container_of(owner, struct verbs_cq, object.owner);
+	struct verbs_channel *channel;
+
+	if (!cq->ibv.channel || cq->object.is_muted)
+		return;
+	channel = to_channel(cq->ibv.channel);
+	if (channel->spinner) {
+		*channel->spinner = (struct channel_spinner){ .has_arrived = true, .cq = cq };
+		channel->spinner = NULL;
+		events_count_delivery(&cq->object);
+		return;
+	}
+	if (!cq->queued_events++)
+		list_append(&channel->cqs, &cq->channel_link);
+	event_fd_add(&channel->events);
+}
+
+/* CQs that have several events take turns. */
+static void dequeue_event(struct verbs_cq *cq)
+{
+	struct verbs_channel *channel = to_channel(cq->ibv.channel);
+
+	list_remove(&cq->channel_link);
+	if (--cq->queued_events)
+		list_append(&channel->cqs, &cq->channel_link);
+	event_fd_take(&channel->events);
+}
+
+void channel_drop_events(struct object *object)
+{
+	struct verbs_cq *cq = (struct verbs_cq *)object;
+
+	while (cq->queued_events)
+		dequeue_event(cq);
+}
+
+static struct verbs_cq *spin_for_event(struct verbs_channel *channel)
+{
+	struct channel_spinner spinner = { 0 };
+
+	channel->spinner = &spinner;
+	host_spin(channel->object.host, &spinner.has_arrived);
+	if (!spinner.has_arrived)
+		channel->spinner = NULL;
+	return spinner.cq;
+}
+
+static int take_event(struct verbs_channel *channel, bool may_spin, struct verbs_cq **cq)
+{
+	if (list_is_empty(&channel->cqs)) {
+		*cq = may_spin && !channel->spinner ? spin_for_event(channel) : NULL;
+		return *cq ? 0 : EAGAIN;
+	}
+	*cq = container_of(channel->cqs.next, struct verbs_cq, channel_link);
+	events_count_delivery(&(*cq)->object);
+	dequeue_event(*cq);
+	return 0;
+}
+
+EXPORT int ibv_get_cq_event(struct ibv_comp_channel *ibv, struct ibv_cq **event_cq,
+			    void **cq_context)
+{
+	struct verbs_channel *channel = to_channel(ibv);
+	/* To ask for O_NONBLOCK would cost a system call, so the last wait speaks for this one. */
+	bool may_spin = !channel->is_nonblocking;
+	struct verbs_cq *cq;
+	struct refusal why;
+	int error;
+
+	/* Programs stop their event threads by cancelling them here, however busy they are. */
+	pthread_testcancel();
+	while ((error = context_locked(channel->object.context, &why,
+				       take_event(channel, may_spin, &cq))) == EAGAIN) {
+		error = event_fd_wait(ibv->fd);
+		if (error == EAGAIN || !error)
+			channel->is_nonblocking = error;
+		if (error) {
+			errno = error;
+			return -1;
+		}
+		may_spin = false;
+	}
+	if (verb_result(error, &why, "ibv_get_cq_event(channel %#x)", channel->object.number))
+		return -1;
+	*event_cq = &cq->ibv;
+	*cq_context = cq->ibv.cq_context;
+	return 0;
+}
+
+EXPORT void ibv_ack_cq_events(struct ibv_cq *cq, unsigned count)
+{
+	/* Some programs read this to learn how many they have yet to acknowledge. */
+	__atomic_fetch_add(&cq->comp_events_completed, count, __ATOMIC_RELAXED);
+	events_acknowledge(&to_cq(cq)->object, count);
+}

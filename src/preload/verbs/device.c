@@ -1,0 +1,177 @@
+/* Finding, opening and closing devices. */
+#include "host/ports.h"
+#include "preload/verbs/object.h"
+#include "preload/verbs/stock.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+static struct device {
+	struct ibv_device ibv;
+	/*
+	 * Where the stock library has its private fields. Vendor libraries find no operations of
+	 * theirs here, and answer "not supported"; stock.c has a reference counted here.
+	 */
+	char private_tail[256];
+} devices[MAX_DEVICES];
+
+static void describe_devices(void)
+{
+	for (unsigned i = 0; i < process_settings()->devices; i++) {
+		struct ibv_device *device = &devices[i].ibv;
+
+		device->node_type = IBV_NODE_CA;
+		device->transport_type = IBV_TRANSPORT_IB;
+		snprintf(device->name, sizeof(device->name), "%s", device_name(i));
+		snprintf(device->dev_name, sizeof(device->dev_name), "uverbs%u", i);
+		snprintf(device->dev_path, sizeof(device->dev_path),
+			 "/sys/class/infiniband_verbs/uverbs%u", i);
+		snprintf(device->ibdev_path, sizeof(device->ibdev_path), "/sys/class/infiniband/%s",
+			 device_name(i));
+	}
+}
+
+/* Every list holds the same pointers: librdmacm compares them. */
+EXPORT struct ibv_device **ibv_get_device_list(int *count)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	unsigned device_count = process_settings()->devices;
+	struct ibv_device **list;
+	struct refusal why;
+	int error = process_check_settings(&why);
+
+	if (count)
+		*count = 0;
+	if (error)
+		return verb_failed_null(error, &why, "ibv_get_device_list()");
+	list = calloc(device_count + 1, sizeof(struct ibv_device *));
+	if (!list)
+		return verb_failed_null(refuse(&why, ENOMEM, "out of memory"), &why,
+					"ibv_get_device_list()");
+	pthread_once(&once, describe_devices);
+	for (unsigned i = 0; i < device_count; i++)
+		list[i] = &devices[i].ibv;
+	if (count)
+		*count = (int)device_count;
+	return list;
+}
+
+EXPORT void ibv_free_device_list(struct ibv_device **list)
+{
+	free(list);
+}
+
+EXPORT const char *ibv_get_device_name(struct ibv_device *device)
+{
+	return device->name;
+}
+
+/* MAX_DEVICES if the device is not ours. */
+static unsigned device_number(const struct ibv_device *device)
+{
+	unsigned number = 0;
+
+	while (number < MAX_DEVICES && device != &devices[number].ibv)
+		number++;
+	return number;
+}
+
+EXPORT __be64 ibv_get_device_guid(struct ibv_device *device)
+{
+	return device_guid(device_number(device));
+}
+
+/* The kernel's index, which clients would go on to ask the kernel about. */
+EXPORT int ibv_get_device_index(struct ibv_device *device)
+{
+	return -1;
+}
+
+static void fill_public_context(struct context *context, struct ibv_device *device)
+{
+	struct verbs_context *verbs = &context->verbs;
+
+	verbs->sz = sizeof(*verbs);
+	verbs->priv = stock_unsupported_operations(device);
+	verbs->context = (struct ibv_context){
+		.device = device,
+		.cmd_fd = -1,
+		.async_fd = context->async_fd.fd,
+		.num_comp_vectors = COMPLETION_VECTORS,
+		.mutex = PTHREAD_MUTEX_INITIALIZER,
+		.abi_compat = __VERBS_ABI_IS_EXTENDED,
+	};
+	install_cq_ops(verbs);
+	install_device_memory_ops(verbs);
+	install_domain_ops(verbs);
+	install_poll_ops(verbs);
+	install_post_ops(verbs);
+	install_qp_ops(verbs);
+	install_query_ops(verbs);
+	install_region_ops(verbs);
+	install_srq_ops(verbs);
+	install_unsupported_ops(verbs);
+	install_window_ops(verbs);
+	install_xrcd_ops(verbs);
+}
+
+static int open_context(struct context *context, struct ibv_device *device, struct refusal *why)
+{
+	int error;
+
+	context->device = device_number(device);
+	if (context->device == MAX_DEVICES)
+		return refuse(why, ENODEV, "the device is not one from ibv_get_device_list()");
+	error = event_fd_open(&context->async_fd, why);
+	if (error)
+		return error;
+	error = host_acquire(&context->host, why);
+	if (error) {
+		event_fd_close(&context->async_fd);
+		return error;
+	}
+	context->nic = host_enter(context->host);
+	host_leave(context->host);
+	context->port = &process_ports()[context->device];
+	list_init(&context->objects);
+	list_init(&context->async_events);
+	fill_public_context(context, device);
+	return 0;
+}
+
+EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+	int saved_errno = errno;
+	struct context *context = calloc(1, sizeof(*context));
+	struct refusal why;
+	int error = context ? open_context(context, device, &why) :
+			      refuse(&why, ENOMEM, "out of memory");
+
+	if (error) {
+		free(context);
+		return verb_failed_null(error, &why, "ibv_open_device(%s)",
+					device ? device->name : "NULL");
+	}
+	errno = saved_errno;
+	return &context->verbs.context;
+}
+
+EXPORT int ibv_close_device(struct ibv_context *ibv)
+{
+	struct context *context = to_context(ibv);
+	int saved_errno = errno;
+
+	if (host_enter(context->host)) {
+		objects_destroy_all(context);
+		host_leave(context->host);
+		event_fd_close(&context->async_fd);
+		host_release(context->host);
+		free(context);
+	} else {
+		/* The memory stays: without the lock, nothing here may change. */
+		objects_disown_all(context);
+		event_fd_close(&context->async_fd);
+	}
+	errno = saved_errno;
+	return 0;
+}

@@ -1,0 +1,144 @@
+#include "preload/verbs/events.h"
+
+#include "host/ports.h"
+#include "preload/verbs/objects.h"
+
+#include <linux/futex.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+struct queued_event {
+	struct list link;
+	struct object *object;
+	enum ibv_event_type type;
+};
+
+#define queued_event_at(node) container_of(node, struct queued_event, link)
+
+void events_queue(struct object *object, enum ibv_event_type type)
+{
+	struct context *context = object->context;
+	struct queued_event *event;
+
+	if (object->is_muted)
+		return;
+	event = malloc(sizeof(*event));
+	if (!event) {
+		log_line("%s %#x: out of memory: the event \"%s\" is lost", object->type->noun,
+			 object->number, ibv_event_type_str(type));
+		return;
+	}
+	*event = (struct queued_event){ .object = object, .type = type };
+	list_append(&context->async_events, &event->link);
+	event_fd_add(&context->async_fd);
+}
+
+void events_queue_for_owner(struct nic_owner *owner, enum ibv_event_type type)
+{
+	events_queue(container_of(owner, struct object, owner), type);
+}
+
+static void dequeue(struct context *context, struct queued_event *event)
+{
+	list_remove(&event->link);
+	free(event);
+	event_fd_take(&context->async_fd);
+}
+
+void events_mute(struct object *object)
+{
+	if (!object->element)
+		return;
+	object->is_muted = true;
+	list_for_each(node, &object->context->async_events)
+		if (queued_event_at(node)->object == object)
+			dequeue(object->context, queued_event_at(node));
+	if (object->type->drop_events)
+		object->type->drop_events(object);
+}
+
+static int take_event(struct context *context, struct ibv_async_event *event)
+{
+	struct queued_event *first;
+
+	if (list_is_empty(&context->async_events))
+		return EAGAIN;
+	first = queued_event_at(context->async_events.next);
+	*event = (struct ibv_async_event){
+		.element.qp = first->object->element,
+		.event_type = first->type,
+	};
+	events_count_delivery(first->object);
+	dequeue(context, first);
+	return 0;
+}
+
+EXPORT int ibv_get_async_event(struct ibv_context *ibv, struct ibv_async_event *event)
+{
+	struct context *context = to_context(ibv);
+	struct refusal why;
+	int error;
+
+	while ((error = context_locked(context, &why, take_event(context, event))) == EAGAIN) {
+		error = event_fd_wait(ibv->async_fd);
+		if (error) {
+			errno = error;
+			return -1;
+		}
+	}
+	return -!!verb_result(error, &why, "ibv_get_async_event(%s)", ibv->device->name);
+}
+
+EXPORT void ibv_ack_async_event(struct ibv_async_event *event)
+{
+	switch (event->event_type) {
+	case IBV_EVENT_CQ_ERR:
+		events_acknowledge(cq_object(event->element.cq), 1);
+		break;
+	case IBV_EVENT_QP_FATAL ... IBV_EVENT_PATH_MIG_ERR:
+	case IBV_EVENT_QP_LAST_WQE_REACHED:
+		events_acknowledge(qp_object(event->element.qp), 1);
+		break;
+	case IBV_EVENT_SRQ_ERR:
+	case IBV_EVENT_SRQ_LIMIT_REACHED:
+		events_acknowledge(srq_object(event->element.srq), 1);
+		break;
+	default: /* of the port or the device, for which nothing waits */
+		break;
+	}
+}
+
+static int futex(_Atomic int32_t *word, int operation, int32_t value,
+		 const struct timespec *timeout)
+{
+	int saved_errno = errno;
+	int error = syscall(SYS_futex, word, operation, value, timeout) < 0 ? errno : 0;
+
+	errno = saved_errno;
+	return error;
+}
+
+void events_acknowledge(struct object *object, unsigned count)
+{
+	_Atomic int32_t *due = &object->acks_due;
+
+	if (unlikely(atomic_fetch_sub(due, (int32_t)(2 * count)) & 1))
+		futex(due, FUTEX_WAKE_PRIVATE, 1, NULL);
+}
+
+void events_await_acks(struct object *object)
+{
+	static const struct timespec one_second = { .tv_sec = 1 };
+	const struct timespec *patience = &one_second;
+	const struct object_type *type = object->type;
+	int32_t due;
+
+	while ((due = atomic_fetch_or(&object->acks_due, 1) | 1) > 1) {
+		if (futex(&object->acks_due, FUTEX_WAIT_PRIVATE, due, patience) != ETIMEDOUT)
+			continue;
+		log_line("%s(%s %#x): waiting until the program acknowledges %d more of its events",
+			 type->destroy_verb, type->noun, object->number, due / 2);
+		patience = NULL;
+	}
+}

@@ -1,0 +1,186 @@
+#include "preload/verbs/object.h"
+
+#include "preload/verbs/events.h"
+
+#include <stdlib.h>
+
+#define object_at(node) container_of(node, struct object, link)
+
+int refuse_inherited(struct refusal *why)
+{
+	return refuse(why, EIO,
+		      "the device was opened before fork(); a child must open it for itself");
+}
+
+void *object_new(struct ibv_context *context, const struct object_type *type, size_t size)
+{
+	struct object *object = calloc(1, size);
+
+	if (!object)
+		return NULL;
+	object->context = to_context(context);
+	object->host = object->context->host;
+	object->type = type;
+	object->owner.async_event = events_queue_for_owner;
+	return object;
+}
+
+int object_check_context(const struct context *context, const struct object *object,
+			 struct refusal *why)
+{
+	if (object && object->context != context)
+		return refuse(why, EINVAL, "%s %#x belongs to another ibv_context",
+			      object->type->noun, object->number);
+	return 0;
+}
+
+int object_begin(struct object *object, struct object *const used[OBJECT_MAX_USED],
+		 struct refusal *why)
+{
+	int error = 0;
+
+	if (!object)
+		return refuse(why, ENOMEM, "out of memory");
+	for (unsigned i = 0; i < OBJECT_MAX_USED && !error; i++) {
+		object->used[i] = used[i];
+		error = object_check_context(object->context, used[i], why);
+	}
+	if (!error)
+		error = context_enter(object->context, why);
+	if (error) {
+		free(object);
+		return error;
+	}
+	object->number = ++object->context->last_handle;
+	return 0;
+}
+
+int object_end(struct object *object, int error)
+{
+	struct host *host = object->host;
+
+	if (error) {
+		free(object);
+	} else {
+		for (unsigned i = 0; i < OBJECT_MAX_USED; i++)
+			if (object->used[i])
+				object->used[i]->users++;
+		list_append(&object->context->objects, &object->link);
+	}
+	host_leave(host);
+	return error;
+}
+
+void object_use(struct object *object, unsigned index, struct object *used)
+{
+	if (used)
+		used->users++;
+	if (object->used[index])
+		object->used[index]->users--;
+	object->used[index] = used;
+}
+
+static bool uses(const struct object *user, const struct object *object)
+{
+	for (unsigned i = 0; i < OBJECT_MAX_USED; i++)
+		if (user->used[i] == object)
+			return true;
+	return false;
+}
+
+static COLD int refuse_busy(const struct object *object, struct refusal *why)
+{
+	const struct object *first = NULL;
+	unsigned others = 0;
+
+	list_for_each(node, &object->context->objects) {
+		if (!uses(object_at(node), object))
+			continue;
+		if (first)
+			others++;
+		else
+			first = object_at(node);
+	}
+	if (!first)
+		__builtin_unreachable();
+	if (others)
+		return refuse(why, EBUSY, "%s %#x and %u more still use it", first->type->noun,
+			      first->number, others);
+	return refuse(why, EBUSY, "%s %#x still uses it", first->type->noun, first->number);
+}
+
+int object_retire(struct object *object, struct refusal *why)
+{
+	int error = object->type->destroy ? object->type->destroy(object, why) : 0;
+
+	if (error)
+		return error;
+	for (unsigned i = 0; i < OBJECT_MAX_USED; i++)
+		object_use(object, i, NULL);
+	list_remove(&object->link);
+	free(object);
+	return 0;
+}
+
+static void disown(struct object *object)
+{
+	if (object->type->disown)
+		object->type->disown(object);
+}
+
+/* The object lives through the wait: whoever holds its event may poll or query it before the ack.
+ */
+static int destroy_unused(struct object *object, struct refusal *why)
+{
+	events_mute(object);
+	if (events_are_unacknowledged(object)) {
+		host_leave(object->host);
+		events_await_acks(object);
+		host_enter(object->host);
+	}
+	return object->users ? refuse_busy(object, why) : object_retire(object, why);
+}
+
+int object_destroy(struct object *object)
+{
+	const struct object_type *type = object->type;
+	uint32_t number = object->number;
+	struct host *host = object->host;
+	struct refusal why;
+	int error;
+
+	if (!host_enter(host)) {
+		disown(object);
+		return 0;
+	}
+	error = object->users ? refuse_busy(object, &why) : destroy_unused(object, &why);
+	host_leave(host);
+	return verb_result(error, &why, "%s(%s %#x)", type->destroy_verb, type->noun, number);
+}
+
+/*
+ * Newest first does nearly all in one pass. A second is for a region that moved to a newer PD, or
+ * that an older window is bound to.
+ */
+void objects_destroy_all(struct context *context)
+{
+	struct list *head = &context->objects;
+	struct refusal why;
+	bool made_progress;
+
+	do {
+		made_progress = false;
+		for (struct list *node = head->prev, *older; node != head; node = older) {
+			older = node->prev;
+			events_mute(object_at(node));
+			if (!object_at(node)->users && !object_retire(object_at(node), &why))
+				made_progress = true;
+		}
+	} while (made_progress);
+}
+
+void objects_disown_all(struct context *context)
+{
+	list_for_each(node, &context->objects)
+		disown(object_at(node));
+}

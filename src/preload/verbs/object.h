@@ -1,0 +1,79 @@
+/*
+ * The life of whatever a program creates on a device.
+ *
+ * Each kind is a struct that begins with a struct object and embeds the public one. An object names
+ * those that it uses, which keeps them from being destroyed first, lets EBUSY say who is to blame,
+ * and gives ibv_close_device() the order in which to free what the program left.
+ */
+#pragma once
+
+#include "preload/verbs/context.h"
+
+#define OBJECT_MAX_USED 4
+
+struct object;
+
+/* Each hook is optional. All but disown() run with the engine's lock held. */
+struct object_type {
+	const char *noun;	  /* "CQ" */
+	const char *destroy_verb; /* "ibv_destroy_cq" */
+	/* Forgets queued events other than asynchronous ones. */
+	void (*drop_events)(struct object *object);
+	/* Frees all but the object's own memory. */
+	int (*destroy)(struct object *object, struct refusal *why);
+	/* Stands in for destroy() in a child that inherited the object. May be called twice. */
+	void (*disown)(struct object *object);
+};
+
+struct object {
+	struct host *host;
+	struct context *context;
+	const struct object_type *type;
+	struct list link;
+	uint32_t number; /* what messages call it: its handle, unless it has a better number */
+	uint32_t users;
+	struct object *used[OBJECT_MAX_USED]; /* any may be NULL */
+
+	/* Events: see events.h. */
+	struct nic_owner owner;
+	void *element; /* the public struct, for ibv_async_event */
+	bool is_muted;
+	_Atomic int32_t acks_due;
+};
+
+/* @size zeroed bytes that begin with an object, or NULL, which object_create() will refuse. */
+void *object_new(struct ibv_context *context, const struct object_type *type, size_t size);
+
+/*
+ * Takes the engine's lock and evaluates @call, which gives an errno. If that is 0 the object from
+ * object_new() becomes a user of the objects that follow, and otherwise it is freed.
+ */
+#define object_create(fresh, why, call, ...)                                                       \
+	({                                                                                         \
+		struct object *object_ = (struct object *)(fresh);                                 \
+		int error_ = object_begin(object_,                                                 \
+					  (struct object *[OBJECT_MAX_USED]){ __VA_ARGS__ }, why); \
+		error_ ? error_ : object_end(object_, (call));                                     \
+	})
+
+/* The halves of object_create(). */
+int object_begin(struct object *object, struct object *const used[OBJECT_MAX_USED],
+		 struct refusal *why);
+int object_end(struct object *object, int error);
+
+/* With the lock held: replaces the object that used[@index] names. */
+void object_use(struct object *object, unsigned index, struct object *used);
+int object_check_context(const struct context *context, const struct object *object,
+			 struct refusal *why);
+
+/* The whole of a destroying verb: waits for acknowledgements, and reports a refusal. */
+int object_destroy(struct object *object);
+/* With the lock held, for an object that has no users and no events. */
+int object_retire(struct object *object, struct refusal *why);
+
+/* For ibv_close_device(): with the lock held, and in a child that inherited the context. */
+void objects_destroy_all(struct context *context);
+void objects_disown_all(struct context *context);
+
+/* The object around a public struct, or NULL for NULL. */
+#define object_around(public, type) ((public) ? &container_of(public, type, ibv)->object : NULL)
