@@ -6,6 +6,8 @@
 
 #include "base/base.h"
 
+#include <errno.h>
+
 struct refusal {
 	char text[256];
 };
@@ -14,3 +16,4 @@ void refusal_write(struct refusal *why, const char *format, ...) COLD PRINTF_LIK
 
 /* Fills in @why and evaluates to @error. */
 #define refuse(why, error, ...) (refusal_write(why, __VA_ARGS__), (error))
+#define refuse_out_of_memory(why) refuse(why, ENOMEM, "out of memory")

@@ -65,6 +65,7 @@ struct aperture {
 #define SEQUENCE_EPOCH (UINT64_C(1) << 48)
 
 size_t aperture_size(const struct nic_limits *limits);
+void aperture_init(struct aperture *aperture, const struct nic_limits *limits);
 
 static inline uint32_t aperture_qp_slot(const struct aperture *aperture, uint32_t qpn)
 {

@@ -16,6 +16,7 @@ enum cause {
 	CAUSE_MEMORY_UNMAPPED,
 	CAUSE_MEMORY_REPLACED,
 	CAUSE_MEMORY_FAILED,
+	CAUSE_PAGE_ABSENT, /* no failure: the transfer has paused */
 	/* Binding a window. */
 	CAUSE_BIND_WINDOW,
 	CAUSE_BIND_STILL_BOUND,

@@ -8,6 +8,7 @@
 #define PORT_NUMBER 1
 #define PORT_GID_TABLE_SIZE 256
 #define DEFAULT_PKEY 0xffff
+#define FIRST_MULTICAST_LID 0xc000
 
 struct gid_entry {
 	union ibv_gid gid; /* all zero in an empty entry */
@@ -36,3 +37,20 @@ struct nic;
 /* Checks an address vector for use on @port. @name is what the program calls it: "ah_attr". */
 int port_resolve_path(const struct nic *nic, const struct port *port, const char *name,
 		      const struct ibv_ah_attr *vector, struct path *path, struct refusal *why);
+
+static inline void count_sent(struct port *port, uint32_t packets, uint32_t bytes)
+{
+	port->counters.sent_packets += packets;
+	port->counters.sent_bytes += bytes;
+}
+
+static inline void count_received(struct port *port, uint32_t packets, uint32_t bytes)
+{
+	port->counters.received_packets += packets;
+	port->counters.received_bytes += bytes;
+}
+
+static inline unsigned mtu_shift_of(enum ibv_mtu mtu)
+{
+	return 8 + mtu - IBV_MTU_256;
+}

@@ -16,6 +16,7 @@ struct requester {
 	bool awaits_rnr_timer;
 	bool is_draining; /* in SQD, with requests still in flight */
 	struct timer timer;
+	struct access_report failed_access; /* of a request that has failed and waits its turn */
 };
 
 /* A responder resource: a READ or atomic, kept to be answered, and answered again. */
@@ -84,7 +85,8 @@ struct qp {
 	enum ibv_qp_type type;
 	uint8_t transport; /* enum transport */
 	uint8_t mtu_shift;
-	uint8_t stalls; /* enum stall */
+	uint8_t stalls;	 /* enum stall */
+	bool is_waiting; /* for room on its link */
 	bool signals_all;
 	bool has_reported_error;
 	uint16_t incarnation; /* changes with each reset */
@@ -147,3 +149,12 @@ int qp_post_receive(struct qp *qp, const struct ibv_recv_wr *wr, struct refusal 
 
 int qp_attach_multicast(struct qp *qp, const union ibv_gid *gid, uint16_t lid, struct refusal *why);
 int qp_detach_multicast(struct qp *qp, const union ibv_gid *gid, uint16_t lid, struct refusal *why);
+
+/* The rest is for the engine. */
+
+/* Stops the QP and flushes its queues. */
+void qp_enter_error(struct qp *qp);
+/* After a failed send: ERROR for a reliable QP, and SQE for another. */
+void qp_stop_sending(struct qp *qp);
+/* Discards all work, with no completions, and all attributes. */
+void qp_reset(struct qp *qp);

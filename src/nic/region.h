@@ -61,3 +61,11 @@ struct window {
 int window_create(struct pd *pd, enum ibv_mw_type type, struct window **window,
 		  struct refusal *why);
 void window_destroy(struct window *window);
+
+/* The rest is for the engine. */
+
+struct window_bind;
+
+enum cause window_bind(const struct qp *qp, const struct window_bind *bind);
+/* Unbinds a type 2 window, at the request of @qp or of its peer. */
+enum cause window_invalidate(const struct qp *qp, uint32_t pd, uint32_t rkey);

@@ -29,8 +29,7 @@ struct send_wqe {
 	uint64_t wr_id;
 	const struct work_rule *rule;
 	uint32_t length;
-	uint8_t flags; /* enum ibv_send_flags */
-	uint8_t sge_count;
+	uint8_t flags;	    /* enum ibv_send_flags */
 	uint8_t failure;    /* enum cause; reported when earlier requests have completed */
 	uint32_t immediate; /* or the key to invalidate, or the flush type */
 	/* Set when it starts. What lies before opening_psn went by the direct path. */

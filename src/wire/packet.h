@@ -117,6 +117,17 @@ static inline bool operation_draws_response(enum operation operation)
 	return operation >= OP_READ && operation < OP_READ_RESPONSE;
 }
 
+/* These act on one aligned 8-byte word. */
+static inline bool operation_is_atomic(enum operation operation)
+{
+	return operation >= OP_COMPARE_SWAP && operation <= OP_ATOMIC_WRITE;
+}
+
+static inline bool transport_is_reliable(enum transport transport)
+{
+	return transport <= TRANSPORT_XRC;
+}
+
 /* The packets that a burst stands for. */
 static inline uint32_t packet_count(const struct packet_header *burst)
 {
@@ -139,4 +150,24 @@ static inline struct packet_header packet_slice(const struct packet_header *burs
 	if (offset)
 		slice.flags &= ~PACKET_FIRST;
 	return slice;
+}
+
+/* The rest of a burst after its first @packets, of which it has more. Moves *@payload along. */
+static inline struct packet_header packet_skip(const struct packet_header *burst, uint32_t packets,
+					       const void **payload)
+{
+	uint32_t offset = packets << burst->mtu_shift;
+
+	*payload = (const char *)*payload + offset;
+	return packet_slice(burst, offset, burst->length - offset);
+}
+
+/* Whether every packet but a message's last carries one MTU, and that one no more. */
+static inline bool packet_fits_mtu(const struct packet_header *burst, unsigned mtu_shift)
+{
+	uint32_t mtu = 1U << mtu_shift;
+
+	if (packet_count(burst) > 1 ? burst->mtu_shift != mtu_shift : burst->length > mtu)
+		return false;
+	return (burst->flags & PACKET_LAST) || (burst->length && burst->length % mtu == 0);
 }

@@ -16,11 +16,11 @@ struct path {
 	bool is_roce;
 	bool is_local; /* the destination is on this host */
 	bool is_multicast;
-	uint8_t source_lid_bits;
 };
 
 bool gid_is_ipv4(const union ibv_gid *gid);
 bool gid_is_multicast(const union ibv_gid *gid);
+bool path_is_ipv4(const struct path *path);
 
-/* The 40 bytes that open a UD receive. @length is what follows the network header in the packet. */
+/* The 40 bytes that open a UD receive. @length runs from the BTH to the end of the ICRC. */
 void path_write_grh(const struct path *path, uint32_t length, uint8_t grh[GRH_SIZE]);

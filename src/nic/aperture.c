@@ -1,0 +1,83 @@
+#include "nic/key.h"
+
+/* The table is at most half full, so that QP numbers are reused late. */
+static uint32_t qp_slots(const struct nic_limits *limits)
+{
+	return roundup(2 * limits->max_qp, QPN_BLOCK_SIZE);
+}
+
+size_t aperture_size(const struct nic_limits *limits)
+{
+	return sizeof(struct aperture) + qp_slots(limits) * sizeof(struct responder_view) +
+	       limits->max_mr * sizeof(struct key_entry);
+}
+
+void aperture_init(struct aperture *aperture, const struct nic_limits *limits)
+{
+	aperture->qp_slots = qp_slots(limits);
+	aperture->key_slots = limits->max_mr;
+}
+
+static struct responder_view *find_view(struct aperture *aperture, uint32_t qpn)
+{
+	uint32_t slot = aperture_qp_slot(aperture, qpn);
+
+	return slot < aperture->qp_slots ? &aperture->views[slot] : NULL;
+}
+
+/* What is read here may be changing. The sequence and the serial tell afterwards if it was. */
+bool aperture_admit(struct aperture *aperture, uint32_t source_qpn,
+		    const struct packet_header *request, struct admission *admission)
+{
+	struct responder_view *view = find_view(aperture, request->dest_qpn);
+	const struct key_entry *key = key_entry_at(aperture, request->rkey);
+
+	if (!view || !key)
+		return false;
+
+	uint64_t sequence = view->sequence;
+	uint32_t key_serial = key->direct_serial;
+	struct access access = {
+		.key = request->rkey,
+		.pd = view->pd,
+		.rights = request->operation == OP_READ ? IBV_ACCESS_REMOTE_READ :
+							  IBV_ACCESS_REMOTE_WRITE,
+		.address = request->address,
+		.length = request->total_length,
+	};
+
+	if (sequence_psn(sequence) != request->psn || !(view->gate & access.rights) ||
+	    view->peer_qpn != source_qpn || view->mtu_shift != request->mtu_shift || !key_serial ||
+	    key_check(key, &access) != CAUSE_NONE)
+		return false;
+
+	*admission = (struct admission){
+		.view = view,
+		.key = key,
+		.sequence = sequence,
+		.key_serial = key_serial,
+		.memory = key_translate(key, request->address),
+	};
+	return true;
+}
+
+bool aperture_still_admits(const struct admission *admission)
+{
+	return admission->view->sequence == admission->sequence &&
+	       admission->key->direct_serial == admission->key_serial;
+}
+
+bool aperture_commit(const struct admission *admission, uint32_t packets)
+{
+	uint64_t expected = admission->sequence;
+
+	return atomic_compare_exchange_strong(&admission->view->sequence, &expected,
+					      sequence_advance(expected, packets, 1));
+}
+
+bool aperture_is_busy(struct aperture *aperture, uint32_t qpn)
+{
+	const struct responder_view *view = find_view(aperture, qpn);
+
+	return view && view->is_busy;
+}

@@ -1,0 +1,134 @@
+#include "nic/cq.h"
+
+#include <stdlib.h>
+
+/* Gives @cq room for @size completions, and moves the ones that it holds. */
+static int allocate(struct cq *cq, uint32_t size, bool has_timestamps, struct refusal *why)
+{
+	uint32_t most = cq->nic->config.limits.max_cqe;
+
+	if (size < 1 || size > most)
+		return refuse(why, EINVAL, "cqe is %d, and must be from 1 to %u (max_cqe)",
+			      (int)size, most);
+
+	uint32_t slots = round_up_to_power_of_two(size + 1), count = 0;
+	struct cqe *entries = aligned_alloc(CACHE_LINE, slots * sizeof(*entries));
+	uint64_t *timestamps = has_timestamps ? calloc(slots, sizeof(*timestamps)) : NULL;
+
+	if (!entries || (has_timestamps && !timestamps)) {
+		free(entries);
+		free(timestamps);
+		return refuse_out_of_memory(why);
+	}
+	for (; !cq_is_empty(cq); cq->polled++, count++) {
+		entries[count] = cq->entries[cq->polled & cq->mask];
+		if (timestamps)
+			timestamps[count] = cq_next_timestamp(cq);
+	}
+	free(cq->entries);
+	free(cq->timestamps);
+	cq->entries = entries;
+	cq->timestamps = timestamps;
+	cq->mask = slots - 1;
+	cq->polled = 0;
+	cq->written = count;
+	return 0;
+}
+
+int cq_create(struct nic *nic, const struct cq_attr *attr, struct nic_owner *owner, struct cq **cq,
+	      struct refusal *why)
+{
+	if (nic->cq_count == nic->config.limits.max_cq)
+		return refuse(why, ENOMEM, "all %u CQs (max_cq) are in use", nic->cq_count);
+
+	struct cq *fresh = malloc(sizeof(*fresh));
+
+	if (!fresh)
+		return refuse_out_of_memory(why);
+	*fresh =
+		(struct cq){ .nic = nic, .owner = owner, .ignores_overrun = attr->ignores_overrun };
+	list_init(&fresh->overrun_link);
+
+	int error = allocate(fresh, attr->size, attr->has_timestamps, why);
+
+	if (error) {
+		free(fresh);
+		return error;
+	}
+	nic->cq_count++;
+	*cq = fresh;
+	return 0;
+}
+
+int cq_resize(struct cq *cq, uint32_t size, struct refusal *why)
+{
+	if (size < cq->written - cq->polled)
+		return refuse(why, EINVAL, "it holds %u completions, more than the new size of %u",
+			      cq->written - cq->polled, size);
+	return allocate(cq, size, cq->timestamps != NULL, why);
+}
+
+int cq_destroy(struct cq *cq, struct refusal *why)
+{
+	if (cq->users)
+		return refuse(why, EBUSY, "%u work queues still complete to it", cq->users);
+	list_remove(&cq->overrun_link);
+	cq->nic->cq_count--;
+	free(cq->entries);
+	free(cq->timestamps);
+	free(cq);
+	return 0;
+}
+
+void cq_arm(struct cq *cq, bool solicited_only)
+{
+	cq->arming = MAX(cq->arming, solicited_only ? CQ_ARMED_SOLICITED : CQ_ARMED);
+}
+
+/* The QPs fail later, in nic_run(): one of them is in the middle of completing something. */
+static COLD void overrun(struct cq *cq)
+{
+	if (!cq->has_overrun)
+		cq->owner->async_event(cq->owner, IBV_EVENT_CQ_ERR);
+	cq->has_overrun = true;
+	if (!list_is_linked(&cq->overrun_link))
+		list_append(&cq->nic->overrun_cqs, &cq->overrun_link);
+}
+
+void cq_commit(struct cq *cq, bool solicited)
+{
+	if (unlikely(cq->written - cq->polled == cq->mask || cq->has_overrun)) {
+		struct ibv_wc oldest;
+
+		if (!cq->ignores_overrun) {
+			overrun(cq);
+			return;
+		}
+		cq_poll(cq, 1, &oldest);
+	}
+	if (unlikely(cq->timestamps))
+		cq->timestamps[cq->written & cq->mask] = cq->nic->config.ops.now(cq->nic);
+	cq->written++;
+	if (cq->arming >= (solicited ? CQ_ARMED_SOLICITED : CQ_ARMED)) {
+		cq->arming = CQ_UNARMED;
+		cq->owner->completion_event(cq->owner);
+	}
+}
+
+void cq_purge(struct cq *cq, uint32_t qpn, const uint32_t *released)
+{
+	uint32_t kept = cq->polled;
+
+	for (uint32_t index = cq->polled; index != cq->written; index++) {
+		const struct cqe *cqe = &cq->entries[index & cq->mask];
+
+		if (cqe->wc.qp_num == qpn || cqe->released == released) {
+			*cqe->released += cqe->slots;
+			continue;
+		}
+		if (cq->timestamps)
+			cq->timestamps[kept & cq->mask] = cq->timestamps[index & cq->mask];
+		cq->entries[kept++ & cq->mask] = *cqe;
+	}
+	cq->written = kept;
+}

@@ -1,0 +1,64 @@
+/* The responder of a UD QP. */
+#include "nic/completion.h"
+#include "nic/emit.h"
+#include "nic/responder.h"
+
+/* The BTH, the DETH and the ICRC. */
+#define DATAGRAM_OVERHEAD 24
+
+/* On RoCE, ConnectX puts the kind of packet in a completion's sl, and UCX relies on it. */
+#define PACKET_KIND_IPV6 1
+#define PACKET_KIND_IPV4 2
+
+static enum cause place_datagram(struct qp *qp, const struct packet_header *header,
+				 const void *payload, const struct path *path)
+{
+	struct mapping mapping;
+	enum cause cause = responder_map_receive(qp, GRH_SIZE + header->length, &mapping);
+
+	if (unlikely(cause))
+		return cause;
+	if (unlikely(mapping.fault.length))
+		return dma_pause(qp, &mapping, STALL_INBOUND);
+	if (path->has_grh) {
+		uint32_t immediate =
+			header->flags & PACKET_IMMEDIATE ? sizeof(header->immediate) : 0;
+		uint8_t grh[GRH_SIZE];
+
+		path_write_grh(path, DATAGRAM_OVERHEAD + immediate + roundup(header->length, 4),
+			       grh);
+		cause = dma_scatter(qp->nic, &mapping, 0, grh, GRH_SIZE);
+	}
+	return cause ? cause : dma_scatter(qp->nic, &mapping, GRH_SIZE, payload, header->length);
+}
+
+void datagram_receive(struct qp *qp, const struct packet_header *header, const void *payload,
+		      const struct path *path)
+{
+	if (unlikely(header->qkey != qp->attr.qkey)) {
+		emit(qp, EVENT_DROPPED, CAUSE_WRONG_QKEY);
+		return;
+	}
+	if (unlikely(!take_receive(qp, qp->srq))) {
+		emit(qp, EVENT_DROPPED, CAUSE_NO_RECEIVE);
+		return;
+	}
+
+	enum cause cause = place_datagram(qp, header, payload, path);
+
+	if (unlikely(cause)) {
+		responder_fail_receive(qp, cause, header->psn);
+		return;
+	}
+
+	struct ibv_wc *wc = receive_completion(qp, header, GRH_SIZE + header->length);
+
+	wc->src_qp = header->source_qpn;
+	wc->slid = path->source_lid;
+	wc->sl = path->service_level;
+	if (path->is_roce)
+		wc->sl = path_is_ipv4(path) ? PACKET_KIND_IPV4 : PACKET_KIND_IPV6;
+	if (path->has_grh)
+		wc->wc_flags |= IBV_WC_GRH;
+	complete_receive(qp, header->flags & PACKET_SOLICITED);
+}

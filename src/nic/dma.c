@@ -1,0 +1,201 @@
+#include "nic/dma.h"
+
+#include "nic/emit.h"
+#include "nic/page_table.h"
+
+#include <string.h>
+
+/* A fault brings in the pages that the transfer needs next, up to this much. */
+#define FAULT_AHEAD (4U << 20)
+
+static COLD enum cause report(struct nic *nic, const struct key_entry *key,
+			      const struct access *access, enum cause cause)
+{
+	bool is_known = cause != CAUSE_KEY_UNKNOWN;
+
+	nic->failed_access = (struct access_report){
+		.key = access->key,
+		.is_remote = access_is_remote(access),
+		.address = access->address,
+		.length = access->length,
+		.region_address = is_known ? key->iova : 0,
+		.region_length = is_known ? key->length : 0,
+	};
+	return cause;
+}
+
+static uint32_t bytes_to_map(const struct mapping *mapping, const struct access *access)
+{
+	return mapping->fault.length ? 0 : MIN(access->length, mapping->wanted - mapping->length);
+}
+
+static enum cause map_special(const struct qp *qp, const struct key_entry *key,
+			      const struct access *access, struct mapping *mapping)
+{
+	const struct region *region = key->region;
+	uintptr_t memory = key_translate(key, access->address);
+	uint32_t length = bytes_to_map(mapping, access);
+
+	if (key->window && !access_is_remote(access))
+		return report(qp->nic, key, access, CAUSE_KEY_UNKNOWN);
+	if (key->window && key->window->type == IBV_MW_TYPE_2 && key->window->qpn != qp->qpn)
+		return report(qp->nic, key, access, CAUSE_KEY_OTHER_QP);
+	if (memory < region->lost_end && memory + access->length > region->lost_begin)
+		return CAUSE_MEMORY_REPLACED;
+
+	if (region->pages) {
+		bool for_write =
+			access->rights & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |
+					  IBV_ACCESS_REMOTE_ATOMIC);
+		uint32_t present = page_table_present(region->pages, memory, length, for_write);
+
+		if (present < length) {
+			mapping->fault = (struct page_fault){
+				.address = memory + present,
+				.length = MIN(access->length - present, FAULT_AHEAD),
+				.for_write = for_write,
+				.lkey = region->key->lkey,
+			};
+			length = present;
+		}
+	}
+	mapping_add(mapping, region->is_null ? 0 : memory, length);
+	return CAUSE_NONE;
+}
+
+enum cause dma_map(const struct qp *qp, const struct access *access, struct mapping *mapping)
+{
+	const struct key_entry *key = key_entry_at(qp->nic->config.aperture, access->key);
+	enum cause cause = key_check(key, access);
+
+	if (unlikely(cause))
+		return report(qp->nic, key, access, cause);
+	if (unlikely(key->kind == KEY_SPECIAL))
+		return map_special(qp, key, access, mapping);
+	mapping_add(mapping, key_translate(key, access->address), bytes_to_map(mapping, access));
+	return CAUSE_NONE;
+}
+
+/* An SGE that gives no byte is not looked at, so an empty one needs no valid key. */
+enum cause dma_map_local(const struct qp *qp, const struct local_range *range,
+			 struct mapping *mapping)
+{
+	uint32_t skip = range->offset;
+
+	for (uint32_t left = range->length, i = 0; left; i++) {
+		const struct ibv_sge *sge = &range->sges[i];
+
+		if (skip >= sge->length) {
+			skip -= sge->length;
+			continue;
+		}
+
+		struct access access = {
+			.key = sge->lkey,
+			.pd = range->pd,
+			.rights = range->rights,
+			.address = sge->addr + skip,
+			.length = MIN(sge->length - skip, left),
+		};
+		enum cause cause = dma_map(qp, &access, mapping);
+
+		if (unlikely(cause))
+			return cause;
+		left -= access.length;
+		skip = 0;
+	}
+	return CAUSE_NONE;
+}
+
+COLD enum cause dma_pause(struct qp *qp, const struct mapping *mapping, enum stall stall)
+{
+	struct page_fault fault = mapping->fault;
+
+	fault.qpn = qp->qpn;
+	fault.stall = stall;
+	qp->stalls |= stall;
+	emit(qp, EVENT_PAGE_FAULT, CAUSE_PAGE_ABSENT);
+	qp->nic->config.ops.resolve_pages(qp->nic, &fault);
+	return CAUSE_PAGE_ABSENT;
+}
+
+enum cause dma_attach(struct qp *qp, const struct mapping *mapping, struct burst *burst,
+		      enum stall stall)
+{
+	burst->pieces = mapping->pieces;
+	burst->piece_count = mapping->count;
+	if (likely(mapping->length == burst->header.length))
+		return CAUSE_NONE;
+
+	uint32_t length = mapping->length >> qp->mtu_shift << qp->mtu_shift;
+
+	if (!length)
+		return dma_pause(qp, mapping, stall);
+	burst->header = packet_slice(&burst->header, 0, length);
+	return CAUSE_NONE;
+}
+
+/* The next stretch of at most @length bytes, after skipping *@skip. Its address is NULL if null. */
+static struct iovec next_stretch(const struct iovec **pieces, uint32_t *skip, uint32_t length)
+{
+	const struct iovec *piece = (*pieces)++;
+
+	for (; *skip >= piece->iov_len; piece = (*pieces)++)
+		*skip -= piece->iov_len;
+
+	struct iovec stretch = {
+		.iov_base = piece->iov_base ? (char *)piece->iov_base + *skip : NULL,
+		.iov_len = MIN(piece->iov_len - *skip, length),
+	};
+
+	*skip = 0;
+	return stretch;
+}
+
+enum cause dma_gather(struct nic *nic, const struct burst *burst, uint32_t offset, void *to,
+		      uint32_t length)
+{
+	const struct iovec *pieces = burst->pieces;
+	enum cause cause = CAUSE_NONE;
+
+	while (length && !cause) {
+		struct iovec from = next_stretch(&pieces, &offset, length);
+
+		if (likely(from.iov_base))
+			cause = nic->config.ops.copy(to, from.iov_base, from.iov_len);
+		else
+			memset(to, 0, from.iov_len);
+		to = (char *)to + from.iov_len;
+		length -= from.iov_len;
+	}
+	return cause;
+}
+
+enum cause dma_scatter(struct nic *nic, const struct mapping *mapping, uint32_t offset,
+		       const void *from, uint32_t length)
+{
+	const struct iovec *pieces = mapping->pieces;
+	enum cause cause = CAUSE_NONE;
+
+	while (length && !cause) {
+		struct iovec to = next_stretch(&pieces, &offset, length);
+
+		if (likely(to.iov_base))
+			cause = nic->config.ops.place(to.iov_base, from, to.iov_len);
+		from = (const char *)from + to.iov_len;
+		length -= to.iov_len;
+	}
+	return cause;
+}
+
+enum cause dma_place(struct qp *qp, const struct mapping *mapping, const void *payload)
+{
+	uint32_t placed = MIN(qp->placed, mapping->length);
+	enum cause cause = dma_scatter(qp->nic, mapping, placed, (const char *)payload + placed,
+				       mapping->length - placed);
+
+	if (likely(cause || mapping->length == mapping->wanted))
+		return cause;
+	qp->placed = mapping->length;
+	return dma_pause(qp, mapping, STALL_INBOUND);
+}

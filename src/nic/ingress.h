@@ -1,0 +1,7 @@
+/* Arriving bursts: to which QP and which side of it, and what becomes of them while it is paused.
+ */
+#pragma once
+
+#include "nic/qp.h"
+
+void ingress_discard_parked(struct qp *qp);

@@ -1,0 +1,86 @@
+#include "nic/multicast.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+struct multicast_group *multicast_find(struct nic *nic, const union ibv_gid *gid)
+{
+	list_for_each(node, &nic->multicast_groups) {
+		struct multicast_group *group = container_of(node, struct multicast_group, link);
+
+		if (!memcmp(&group->gid, gid, sizeof(*gid)))
+			return group;
+	}
+	return NULL;
+}
+
+/* The QP's place in the group, or the group's count. */
+static unsigned find_member(const struct multicast_group *group, const struct qp *qp)
+{
+	unsigned place = 0;
+
+	while (place < group->count && group->members[place] != qp)
+		place++;
+	return place;
+}
+
+static void count_groups(struct nic *nic, int change)
+{
+	bool had_any = nic->multicast_group_count;
+
+	nic->multicast_group_count += change;
+	if (had_any != (nic->multicast_group_count != 0) && nic->config.ops.want_multicast)
+		nic->config.ops.want_multicast(nic, !had_any);
+}
+
+int qp_attach_multicast(struct qp *qp, const union ibv_gid *gid, uint16_t lid, struct refusal *why)
+{
+	struct nic *nic = qp->nic;
+	struct multicast_group *group = multicast_find(nic, gid);
+
+	if (qp->type != IBV_QPT_UD)
+		return refuse(why, EINVAL, "only a UD QP can join a multicast group");
+	if (!gid_is_multicast(gid))
+		return refuse(why, EINVAL, "the GID is not a multicast address");
+	if (!qp->port->is_roce && lid < FIRST_MULTICAST_LID)
+		return refuse(why, EINVAL, "LID %#x is not a multicast LID", lid);
+
+	if (!group) {
+		if (nic->multicast_group_count == NIC_MAX_MULTICAST_GROUPS)
+			return refuse(why, ENOMEM, "all %d groups (max_mcast_grp) are in use",
+				      NIC_MAX_MULTICAST_GROUPS);
+		group = calloc(1, sizeof(*group));
+		if (!group)
+			return refuse_out_of_memory(why);
+		group->gid = *gid;
+		group->lid = lid;
+		list_append(&nic->multicast_groups, &group->link);
+		count_groups(nic, 1);
+	}
+	if (find_member(group, qp) < group->count)
+		return 0;
+	if (group->count == NIC_MAX_MULTICAST_MEMBERS)
+		return refuse(why, ENOMEM, "the group has its %d QPs (max_mcast_qp_attach)",
+			      NIC_MAX_MULTICAST_MEMBERS);
+	group->members[group->count++] = qp;
+	qp->multicast_count++;
+	return 0;
+}
+
+int qp_detach_multicast(struct qp *qp, const union ibv_gid *gid, uint16_t lid, struct refusal *why)
+{
+	struct multicast_group *group = multicast_find(qp->nic, gid);
+	unsigned place = group ? find_member(group, qp) : 0;
+
+	if (!group || place == group->count || (!qp->port->is_roce && lid != group->lid))
+		return refuse(why, EINVAL, "the QP is not attached to that group");
+
+	group->members[place] = group->members[--group->count];
+	qp->multicast_count--;
+	if (!group->count) {
+		list_remove(&group->link);
+		free(group);
+		count_groups(qp->nic, -1);
+	}
+	return 0;
+}

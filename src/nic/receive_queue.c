@@ -1,0 +1,43 @@
+#include "nic/receive_queue.h"
+
+#include <stdlib.h>
+
+int receive_queue_init(struct receive_queue *queue, uint32_t depth, uint32_t max_sge,
+		       struct refusal *why)
+{
+	uint32_t slots = round_up_to_power_of_two(depth);
+
+	*queue = (struct receive_queue){
+		.stride = receive_wqe_size(max_sge),
+		.mask = slots - 1,
+		.depth = depth,
+		.max_sge = max_sge,
+	};
+	queue->wqes = malloc((size_t)slots * queue->stride);
+	return queue->wqes ? 0 : refuse_out_of_memory(why);
+}
+
+int receive_queue_post(struct receive_queue *queue, const struct ibv_recv_wr *wr,
+		       struct refusal *why)
+{
+	if (unlikely(queue->posted - queue->released >= queue->depth))
+		return refuse(why, ENOMEM,
+			      "the receive queue is full: its %u slots come free as their "
+			      "completions are polled",
+			      queue->depth);
+	if (unlikely((uint32_t)wr->num_sge > queue->max_sge))
+		return refuse(why, EINVAL, "num_sge is %d, and the receive queue takes %u",
+			      wr->num_sge, queue->max_sge);
+
+	struct receive_wqe *wqe = receive_queue_at(queue, queue->posted++);
+	uint64_t capacity = 0;
+
+	for (int i = 0; i < wr->num_sge; i++) {
+		wqe->sges[i] = wr->sg_list[i];
+		capacity += wr->sg_list[i].length;
+	}
+	wqe->wr_id = wr->wr_id;
+	wqe->sge_count = wr->num_sge;
+	wqe->capacity = MIN(capacity, UINT32_MAX);
+	return 0;
+}

@@ -1,0 +1,228 @@
+#include "nic/reliability.h"
+
+#include "nic/completion.h"
+#include "nic/emit.h"
+#include "nic/requester.h"
+
+#define TIMEOUT_UNIT UINT64_C(4096)
+#define RNR_RETRY_FOREVER 7
+
+/* What min_rnr_timer stands for, in tens of microseconds. */
+static const uint32_t rnr_delays[] = {
+	65536, 1,    2,	   3,	 4,    6,     8,     12,    16,	   24,	  32,
+	48,    64,   96,   128,	 192,  256,   384,   512,   768,   1024,  1536,
+	2048,  3072, 4096, 6144, 8192, 12288, 16384, 24576, 32768, 49152,
+};
+
+/* Causes that are not here are about keys and memory, and give a local protection error. */
+static const enum ibv_wc_status send_statuses[CAUSE_COUNT] = {
+	[CAUSE_OPCODE_UNSUPPORTED] = IBV_WC_LOC_QP_OP_ERR,
+	[CAUSE_MESSAGE_TOO_LONG] = IBV_WC_LOC_LEN_ERR,
+	[CAUSE_DATAGRAM_TOO_LONG] = IBV_WC_LOC_LEN_ERR,
+	[CAUSE_ATOMIC_LENGTH] = IBV_WC_LOC_LEN_ERR,
+	[CAUSE_PEER_INVALID_REQUEST] = IBV_WC_REM_INV_REQ_ERR,
+	[CAUSE_PEER_ACCESS] = IBV_WC_REM_ACCESS_ERR,
+	[CAUSE_PEER_OPERATION] = IBV_WC_REM_OP_ERR,
+	[CAUSE_BAD_RESPONSE] = IBV_WC_BAD_RESP_ERR,
+	[CAUSE_RETRIES_EXHAUSTED] = IBV_WC_RETRY_EXC_ERR,
+	[CAUSE_RNR_RETRIES_EXHAUSTED] = IBV_WC_RNR_RETRY_EXC_ERR,
+};
+
+COLD void reliability_fail_oldest(struct qp *qp, enum cause cause, enum cause peer_cause)
+{
+	const struct send_wqe *wqe = send_queue_at(&qp->sq, qp->sq.done);
+	struct failure failure = {
+		.status = send_statuses[cause],
+		.cause = cause,
+		.peer_cause = peer_cause,
+		.access = &qp->requester.failed_access,
+	};
+
+	if (!failure.status)
+		failure.status = wqe->rule->is_local ? IBV_WC_MW_BIND_ERR : IBV_WC_LOC_PROT_ERR;
+	fail_send(qp, &failure);
+	qp_stop_sending(qp);
+}
+
+COLD void reliability_mark_failed(struct qp *qp, struct send_wqe *wqe, enum cause cause)
+{
+	wqe->failure = cause;
+	qp->requester.failed_access = qp->nic->failed_access;
+}
+
+COLD void reliability_fail(struct qp *qp, struct send_wqe *wqe, enum cause cause)
+{
+	reliability_mark_failed(qp, wqe, cause);
+	if (wqe == send_queue_at(&qp->sq, qp->sq.done))
+		reliability_fail_oldest(qp, cause, CAUSE_NONE);
+}
+
+void reliability_reload(struct qp *qp)
+{
+	qp->requester.retries_left = qp->attr.retry_cnt;
+	qp->requester.rnr_retries_left = qp->attr.rnr_retry;
+}
+
+static void progress_to(struct qp *qp, uint32_t psn)
+{
+	struct requester *requester = &qp->requester;
+
+	requester->unacked_psn = psn;
+	requester->made_progress = true;
+	requester->is_recovering = false;
+	reliability_reload(qp);
+	if (unlikely(requester->awaits_rnr_timer)) {
+		requester->awaits_rnr_timer = false;
+		timer_disarm(&qp->nic->timers, &requester->timer);
+	}
+}
+
+static void go_back(struct qp *qp)
+{
+	qp->requester.next_psn = qp->requester.unacked_psn;
+	qp->sq.next = qp->sq.done;
+}
+
+void reliability_check_drained(struct qp *qp)
+{
+	if (qp->sq.done != qp->sq.started)
+		return;
+	qp->requester.is_draining = false;
+	if (qp->attr.en_sqd_async_notify)
+		qp->owner->async_event(qp->owner, IBV_EVENT_SQ_DRAINED);
+}
+
+/* Completes what @psn covers. It stops short at a request that awaits its own response. */
+static bool retire(struct qp *qp, uint32_t psn)
+{
+	struct requester *requester = &qp->requester;
+	struct send_queue *sq = &qp->sq;
+
+	while (sq->done != sq->started) {
+		const struct send_wqe *wqe = send_queue_at(sq, sq->done);
+		uint32_t covered = psn - requester->unacked_psn;
+		uint32_t left = wqe->end_psn - requester->unacked_psn;
+
+		if (unlikely(wqe->failure)) {
+			reliability_fail_oldest(qp, wqe->failure, CAUSE_NONE);
+			return false;
+		}
+		if (left) {
+			if (!covered || wqe_draws_response(wqe))
+				break;
+			progress_to(qp, requester->unacked_psn + MIN(covered, left));
+			if (covered < left)
+				break;
+		}
+		requester->responses_due -= wqe_draws_response(wqe);
+		complete_send(qp);
+	}
+	return true;
+}
+
+bool reliability_acknowledge(struct qp *qp, uint32_t psn)
+{
+	struct requester *requester = &qp->requester;
+
+	if (unlikely(!retire(qp, psn)))
+		return false;
+	/* What a retry was about to send again may have been acknowledged meanwhile. */
+	if ((int32_t)(requester->next_psn - requester->unacked_psn) <= 0)
+		go_back(qp);
+	if (unlikely(requester->is_draining))
+		reliability_check_drained(qp);
+	/* The window, a fence or max_rd_atomic may have held something back. */
+	if (qp->sq.next != qp->sq.posted && transport_is_reliable(qp->transport) && !qp->is_waiting)
+		schedule(qp);
+	if (likely(requester->unacked_psn == psn))
+		return true;
+	reliability_recover(qp, EVENT_RESPONSE_LOST);
+	return false;
+}
+
+void reliability_take_response(struct qp *qp, uint32_t psns)
+{
+	progress_to(qp, qp->requester.unacked_psn + psns);
+	reliability_acknowledge(qp, qp->requester.unacked_psn);
+}
+
+static void retry(struct qp *qp, enum event_kind reason)
+{
+	struct requester *requester = &qp->requester;
+
+	emit(qp, reason, CAUSE_NONE);
+	if (!requester->retries_left) {
+		reliability_fail_oldest(qp, CAUSE_RETRIES_EXHAUSTED, CAUSE_NONE);
+		return;
+	}
+	requester->retries_left--;
+	requester->is_recovering = true;
+	timer_disarm(&qp->nic->timers, &requester->timer);
+	go_back(qp);
+	schedule(qp);
+}
+
+void reliability_recover(struct qp *qp, enum event_kind sign)
+{
+	if (!qp->requester.is_recovering && !qp->requester.awaits_rnr_timer)
+		retry(qp, sign);
+}
+
+void reliability_wait_for_receiver(struct qp *qp, unsigned rnr_timer)
+{
+	struct requester *requester = &qp->requester;
+	struct nic *nic = qp->nic;
+
+	if (requester->awaits_rnr_timer)
+		return;
+	emit(qp, EVENT_RNR_NAK_RECEIVED, CAUSE_NO_RECEIVE);
+	if (!requester->rnr_retries_left) {
+		reliability_fail_oldest(qp, CAUSE_RNR_RETRIES_EXHAUSTED, CAUSE_NONE);
+		return;
+	}
+	if (qp->attr.rnr_retry != RNR_RETRY_FOREVER)
+		requester->rnr_retries_left--;
+	/* The peer is there. Without this, rare losses would add up over a long wait. */
+	requester->retries_left = qp->attr.retry_cnt;
+	requester->is_recovering = false;
+	requester->awaits_rnr_timer = true;
+	go_back(qp);
+	timer_arm(&nic->timers, &requester->timer,
+		  nic->config.ops.now(nic) + 10 * MICROSECOND * rnr_delays[rnr_timer]);
+}
+
+void reliability_arm_timer(struct qp *qp)
+{
+	struct nic *nic = qp->nic;
+
+	if (!qp->attr.timeout)
+		return;
+	qp->requester.made_progress = false;
+	timer_arm(&nic->timers, &qp->requester.timer,
+		  nic->config.ops.now(nic) + (TIMEOUT_UNIT << qp->attr.timeout));
+}
+
+/* Silence means nothing while we are the ones who are slow, or the link knows the peer to be. */
+static bool is_only_delayed(struct qp *qp)
+{
+	const struct nic_ops *ops = &qp->nic->config.ops;
+
+	return qp->is_waiting || (qp->stalls & STALL_INBOUND) ||
+	       (ops->is_in_transit && ops->is_in_transit(qp->nic, qp));
+}
+
+void reliability_expire(struct qp *qp)
+{
+	struct requester *requester = &qp->requester;
+
+	if (requester->awaits_rnr_timer) {
+		requester->awaits_rnr_timer = false;
+		schedule(qp);
+	} else if (requester->unacked_psn == requester->next_psn) {
+		return;
+	} else if (requester->made_progress || is_only_delayed(qp)) {
+		reliability_arm_timer(qp);
+	} else {
+		retry(qp, EVENT_TIMEOUT);
+	}
+}

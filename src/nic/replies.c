@@ -1,0 +1,308 @@
+/*
+ * What the responder owes, in the order in which it must leave: replies to READs and atomics, then
+ * one ACK or NAK that covers everything since.
+ */
+#include "nic/completion.h"
+#include "nic/responder.h"
+
+/* What each fault means. The event is for when no receive request is in use. */
+static const struct fault_rule {
+	uint8_t nak;
+	enum ibv_wc_status receive_status;
+	enum ibv_event_type event;
+} fault_rules[] = {
+	[FAULT_INVALID_REQUEST] = { SYNDROME_NAK_INVALID, IBV_WC_REM_INV_REQ_ERR,
+				    IBV_EVENT_QP_REQ_ERR },
+	[FAULT_TOO_LONG] = { SYNDROME_NAK_INVALID, IBV_WC_LOC_LEN_ERR, IBV_EVENT_QP_REQ_ERR },
+	[FAULT_ACCESS] = { SYNDROME_NAK_ACCESS, IBV_WC_LOC_ACCESS_ERR, IBV_EVENT_QP_ACCESS_ERR },
+	[FAULT_RECEIVE_BUFFER] = { SYNDROME_NAK_OPERATION, IBV_WC_LOC_PROT_ERR,
+				   IBV_EVENT_QP_FATAL },
+	[FAULT_HOST_MEMORY] = { SYNDROME_NAK_OPERATION, IBV_WC_LOC_QP_OP_ERR, IBV_EVENT_QP_FATAL },
+};
+
+static void apply_fault(struct qp *qp)
+{
+	const struct responder *responder = &qp->responder;
+	struct failure failure = {
+		.status = responder->fault->receive_status,
+		.cause = responder->fault_cause,
+		.access = &responder->fault_access,
+	};
+
+	if (responder->receive) {
+		fail_receive(qp, &failure);
+	} else {
+		report_qp_failure(qp, &failure);
+		qp->owner->async_event(qp->owner, responder->fault->event);
+	}
+	qp_enter_error(qp);
+}
+
+COLD void responder_fail(struct qp *qp, enum fault_class fault, enum cause cause, uint32_t psn)
+{
+	struct responder *responder = &qp->responder;
+
+	responder->fault = &fault_rules[fault];
+	responder->fault_cause = cause;
+	responder->fault_psn = psn;
+	responder->fault_access = qp->nic->failed_access;
+	if (transport_is_reliable(qp->transport)) {
+		responder_update_gate(qp);
+		schedule(qp);
+	} else {
+		apply_fault(qp);
+	}
+}
+
+COLD void responder_fail_receive(struct qp *qp, enum cause cause, uint32_t psn)
+{
+	if (cause == CAUSE_RECEIVE_TOO_SHORT)
+		responder_fail(qp, FAULT_TOO_LONG, cause, psn);
+	else if (cause == CAUSE_MEMORY_FAILED)
+		responder_fail(qp, FAULT_HOST_MEMORY, cause, psn);
+	else if (cause != CAUSE_PAGE_ABSENT)
+		responder_fail(qp, FAULT_RECEIVE_BUFFER, cause, psn);
+}
+
+COLD void responder_fail_access(struct qp *qp, enum cause cause, uint32_t psn)
+{
+	responder_fail(qp, cause == CAUSE_MEMORY_FAILED ? FAULT_HOST_MEMORY : FAULT_ACCESS, cause,
+		       psn);
+}
+
+void responder_owe_ack(struct qp *qp, uint8_t syndrome)
+{
+	qp->responder.owes_ack = true;
+	qp->responder.syndrome = syndrome;
+	schedule(qp);
+}
+
+/* The resources from the oldest, which is the next to be overwritten. */
+static struct reply *reply_by_age(const struct qp *qp, unsigned age)
+{
+	unsigned index = qp->responder.next_reply + age, count = qp->attr.max_dest_rd_atomic;
+
+	return &qp->responder.replies[index < count ? index : index - count];
+}
+
+static void set_owed(struct responder *responder, struct reply *reply, bool is_owed)
+{
+	responder->replies_owed += is_owed - reply->is_owed;
+	reply->is_owed = is_owed;
+}
+
+struct reply *responder_claim_reply(struct qp *qp)
+{
+	if (!qp->attr.max_dest_rd_atomic)
+		return NULL;
+
+	struct reply *oldest = reply_by_age(qp, 0);
+
+	if (oldest->is_owed && !oldest->was_sent)
+		return NULL;
+	/* If it is owed again, that is for a late duplicate: the requester has moved on. */
+	set_owed(&qp->responder, oldest, false);
+	*oldest = (struct reply){ 0 };
+	return oldest;
+}
+
+/* At once if it can be, so that a READ does not see the WRITEs behind it. */
+void responder_owe_reply(struct qp *qp, struct reply *reply)
+{
+	struct responder *responder = &qp->responder;
+	int32_t budget = TURN_BYTES;
+
+	responder->next_reply = reply_by_age(qp, 1) - responder->replies;
+	responder->owes_ack = false;
+	set_owed(responder, reply, true);
+	if (responder->replies_owed > 1 || responder_transmit(qp, &budget) == TURN_OVER)
+		schedule(qp);
+}
+
+void responder_replay(struct qp *qp, const struct packet_header *duplicate)
+{
+	for (unsigned age = 0; age < qp->attr.max_dest_rd_atomic; age++) {
+		struct reply *reply = reply_by_age(qp, age);
+		uint32_t packet = psn_diff(duplicate->psn, reply->first_psn);
+		uint32_t offset = packet << qp->mtu_shift;
+
+		if (reply->operation != duplicate->operation ||
+		    packet >= psn_count(reply->length, qp->mtu_shift))
+			continue;
+		/* A READ may ask again for its tail, and for nothing else. */
+		if (reply->operation == OP_READ &&
+		    (duplicate->rkey != reply->rkey ||
+		     duplicate->address != reply->address + offset ||
+		     duplicate->total_length != reply->length - offset))
+			return;
+		reply->opening_offset = offset;
+		reply->offset = offset;
+		set_owed(&qp->responder, reply, true);
+		schedule(qp);
+		return;
+	}
+}
+
+static struct burst response(const struct qp *qp, enum operation operation, uint32_t psn,
+			     uint32_t msn)
+{
+	return (struct burst){
+		.header = {
+			.operation = operation,
+			.flags = PACKET_ONLY,
+			.transport = qp->transport,
+			.syndrome = SYNDROME_ACK,
+			.incarnation = qp->responder.peer_incarnation,
+			.mtu_shift = qp->mtu_shift,
+			.dest_qpn = qp->attr.dest_qp_num,
+			.psn = psn & PSN_MASK,
+			.msn = msn,
+		},
+		.path = &qp->path,
+	};
+}
+
+static uint32_t reply_psn(const struct qp *qp, const struct reply *reply)
+{
+	return psn_add(reply->first_psn, reply->offset >> qp->mtu_shift);
+}
+
+void responder_forget_replies(struct qp *qp)
+{
+	struct responder *responder = &qp->responder;
+
+	for (unsigned i = 0; i < qp->attr.max_dest_rd_atomic; i++)
+		responder->replies[i] = (struct reply){ 0 };
+	responder->next_reply = 0;
+	responder->replies_owed = 0;
+}
+
+/* The NAK takes the place of the response that failed, and nothing after it is answered. */
+static COLD void fail_reply(struct qp *qp, const struct reply *reply, enum cause cause)
+{
+	responder_fail_access(qp, cause, reply_psn(qp, reply));
+	responder_forget_replies(qp);
+}
+
+static enum cause attach_read_data(struct qp *qp, const struct reply *reply,
+				   struct mapping *mapping, struct burst *burst)
+{
+	struct access access = {
+		.key = reply->rkey,
+		.pd = reply->pd,
+		.rights = IBV_ACCESS_REMOTE_READ,
+		.address = reply->address + reply->offset,
+		.length = reply->length - reply->offset,
+	};
+
+	burst->header.length = access.length;
+	if (reply->offset != reply->opening_offset)
+		burst->header.flags = PACKET_LAST;
+	mapping_init(mapping, MIN(access.length, TURN_BYTES));
+
+	enum cause cause = dma_map(qp, &access, mapping);
+
+	return cause ? cause : dma_attach(qp, mapping, burst, STALL_REPLIES);
+}
+
+/* Sends the reply's next burst. TURN_OVER means only that there is no reason to stop. */
+static enum turn send_reply(struct qp *qp, struct reply *reply, int32_t *budget)
+{
+	struct burst burst = response(qp, OP_READ_RESPONSE, reply_psn(qp, reply), reply->msn);
+	enum cause cause = CAUSE_NONE;
+	struct mapping mapping;
+
+	if (reply->length) {
+		cause = attach_read_data(qp, reply, &mapping, &burst);
+	} else if (reply->operation == OP_COMPARE_SWAP || reply->operation == OP_FETCH_ADD) {
+		burst.header.operation = OP_ATOMIC_ACK;
+		burst.header.original = reply->original;
+	}
+	if (unlikely(cause == CAUSE_PAGE_ABSENT))
+		return TURN_IDLE;
+
+	if (likely(!cause)) {
+		struct transfer transfer = transmit_burst(qp, &burst, budget);
+
+		reply->offset += transfer.bytes;
+		if (transfer.status == TRANSFER_BLOCKED)
+			return TURN_BLOCKED;
+		if (transfer.status == TRANSFER_FAILED)
+			cause = transfer.cause;
+	}
+	if (unlikely(cause)) {
+		fail_reply(qp, reply, cause);
+	} else if (reply->offset == reply->length) {
+		reply->was_sent = true;
+		set_owed(&qp->responder, reply, false);
+	}
+	return TURN_OVER;
+}
+
+static enum turn send_replies(struct qp *qp, int32_t *budget)
+{
+	if (qp->stalls & STALL_REPLIES)
+		return TURN_IDLE;
+	for (unsigned age = 0; qp->responder.replies_owed; age++) {
+		struct reply *reply = reply_by_age(qp, age);
+
+		while (reply->is_owed) {
+			if (*budget <= 0)
+				return TURN_OVER;
+
+			enum turn turn = send_reply(qp, reply, budget);
+
+			if (turn != TURN_OVER)
+				return turn;
+		}
+	}
+	return TURN_IDLE;
+}
+
+/* An ACK names the newest PSN that was executed, and a NAK the one that was not. */
+static enum turn send_ack(struct qp *qp)
+{
+	struct responder *responder = &qp->responder;
+	uint64_t sequence = responder_sequence(qp);
+	struct burst burst = response(qp, OP_ACK, sequence_psn(sequence), sequence_msn(sequence));
+	int32_t unmetered = TURN_BYTES;
+
+	if (unlikely(responder->fault)) {
+		burst.header.psn = responder->fault_psn;
+		burst.header.syndrome = responder->fault->nak;
+		burst.header.cause = responder->fault_cause;
+	} else if (likely(responder->syndrome == SYNDROME_ACK)) {
+		burst.header.psn = psn_add(burst.header.psn, PSN_MASK);
+	} else {
+		burst.header.syndrome = responder->syndrome;
+	}
+	if (unlikely(transmit_burst(qp, &burst, &unmetered).status == TRANSFER_BLOCKED))
+		return TURN_BLOCKED;
+	responder->owes_ack = false;
+	if (unlikely(responder->fault))
+		apply_fault(qp);
+	return TURN_IDLE;
+}
+
+enum turn responder_transmit(struct qp *qp, int32_t *budget)
+{
+	const struct responder *responder = &qp->responder;
+	enum turn turn = responder->replies_owed ? send_replies(qp, budget) : TURN_IDLE;
+
+	if (!responder->replies_owed && responder_owes(responder))
+		turn = send_ack(qp);
+	responder_update_busy(qp);
+	return turn;
+}
+
+void responder_stop(struct qp *qp)
+{
+	struct responder *responder = &qp->responder;
+
+	/* Requests that were executed must not end in a timeout at their sender. */
+	responder->fault = NULL;
+	if (responder->owes_ack && !responder->replies_owed)
+		send_ack(qp);
+	responder->owes_ack = false;
+	responder_forget_replies(qp);
+}

@@ -1,0 +1,275 @@
+/* The sending half of the requester. */
+#include "nic/requester.h"
+
+#include "nic/dma.h"
+#include "nic/emit.h"
+#include "nic/reliability.h"
+
+static bool may_start(const struct qp *qp, const struct send_wqe *wqe)
+{
+	unsigned responses_due = qp->requester.responses_due;
+
+	if (unlikely(qp->state != IBV_QPS_RTS))
+		return false;
+	/* A key must not change under an earlier request, which a retry may gather again. */
+	if (unlikely(wqe->rule->is_local))
+		return qp->sq.done == qp->sq.started;
+	if (likely(!responses_due))
+		return true;
+	return !(wqe->flags & IBV_SEND_FENCE) &&
+	       !(wqe_draws_response(wqe) && responses_due >= qp->attr.max_rd_atomic);
+}
+
+static COLD void run_local(struct qp *qp, struct send_wqe *wqe)
+{
+	enum cause cause = wqe->rule->completion == IBV_WC_BIND_MW ?
+				   window_bind(qp, &wqe->bind) :
+				   window_invalidate(qp, qp->pd->id, wqe->immediate);
+
+	if (cause)
+		reliability_mark_failed(qp, wqe, cause);
+}
+
+static void start(struct qp *qp, struct send_wqe *wqe)
+{
+	struct requester *requester = &qp->requester;
+	uint32_t psns =
+		wqe->rule->operation == OP_FLUSH ? 1 : psn_count(wqe->length, qp->mtu_shift);
+
+	if (unlikely(wqe->rule->is_local)) {
+		psns = 0;
+		if (!wqe->failure)
+			run_local(qp, wqe);
+	}
+	wqe->first_psn = requester->new_psn;
+	wqe->opening_psn = requester->new_psn;
+	wqe->end_psn = requester->new_psn + psns;
+	requester->responses_due += wqe_draws_response(wqe);
+	qp->sq.started++;
+}
+
+/* A burst for all of the request that is still to be sent, without its payload. */
+static void describe(const struct qp *qp, const struct send_wqe *wqe, struct burst *burst)
+{
+	struct packet_header *header = &burst->header;
+	enum operation operation = wqe->rule->operation;
+	uint32_t psn = qp->requester.next_psn;
+	uint32_t offset = wqe_offset(qp, wqe, psn);
+
+	*header = (struct packet_header){
+		.operation = operation,
+		.flags = wqe->rule->flags | PACKET_LAST,
+		.transport = qp->transport,
+		.incarnation = qp->incarnation,
+		.mtu_shift = qp->mtu_shift,
+		.dest_qpn = qp->attr.dest_qp_num,
+		.psn = psn & PSN_MASK,
+		.length = wqe->length - offset,
+		.immediate = wqe->immediate,
+	};
+	burst->path = &qp->path;
+	burst->pieces = NULL;
+	burst->piece_count = 0;
+	if (psn == wqe->opening_psn || operation == OP_READ)
+		header->flags |= PACKET_FIRST;
+	if (unlikely(wqe->flags & IBV_SEND_SOLICITED) && (operation == OP_SEND || wqe->rule->flags))
+		header->flags |= PACKET_SOLICITED;
+
+	if (qp->transport == TRANSPORT_UD) {
+		header->dest_qpn = wqe->datagram.qpn;
+		header->qkey = wqe->datagram.qkey;
+		header->source_qpn = qp->qpn;
+		burst->path = &wqe->datagram.path;
+		return;
+	}
+	if (qp->transport == TRANSPORT_XRC)
+		header->srq_number = wqe->remote.srq_number & QPN_MASK;
+	if (operation == OP_SEND)
+		return;
+
+	header->rkey = wqe->remote.rkey;
+	header->address = wqe->remote.address + offset;
+	if (operation == OP_COMPARE_SWAP || operation == OP_FETCH_ADD) {
+		header->swap_add = wqe->remote.swap_add;
+		header->compare = wqe->remote.compare;
+	} else {
+		header->total_length = wqe->length - offset;
+	}
+}
+
+/* Checks the keys of all the request's remaining data, and maps @wanted bytes of it. */
+static enum cause map_data(const struct qp *qp, const struct send_wqe *wqe, uint32_t wanted,
+			   struct mapping *mapping)
+{
+	uint32_t offset = wqe_offset(qp, wqe, qp->requester.next_psn);
+	struct local_range range = {
+		.sges = wqe->sges,
+		.pd = qp->pd->id,
+		.rights = wqe->rule->operation == OP_READ ? IBV_ACCESS_LOCAL_WRITE : 0,
+		.offset = offset,
+		.length = wqe->length - offset,
+	};
+
+	mapping_init(mapping, MIN(range.length, wanted));
+	if (!(wqe->flags & IBV_SEND_INLINE))
+		return dma_map_local(qp, &range, mapping);
+	mapping_add(mapping, (uintptr_t)wqe->sges + offset, mapping->wanted);
+	return CAUSE_NONE;
+}
+
+/* The bytes that the next burst may carry. */
+static uint32_t burst_limit(const struct qp *qp, const struct send_wqe *wqe)
+{
+	const struct requester *requester = &qp->requester;
+	uint32_t packets = qp->link.window - (requester->next_psn - requester->unacked_psn);
+	int32_t before_opening = (int32_t)(wqe->opening_psn - requester->next_psn);
+
+	/* To the responder, what follows the part that went direct is a message of its own. */
+	if (unlikely(before_opening > 0))
+		packets = MIN(packets, (uint32_t)before_opening);
+	return MIN(packets << qp->mtu_shift, TURN_BYTES);
+}
+
+static void advance(struct qp *qp, const struct send_wqe *wqe, uint32_t psns)
+{
+	struct requester *requester = &qp->requester;
+
+	requester->next_psn += psns;
+	if ((int32_t)(requester->next_psn - requester->new_psn) > 0)
+		requester->new_psn = requester->next_psn;
+	if (requester->next_psn == wqe->end_psn)
+		qp->sq.next++;
+}
+
+/*
+ * Only a first attempt at a plain WRITE or READ goes direct, and only while no response is on its
+ * way that the result could overtake. The target's aperture checks the rest.
+ */
+static bool may_go_direct(const struct qp *qp, const struct send_wqe *wqe)
+{
+	const struct requester *requester = &qp->requester;
+	enum operation operation = wqe->rule->operation;
+
+	return (operation == OP_READ || (operation == OP_WRITE && !wqe->rule->flags)) &&
+	       qp->transport == TRANSPORT_RC && wqe->length &&
+	       requester->next_psn == requester->new_psn &&
+	       requester->next_psn == wqe->opening_psn &&
+	       requester->responses_due == (operation == OP_READ) && qp->nic->config.ops.execute;
+}
+
+static bool go_direct(struct qp *qp, struct send_wqe *wqe, const struct burst *burst,
+		      int32_t *budget)
+{
+	uint32_t bytes = qp->nic->config.ops.execute(qp->nic, qp, burst);
+	uint32_t psn = qp->requester.next_psn, psns = psn_count(bytes, qp->mtu_shift);
+
+	if (!bytes)
+		return false;
+	emit(qp, EVENT_DIRECT_COPY, CAUSE_NONE);
+	*budget -= (int32_t)MAX(bytes, MIN_BURST_COST);
+	wqe->opening_psn += psns;
+	advance(qp, wqe, psns);
+	if (wqe->rule->operation == OP_READ) {
+		count_received(qp->port, psns, bytes);
+		reliability_acknowledge(qp, psn);
+		reliability_take_response(qp, psns);
+	} else {
+		count_sent(qp->port, psns, bytes);
+		reliability_start_timer(qp);
+	}
+	return true;
+}
+
+/* The local buffer of a READ is checked only when the response comes, unless it goes direct. */
+static bool read_directly(struct qp *qp, struct send_wqe *wqe, struct burst burst, int32_t *budget)
+{
+	struct mapping mapping;
+
+	return map_data(qp, wqe, TURN_BYTES, &mapping) == CAUSE_NONE && !mapping.fault.length &&
+	       dma_attach(qp, &mapping, &burst, STALL_REQUESTS) == CAUSE_NONE &&
+	       go_direct(qp, wqe, &burst, budget);
+}
+
+/* Sends the request's next burst. TURN_OVER means only that there is no reason to stop. */
+static enum turn send_burst(struct qp *qp, struct send_wqe *wqe, int32_t *budget)
+{
+	enum operation operation = wqe->rule->operation;
+	bool is_direct = may_go_direct(qp, wqe);
+	struct mapping mapping;
+	struct burst burst;
+
+	describe(qp, wqe, &burst);
+	if (operation <= OP_WRITE || operation == OP_ATOMIC_WRITE) {
+		enum cause cause = map_data(qp, wqe, burst_limit(qp, wqe), &mapping);
+
+		if (likely(!cause))
+			cause = dma_attach(qp, &mapping, &burst, STALL_REQUESTS);
+		if (unlikely(cause)) {
+			if (cause != CAUSE_PAGE_ABSENT)
+				reliability_fail(qp, wqe, cause);
+			return TURN_IDLE;
+		}
+		if (is_direct && go_direct(qp, wqe, &burst, budget))
+			return TURN_OVER;
+	} else {
+		if (is_direct && read_directly(qp, wqe, burst, budget))
+			return TURN_OVER;
+		burst.header.length = 0;
+	}
+	if (transport_is_reliable(qp->transport))
+		burst.header.flags |= PACKET_ACK_REQUEST;
+
+	struct transfer transfer = transmit_burst(qp, &burst, budget);
+
+	if (likely(transfer.bytes || transfer.status == TRANSFER_DONE)) {
+		advance(qp, wqe,
+			operation == OP_READ ? wqe->end_psn - qp->requester.next_psn :
+					       psn_count(transfer.bytes, qp->mtu_shift));
+		if (transport_is_reliable(qp->transport))
+			reliability_start_timer(qp);
+		else
+			reliability_acknowledge(qp, qp->requester.next_psn);
+	}
+	if (unlikely(transfer.status == TRANSFER_FAILED)) {
+		reliability_fail(qp, wqe, transfer.cause);
+		return TURN_IDLE;
+	}
+	return transfer.status == TRANSFER_BLOCKED ? TURN_BLOCKED : TURN_OVER;
+}
+
+enum turn requester_transmit(struct qp *qp, int32_t *budget)
+{
+	struct requester *requester = &qp->requester;
+	struct send_queue *sq = &qp->sq;
+
+	if (unlikely(requester->awaits_rnr_timer || (qp->stalls & STALL_REQUESTS)))
+		return TURN_IDLE;
+
+	while (sq->next != sq->posted) {
+		struct send_wqe *wqe = send_queue_at(sq, sq->next);
+
+		if (*budget <= 0)
+			return TURN_OVER;
+		if (requester->next_psn - requester->unacked_psn >= qp->link.window)
+			break;
+		if (sq->next == sq->started) {
+			if (!may_start(qp, wqe))
+				break;
+			start(qp, wqe);
+		}
+		if (unlikely(wqe->failure || wqe->rule->is_local)) {
+			/* It ends at once if it is the oldest. Otherwise it has failed, and waits.
+			 */
+			if (sq->next != sq->done)
+				break;
+			reliability_acknowledge(qp, requester->unacked_psn);
+			continue;
+		}
+
+		enum turn turn = send_burst(qp, wqe, budget);
+
+		if (turn != TURN_OVER)
+			return turn;
+	}
+	return TURN_IDLE;
+}

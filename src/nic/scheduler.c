@@ -1,0 +1,92 @@
+#include "nic/scheduler.h"
+
+#include "nic/completion.h"
+#include "nic/requester.h"
+#include "nic/responder.h"
+
+void unschedule(struct qp *qp)
+{
+	list_remove(&qp->turn);
+	qp->is_waiting = false;
+}
+
+void schedule(struct qp *qp)
+{
+	/* A link with no room for data may have some for an acknowledgement. */
+	if (unlikely(qp->is_waiting))
+		unschedule(qp);
+	if (!list_is_linked(&qp->turn))
+		list_append(&qp->nic->ready, &qp->turn);
+}
+
+void nic_wait(struct qp *qp, struct list *waiters)
+{
+	unschedule(qp);
+	list_append(waiters, &qp->turn);
+	qp->is_waiting = true;
+}
+
+void nic_wake(struct nic *nic, struct list *waiters)
+{
+	list_for_each(node, waiters)
+		container_of(node, struct qp, turn)->is_waiting = false;
+	list_splice(&nic->ready, waiters);
+}
+
+struct transfer transmit_burst(struct qp *qp, const struct burst *burst, int32_t *budget)
+{
+	struct transfer transfer = qp->nic->config.ops.transmit(qp->nic, qp, burst);
+
+	if (likely(transfer.bytes || transfer.status == TRANSFER_DONE)) {
+		count_sent(qp->port, psn_count(transfer.bytes, qp->mtu_shift), transfer.bytes);
+		*budget -= (int32_t)MAX(transfer.bytes, MIN_BURST_COST);
+	}
+	return transfer;
+}
+
+static void take_turn(struct qp *qp)
+{
+	int32_t budget = TURN_BYTES;
+	enum turn turn = TURN_IDLE;
+
+	if (responder_owes(&qp->responder)) {
+		/* The two sides have a budget each, so that neither can starve the other. */
+		int32_t reply_budget = TURN_BYTES;
+
+		turn = responder_transmit(qp, &reply_budget);
+		if (turn == TURN_BLOCKED && reply_budget < (int32_t)TURN_BYTES)
+			turn = TURN_OVER;
+	}
+	if (qp->sq.next != qp->sq.posted) {
+		enum turn requests = requester_transmit(qp, &budget);
+
+		/* A QP that filled the link goes behind the others before it waits for more room.
+		 */
+		if (requests == TURN_OVER ||
+		    (requests == TURN_BLOCKED && budget < (int32_t)TURN_BYTES))
+			turn = TURN_OVER;
+	}
+	if (turn == TURN_OVER)
+		schedule(qp);
+}
+
+void scheduler_run_round(struct nic *nic)
+{
+	struct list round;
+
+	list_init(&round);
+	list_splice(&round, &nic->ready);
+	while (!list_is_empty(&round))
+		take_turn(container_of(list_pop(&round), struct qp, turn));
+}
+
+void qp_ring_doorbell(struct qp *qp)
+{
+	qp->sq.posted = qp->sq.staged;
+	if (unlikely(qp->state >= IBV_QPS_SQE))
+		flush_send_queue(qp);
+	else if (likely(list_is_empty(&qp->nic->ready) && !qp->is_waiting))
+		take_turn(qp);
+	else if (!qp->is_waiting)
+		schedule(qp);
+}

@@ -1,0 +1,166 @@
+/* Shared receive queues, and the XRC domains that gather them. */
+#include "nic/receive_queue.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+void xrc_domain_init(struct xrc_domain *domain)
+{
+	list_init(&domain->srqs);
+	domain->users = 0;
+}
+
+struct srq *xrc_domain_find(struct xrc_domain *domain, uint32_t number)
+{
+	list_for_each(node, &domain->srqs) {
+		struct srq *srq = container_of(node, struct srq, domain_link);
+
+		if (srq->number == number)
+			return srq;
+	}
+	return NULL;
+}
+
+static int check_depth(const struct nic *nic, uint32_t depth, struct refusal *why)
+{
+	if (depth < 1 || depth > nic->config.limits.max_srq_wr)
+		return refuse(why, EINVAL, "max_wr is %u, and must be from 1 to %u (max_srq_wr)",
+			      depth, nic->config.limits.max_srq_wr);
+	return 0;
+}
+
+static void join_domain(struct srq *srq, struct xrc_domain *domain, struct cq *cq)
+{
+	struct nic *nic = srq->pd->nic;
+
+	do
+		srq->number = ++nic->next_srq_number & QPN_MASK;
+	while (!srq->number || xrc_domain_find(domain, srq->number));
+	srq->domain = domain;
+	srq->cq = cq;
+	list_append(&domain->srqs, &srq->domain_link);
+	domain->users++;
+	cq->users++;
+}
+
+int srq_create(struct pd *pd, struct srq_attr *attr, struct nic_owner *owner, struct srq **srq,
+	       struct refusal *why)
+{
+	struct nic *nic = pd->nic;
+	int error = check_depth(nic, attr->sizes.max_wr, why);
+
+	if (error)
+		return error;
+	if (attr->sizes.max_sge > nic->config.limits.max_sge)
+		return refuse(why, EINVAL, "max_sge is %u, and the limit is %u (max_srq_sge)",
+			      attr->sizes.max_sge, nic->config.limits.max_sge);
+	if (nic->srq_count == nic->config.limits.max_srq)
+		return refuse(why, ENOMEM, "all %u SRQs (max_srq) are in use", nic->srq_count);
+
+	struct srq *fresh = malloc(sizeof(*fresh));
+
+	if (!fresh)
+		return refuse_out_of_memory(why);
+	*fresh = (struct srq){ .pd = pd, .owner = owner };
+	attr->sizes.max_sge = MAX(attr->sizes.max_sge, 1);
+	error = receive_queue_init(&fresh->queue, attr->sizes.max_wr, attr->sizes.max_sge, why);
+	if (error) {
+		free(fresh);
+		return error;
+	}
+	if (attr->domain)
+		join_domain(fresh, attr->domain, attr->cq);
+	pd->users++;
+	nic->srq_count++;
+	*srq = fresh;
+	return 0;
+}
+
+static int resize(struct srq *srq, uint32_t depth, struct refusal *why)
+{
+	struct receive_queue *queue = &srq->queue, fresh;
+	int error = check_depth(srq->pd->nic, depth, why);
+
+	if (error)
+		return error;
+	if (depth < queue->posted - queue->released)
+		return refuse(why, EINVAL, "it holds %u requests, more than the new max_wr of %u",
+			      queue->posted - queue->released, depth);
+	error = receive_queue_init(&fresh, depth, queue->max_sge, why);
+	if (error)
+		return error;
+
+	for (uint32_t index = queue->taken; index != queue->posted; index++)
+		memcpy(receive_queue_at(&fresh, index), receive_queue_at(queue, index),
+		       queue->stride);
+	free(queue->wqes);
+	queue->wqes = fresh.wqes;
+	queue->mask = fresh.mask;
+	queue->depth = depth;
+	return 0;
+}
+
+int srq_modify(struct srq *srq, struct ibv_srq_attr *attr, int mask, struct refusal *why)
+{
+	uint32_t depth = mask & IBV_SRQ_MAX_WR ? attr->max_wr : srq->queue.depth;
+	uint32_t limit = mask & IBV_SRQ_LIMIT ? attr->srq_limit : srq->limit;
+
+	if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT))
+		return refuse(why, EINVAL, "srq_attr_mask %#x has unknown bits", mask);
+	if (limit > depth)
+		return refuse(why, EINVAL, "srq_limit %u is more than max_wr %u", limit, depth);
+
+	int error = mask & IBV_SRQ_MAX_WR ? resize(srq, depth, why) : 0;
+
+	if (!error)
+		srq->limit = limit;
+	return error;
+}
+
+void srq_query(const struct srq *srq, struct ibv_srq_attr *attr)
+{
+	attr->max_wr = srq->queue.depth;
+	attr->max_sge = srq->queue.max_sge;
+	attr->srq_limit = srq->limit;
+}
+
+int srq_destroy(struct srq *srq, struct refusal *why)
+{
+	if (srq->users)
+		return refuse(why, EBUSY, "%u QPs still receive from it", srq->users);
+	if (srq->domain) {
+		cq_purge(srq->cq, 0, &srq->queue.released);
+		list_remove(&srq->domain_link);
+		srq->domain->users--;
+		srq->cq->users--;
+	}
+	srq->pd->users--;
+	srq->pd->nic->srq_count--;
+	free(srq->queue.wqes);
+	free(srq);
+	return 0;
+}
+
+int srq_post(struct srq *srq, const struct ibv_recv_wr *wr, struct refusal *why)
+{
+	return receive_queue_post(&srq->queue, wr, why);
+}
+
+bool srq_take(struct srq *srq, struct receive_wqe *wqe)
+{
+	struct receive_queue *queue = &srq->queue;
+
+	if (queue->taken == queue->posted)
+		return false;
+
+	const struct receive_wqe *oldest = receive_queue_at(queue, queue->taken++);
+
+	*wqe = *oldest;
+	for (uint32_t i = 0; i < oldest->sge_count; i++)
+		wqe->sges[i] = oldest->sges[i];
+	if (unlikely(queue->posted - queue->taken < srq->limit)) {
+		srq->limit = 0;
+		srq->owner->async_event(srq->owner, IBV_EVENT_SRQ_LIMIT_REACHED);
+	}
+	return true;
+}
