@@ -1,0 +1,24 @@
+/* What the client's calls and the handlers of arriving messages share. Private to this folder. */
+#pragma once
+
+#include "cm/cm.h"
+
+/* With an ID and a PSN of its own. NULL if memory is short. */
+struct cm_connection *connection_create(struct cm *cm, const struct cm_peer *peer);
+void connection_free(struct cm_connection *connection);
+struct cm_connection *connection_find(struct cm *cm, uint32_t local_id);
+
+/* A message with the connection's IDs. */
+struct cm_message connection_message(const struct cm_connection *connection, enum cm_kind kind);
+/* Sends a message and keeps it. REQ, REP, DREQ and SIDR_REQ go on being sent until a change of state. */
+void connection_send(struct cm_connection *connection, const struct cm_message *message);
+void connection_repeat(struct cm_connection *connection);
+
+void connection_enter(struct cm_connection *connection, enum cm_state state);
+void connection_wait(struct cm_connection *connection, uint64_t duration);
+/* The connection may be gone afterwards. */
+void connection_report(struct cm_connection *connection, enum cm_event event,
+		       const struct cm_message *message);
+
+/* The time that a QP should allow for an ACK, from the round trip and the responder's delay. */
+uint8_t ack_timeout_for(uint8_t round_trip, uint8_t ack_delay);
