@@ -285,7 +285,7 @@ static void lose_peer(struct cm_connection *connection)
 {
 	struct cm_message message = { .kind = CM_REJ, .reason = CM_REJECT_CONSUMER };
 
-	if (connection->is_datagram && connection->is_active) {
+	if (connection->is_datagram) {
 		message = (struct cm_message){ .kind = CM_SIDR_REP, .reason = CM_SIDR_REJECTED };
 		receive_sidr_rep(connection, &message);
 	} else if (connection->state < CM_ESTABLISHED) {

@@ -1,0 +1,188 @@
+#include "host/cm/binding.h"
+
+#include "host/cm/claim.h"
+#include "host/cm/lease.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#define BACKOFF_MICROSECONDS 2000
+
+bool bindings_init(struct bindings *bindings, struct host *host)
+{
+	bindings->host = host;
+	list_init(&bindings->leases);
+	return hash_table_init(&bindings->by_port, host_random(host));
+}
+
+static struct hash_key key_of(const struct cm_address *address)
+{
+	return (struct hash_key){ 0, address_service_id(address) };
+}
+
+static struct port_use use_of(const struct binding *binding)
+{
+	struct port_use use = port_use_of(&binding->address);
+
+	use.is_family_only = binding->is_family_only;
+	use.is_shared = binding->is_shared;
+	return use;
+}
+
+static int check_own_bindings(struct bindings *bindings, const struct binding *binding,
+			      struct refusal *why)
+{
+	for (struct hash_node *node = hash_table_find(&bindings->by_port, key_of(&binding->address));
+	     node; node = hash_table_find_next(node)) {
+		const struct binding *other = container_of(node, struct binding, by_port);
+
+		if (other != binding && port_uses_conflict(use_of(binding), use_of(other)))
+			return refuse(why, EADDRINUSE, "another ID of this process is bound to %s",
+				      address_text(&other->address).text);
+	}
+	return 0;
+}
+
+static int check_other_processes(struct bindings *bindings, struct port_use use, struct refusal *why)
+{
+	struct holder *holders;
+	size_t count;
+	int error = claims_list(&holders, &count, why);
+
+	if (error)
+		return error;
+	for (size_t i = 0; i < count && !error; i++) {
+		struct port_use other;
+
+		if (holders[i].member == host_member(bindings->host))
+			continue;
+		if (claim_parse(&holders[i], &other) ?
+			    port_uses_conflict(use, other) && claim_is_live(&holders[i]) :
+			    lessee_uses(&holders[i], use))
+			error = refuse(why, EADDRINUSE,
+				       "another process has port %u (--fabric private keeps runs apart)",
+				       use.port);
+	}
+	free(holders);
+	return error;
+}
+
+/*
+ * Two claimants that see each other both withdraw. Each then looks again, and at most one of them
+ * can still find the other there; so a free port is never refused to both.
+ */
+static int claim_port(struct bindings *bindings, struct binding *binding, struct refusal *why)
+{
+	struct port_use use = use_of(binding);
+	struct claim *claim;
+	int error = check_own_bindings(bindings, binding, why);
+
+	while (!error) {
+		error = claim_create(bindings->host, use, &claim, why);
+		if (error)
+			break;
+		error = check_other_processes(bindings, use, why);
+		if (!error) {
+			claim_destroy(binding->claim);
+			binding->claim = claim;
+			leases_note_claim(&bindings->leases, use.port);
+			break;
+		}
+		claim_destroy(claim);
+		if (error == EADDRINUSE) {
+			usleep(host_random(bindings->host) % BACKOFF_MICROSECONDS);
+			error = check_other_processes(bindings, use, why);
+		}
+	}
+	return error;
+}
+
+int binding_add(struct bindings *bindings, struct binding *binding, struct refusal *why)
+{
+	int error = binding->address.port ? claim_port(bindings, binding, why) :
+					    lease_take_port(bindings->host, &bindings->leases,
+							    &binding->address, &binding->lease, why);
+
+	if (!error)
+		hash_table_insert(&bindings->by_port, &binding->by_port, key_of(&binding->address));
+	return error;
+}
+
+int binding_listen(struct bindings *bindings, struct binding *binding, struct refusal *why)
+{
+	bool was_shared = binding->is_shared;
+	int error = 0;
+
+	binding->is_shared = false;
+	if (!binding->claim || !claim_states(binding->claim, use_of(binding)))
+		error = claim_port(bindings, binding, why);
+	if (error)
+		binding->is_shared = was_shared;
+	binding->is_listening = !error;
+	return error;
+}
+
+void binding_remove(struct bindings *bindings, struct binding *binding)
+{
+	hash_table_remove(&bindings->by_port, &binding->by_port);
+	claim_destroy(binding->claim);
+	if (binding->lease)
+		lease_return_port(&bindings->leases, binding->lease, &binding->address);
+}
+
+struct binding *bindings_find_listener(struct bindings *bindings, const struct cm_address *address)
+{
+	for (struct hash_node *node = hash_table_find(&bindings->by_port, key_of(address)); node;
+	     node = hash_table_find_next(node)) {
+		struct binding *binding = container_of(node, struct binding, by_port);
+
+		if (binding->is_listening && port_use_serves(use_of(binding), port_use_of(address)))
+			return binding;
+	}
+	return NULL;
+}
+
+static bool holder_serves(const struct holder *holder, struct port_use wanted)
+{
+	struct port_use use;
+
+	return claim_parse(holder, &use) && !use.is_shared && port_use_serves(use, wanted) &&
+	       claim_is_live(holder);
+}
+
+static int find_holder(struct port_use wanted, struct holder *found, struct refusal *why)
+{
+	struct holder *holders;
+	size_t count;
+	int error = claims_list(&holders, &count, why);
+
+	if (error)
+		return error;
+	*found = (struct holder){ 0 };
+	for (size_t i = 0; i < count && !found->member; i++)
+		if (holder_serves(&holders[i], wanted))
+			*found = holders[i];
+	free(holders);
+	return 0;
+}
+
+int bindings_find_member(struct bindings *bindings, const struct cm_address *address,
+			 uint32_t *member, struct refusal *why)
+{
+	struct port_use wanted = port_use_of(address);
+	size_t slot = hash_of(key_of(address), wanted.address) % ARRAY_SIZE(bindings->recent_listeners);
+	struct holder *holder = &bindings->recent_listeners[slot];
+
+	*member = 0;
+	if (!bindings_find_listener(bindings, address)) {
+		int error = holder_serves(holder, wanted) ? 0 : find_holder(wanted, holder, why);
+
+		if (error)
+			return error;
+		if (holder->member)
+			*member = host_member_of(bindings->host, holder->member);
+	}
+	if (!*member)
+		*member = host_member(bindings->host);
+	return 0;
+}

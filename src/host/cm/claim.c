@@ -1,0 +1,144 @@
+#include "host/cm/claim.h"
+
+#include "cm/hash_table.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+/* A claim is named PORT_PREFIX, its use in hexadecimal, a dot and a random number. */
+#define PORT_PREFIX CLAIM_PREFIX "p"
+
+struct claim {
+	struct host_watch watch;
+	struct host *host;
+	uint64_t use;
+};
+
+struct port_use port_use_of(const struct cm_address *address)
+{
+	struct hash_key ip = { address->ip.global.subnet_prefix, address->ip.global.interface_id };
+	struct port_use use = {
+		.port = address->port,
+		.space = port_space_index(address->space),
+		.protocol = address_protocol(address),
+	};
+
+	if (!address_is_wildcard(address))
+		use.address = MAX((uint32_t)hash_of(ip, 0), 1);
+	return use;
+}
+
+static bool same_port(struct port_use a, struct port_use b)
+{
+	return a.port == b.port && a.space == b.space;
+}
+
+bool port_use_serves(struct port_use listener, struct port_use destination)
+{
+	if (!same_port(listener, destination))
+		return false;
+	if (listener.protocol != destination.protocol)
+		return !listener.address && !listener.is_family_only;
+	return !listener.address || listener.address == destination.address;
+}
+
+bool port_uses_conflict(struct port_use a, struct port_use b)
+{
+	return !(a.is_shared && b.is_shared) && (port_use_serves(a, b) || port_use_serves(b, a));
+}
+
+static uint64_t pack(struct port_use use)
+{
+	uint64_t flags = use.space << 2 | use.is_family_only << 1 | use.is_shared;
+
+	return (uint64_t)use.port << 48 | flags << 40 | (uint64_t)use.protocol << 32 | use.address;
+}
+
+bool claim_parse(const struct holder *holder, struct port_use *use)
+{
+	uint64_t packed;
+
+	if (strncmp(holder->name, PORT_PREFIX, strlen(PORT_PREFIX)) != 0)
+		return false;
+	packed = strtoull(holder->name + strlen(PORT_PREFIX), NULL, 16);
+	*use = (struct port_use){
+		.port = packed >> 48,
+		.space = (packed >> 42) % PORT_SPACES,
+		.is_family_only = packed >> 41 & 1,
+		.is_shared = packed >> 40 & 1,
+		.protocol = (uint8_t)(packed >> 32),
+		.address = (uint32_t)packed,
+	};
+	return true;
+}
+
+int name_hold(struct host *host, const char *name, struct host_watch *watch, struct refusal *why)
+{
+	int error = registry_claim(name, host_member(host), &watch->fd, why);
+
+	if (error)
+		return error;
+	error = host_watch(host, watch, why);
+	if (error)
+		close(watch->fd);
+	return error;
+}
+
+void name_release(struct host *host, struct host_watch *watch)
+{
+	/* A child between fork() and exec() has a copy of the socket, which must not hold the name. */
+	shutdown(watch->fd, SHUT_RDWR);
+	host_unwatch(host, watch);
+}
+
+static void dismiss_callers(struct host_watch *watch)
+{
+	int fd;
+
+	while ((fd = registry_accept(watch->fd)) >= 0)
+		close(fd);
+}
+
+int claim_create(struct host *host, struct port_use use, struct claim **claim, struct refusal *why)
+{
+	char name[sizeof(((struct holder *)NULL)->name)];
+	int error;
+
+	*claim = malloc(sizeof(**claim));
+	if (!*claim)
+		return refuse(why, ENOMEM, "out of memory");
+	**claim = (struct claim){ .watch.ready = dismiss_callers, .host = host, .use = pack(use) };
+	snprintf(name, sizeof(name), PORT_PREFIX "%016llx.%08x", (unsigned long long)pack(use),
+		 host_random(host));
+	error = name_hold(host, name, &(*claim)->watch, why);
+	if (error)
+		free(*claim);
+	return error;
+}
+
+void claim_destroy(struct claim *claim)
+{
+	if (claim)
+		name_release(claim->host, &claim->watch);
+	free(claim);
+}
+
+bool claim_states(const struct claim *claim, struct port_use use)
+{
+	return claim->use == pack(use);
+}
+
+int claims_list(struct holder **holders, size_t *count, struct refusal *why)
+{
+	return registry_list(CLAIM_PREFIX, holders, count, why);
+}
+
+bool claim_is_live(const struct holder *holder)
+{
+	int fd, error = registry_connect(holder, &fd);
+
+	if (!error)
+		close(fd);
+	return error != ECONNREFUSED;
+}

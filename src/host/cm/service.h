@@ -1,0 +1,20 @@
+/* The connection manager of this process: the protocol, on the host's clock and local link. */
+#pragma once
+
+#include "cm/cm.h"
+#include "host/cm/binding.h"
+
+struct cm_service {
+	struct host *host;
+	struct host_service hooks;
+	struct cm cm;
+	struct bindings bindings;
+	struct list outboxes;
+};
+
+/* It never stops, since connections outlive the IDs and channels of their program. */
+int cm_service_start(struct cm_service **service, struct refusal *why);
+
+/* Around every use of an endpoint. False, without the lock, in a child that inherited @service. */
+bool cm_service_enter(struct cm_service *service);
+void cm_service_leave(struct cm_service *service);
