@@ -9,6 +9,7 @@ add_layer(base)
 add_layer(config base)
 add_layer(wire base)
 add_layer(nic wire)
+add_layer(cm nic)
 
 # ISA-L is for those who use the ICRC, and not for all who use the wire layer.
 add_library(icrc INTERFACE)

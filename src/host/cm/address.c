@@ -8,7 +8,6 @@
 
 #define IPV4_OFFSET 12
 #define ROCE_HOP_LIMIT 64
-#define FIRST_MULTICAST_LID 0xc000
 #define MULTICAST_LIDS 0x3fff
 
 /* The kernel's struct sockaddr_ib, which only librdmacm's headers declare. */
@@ -94,7 +93,7 @@ int address_from_sockaddr(const void *sockaddr, size_t length, enum port_space s
 	return 0;
 }
 
-size_t address_to_sockaddr(const struct cm_address *address, struct sockaddr_storage *sockaddr)
+size_t address_to_sockaddr(const struct cm_address *address, void *sockaddr, size_t room)
 {
 	union any_sockaddr to = { .ib.family = address->family };
 
@@ -111,8 +110,7 @@ size_t address_to_sockaddr(const struct cm_address *address, struct sockaddr_sto
 		to.ib.service_id = htobe64(address_service_id(address));
 		to.ib.service_id_mask = UINT64_MAX;
 	}
-	memset(sockaddr, 0, sizeof(*sockaddr));
-	memcpy(sockaddr, &to, sizeof(to));
+	memcpy(sockaddr, &to, MIN(room, sizeof(to)));
 	return sockaddr_length(address->family);
 }
 

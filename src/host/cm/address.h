@@ -29,8 +29,8 @@ int port_space_index(unsigned space);
 /* @space is the ID's own, which only an AF_IB address can override. */
 int address_from_sockaddr(const void *sockaddr, size_t length, enum port_space space,
 			  struct cm_address *address, struct refusal *why);
-/* Returns the length. */
-size_t address_to_sockaddr(const struct cm_address *address, struct sockaddr_storage *sockaddr);
+/* Writes at most @room bytes, and returns the whole length. */
+size_t address_to_sockaddr(const struct cm_address *address, void *sockaddr, size_t room);
 
 struct address_text {
 	char text[INET6_ADDRSTRLEN + sizeof("[]:65535")];

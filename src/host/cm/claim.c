@@ -107,7 +107,7 @@ int claim_create(struct host *host, struct port_use use, struct claim **claim, s
 
 	*claim = malloc(sizeof(**claim));
 	if (!*claim)
-		return refuse(why, ENOMEM, "out of memory");
+		return refuse_out_of_memory(why);
 	**claim = (struct claim){ .watch.ready = dismiss_callers, .host = host, .use = pack(use) };
 	snprintf(name, sizeof(name), PORT_PREFIX "%016llx.%08x", (unsigned long long)pack(use),
 		 host_random(host));

@@ -107,7 +107,7 @@ int endpoint_connect(struct endpoint *endpoint, const struct endpoint_terms *ter
 	cm_set_transport(&request, transport_of(endpoint->qp_type));
 	endpoint->connection = cm_connect(&service->cm, &peer, &request, endpoint);
 	if (!endpoint->connection)
-		return refuse(why, ENOMEM, "out of memory");
+		return refuse_out_of_memory(why);
 	endpoint->state = ENDPOINT_CONNECTING;
 	return 0;
 }

@@ -115,7 +115,7 @@ static int add_lease(struct host *host, struct list *leases, struct refusal *why
 	int error = EADDRINUSE;
 
 	if (!lease)
-		return refuse(why, ENOMEM, "out of memory");
+		return refuse_out_of_memory(why);
 	lease->host = host;
 	lease->watch.ready = answer_claimants;
 	for (unsigned i = 0; i < RANGES && error == EADDRINUSE; i++) {

@@ -196,7 +196,7 @@ int cm_service_start(struct cm_service **service, struct refusal *why)
 		return 0;
 	free(*service);
 	host_release(host);
-	return refuse(why, ENOMEM, "out of memory");
+	return refuse_out_of_memory(why);
 }
 
 bool cm_service_enter(struct cm_service *service)

@@ -1,0 +1,258 @@
+#include "preload/cm/device_file.h"
+
+#include "host/process.h"
+#include "preload/cm/commands.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+/*
+ * Channels lie in a table by descriptor and are never freed, so one may be looked at without the
+ * lock, and closed under a thread that waits on it.
+ */
+#define CHANNELS_PER_PAGE 256
+#define PAGES 4096
+
+static struct channel *_Atomic pages[PAGES];
+
+static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
+static struct cm_file *current_file;
+
+static ino_t socket_inode(int fd)
+{
+	int saved_errno = errno;
+	struct stat status;
+	bool is_socket = !syscall(SYS_fstat, fd, &status) && S_ISSOCK(status.st_mode);
+
+	errno = saved_errno;
+	return is_socket ? status.st_ino : 0;
+}
+
+static struct channel *slot_of(int fd)
+{
+	unsigned index = (unsigned)fd / CHANNELS_PER_PAGE;
+	struct channel *page = index < PAGES ? pages[index] : NULL;
+
+	return page ? &page[fd % CHANNELS_PER_PAGE] : NULL;
+}
+
+struct channel *channel_of(int fd)
+{
+	struct channel *channel = slot_of(fd);
+	ino_t inode = channel ? channel->inode : 0;
+
+	return inode && inode == socket_inode(fd) ? channel : NULL;
+}
+
+bool cm_file_owns(int fd)
+{
+	return channel_of(fd) != NULL;
+}
+
+static void forget_parent(void)
+{
+	start_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	current_file = NULL;
+}
+
+static void watch_forks(void)
+{
+	pthread_atfork(NULL, NULL, forget_parent);
+}
+
+static int start(struct refusal *why)
+{
+	struct cm_file *file = calloc(1, sizeof(*file));
+	int error;
+
+	if (!file)
+		return refuse_out_of_memory(why);
+	if (hash_table_init(&file->ids, 0) && hash_table_init(&file->groups, 0))
+		error = cm_service_start(&file->service, why);
+	else
+		error = refuse_out_of_memory(why);
+	if (error) {
+		hash_table_free(&file->ids);
+		hash_table_free(&file->groups);
+		free(file);
+		return error;
+	}
+	file->pid = getpid();
+	current_file = file;
+	return 0;
+}
+
+static int get_file(struct cm_file **file, struct refusal *why)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	int error = process_check_settings(why);
+
+	if (error)
+		return error;
+	pthread_once(&once, watch_forks);
+	pthread_mutex_lock(&start_lock);
+	if (!current_file)
+		error = start(why);
+	*file = current_file;
+	pthread_mutex_unlock(&start_lock);
+	return error;
+}
+
+static void close_channel(struct channel *channel)
+{
+	channel_destroy_ids(channel);
+	channel->inode = 0;
+	event_fd_close(&channel->fd);
+}
+
+static int add_channel(struct cm_file *file, const struct event_fd *events, struct refusal *why)
+{
+	unsigned index = (unsigned)events->fd / CHANNELS_PER_PAGE;
+	struct channel *channel;
+
+	if (index >= PAGES)
+		return refuse(why, EMFILE, "descriptor %d is too high for a channel", events->fd);
+	if (!pages[index])
+		pages[index] = calloc(CHANNELS_PER_PAGE, sizeof(*channel));
+	channel = slot_of(events->fd);
+	if (!channel)
+		return refuse_out_of_memory(why);
+	/* The last channel with this number was closed by a call that we do not see. */
+	if (channel->inode && channel->file == file) {
+		channel->fd.fd = -1;
+		close_channel(channel);
+	}
+	channel->fd = *events;
+	channel->has_events = false;
+	list_init(&channel->ids);
+	list_init(&channel->events);
+	channel->file = file;
+	channel->inode = socket_inode(events->fd);
+	return 0;
+}
+
+static int open_channel(int flags, int *fd, struct refusal *why)
+{
+	struct event_fd events;
+	struct cm_file *file;
+	int error = get_file(&file, why);
+
+	if (!error)
+		error = event_fd_open(&events, why);
+	if (error)
+		return error;
+	cm_service_enter(file->service);
+	error = add_channel(file, &events, why);
+	cm_service_leave(file->service);
+	if (error)
+		event_fd_close(&events);
+	else if (flags & O_NONBLOCK)
+		fcntl(events.fd, F_SETFL, O_NONBLOCK);
+	*fd = events.fd;
+	return error;
+}
+
+/* libc calls under our locks must neither be cancelled nor show in errno. */
+struct shelter {
+	int saved_errno, cancel_state;
+};
+
+static struct shelter take_shelter(void)
+{
+	struct shelter shelter = { .saved_errno = errno };
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &shelter.cancel_state);
+	return shelter;
+}
+
+static void leave_shelter(struct shelter shelter)
+{
+	pthread_setcancelstate(shelter.cancel_state, NULL);
+	errno = shelter.saved_errno;
+}
+
+static int fail(int error)
+{
+	errno = error;
+	return -1;
+}
+
+int cm_file_open(int flags)
+{
+	struct shelter shelter = take_shelter();
+	struct refusal why;
+	int fd, error = open_channel(flags, &fd, &why);
+
+	if (error)
+		log_line("rdma_create_event_channel: %s: %s", strerrorname_np(error), why.text);
+	leave_shelter(shelter);
+	return error ? fail(error) : fd;
+}
+
+int cm_file_close(int fd)
+{
+	struct shelter shelter = take_shelter();
+	struct channel *channel = slot_of(fd);
+	struct cm_file *file = channel->file;
+
+	/* A child's copy is only a descriptor. After vfork() the memory is still the parent's. */
+	if (file->pid != getpid()) {
+		syscall(SYS_close, fd);
+	} else if (cm_service_enter(file->service)) {
+		if (channel->inode)
+			close_channel(channel);
+		cm_service_leave(file->service);
+	}
+	leave_shelter(shelter);
+	return 0;
+}
+
+/* EBADF if the channel is no longer the one with @inode. */
+static int execute(struct channel *channel, ino_t inode, const void *command, size_t length)
+{
+	struct cm_service *service = channel->file->service;
+	int error;
+
+	if (!cm_service_enter(service)) {
+		log_line("rdma_cm: EACCES: the event channel was inherited through fork(), and a "
+			 "child must create its own");
+		return EACCES;
+	}
+	error = channel->inode == inode ? command_execute(channel, command, length) : EBADF;
+	if (error == EAGAIN && !(fcntl(channel->fd.fd, F_GETFL) & O_NONBLOCK)) {
+		host_spin(service->host, &channel->has_events);
+		if (channel->has_events && channel->inode == inode)
+			error = command_execute(channel, command, length);
+		else
+			host_expect_sleep(service->host);
+	}
+	cm_service_leave(service);
+	return error;
+}
+
+ssize_t cm_file_write(int fd, const void *command, size_t length)
+{
+	struct channel *channel = slot_of(fd);
+	ino_t inode = channel->inode;
+
+	if (!inode)
+		return fail(EBADF);
+	for (;;) {
+		struct shelter shelter = take_shelter();
+		int error = execute(channel, inode, command, length);
+
+		leave_shelter(shelter);
+		if (error != EAGAIN)
+			return error ? fail(error) : (ssize_t)length;
+		error = event_fd_wait(fd);
+		/* Programs close a channel under their event thread, which Linux leaves asleep. */
+		if (channel->inode != inode && error != EINTR)
+			return pause();
+		if (error)
+			return fail(error);
+	}
+}
