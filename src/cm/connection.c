@@ -34,7 +34,8 @@ void cm_free(struct cm *cm)
 
 struct cm_connection *connection_find(struct cm *cm, uint32_t local_id)
 {
-	struct hash_node *node = hash_table_find(&cm->by_local_id, (struct hash_key){ 0, local_id });
+	struct hash_node *node =
+		hash_table_find(&cm->by_local_id, (struct hash_key){ 0, local_id });
 
 	return node ? container_of(node, struct cm_connection, by_local_id) : NULL;
 }
@@ -216,7 +217,8 @@ bool cm_accept(struct cm_connection *connection, const struct cm_message *reply)
 	/* An XRC target only receives. */
 	if (connection->transport == CM_TRANSPORT_XRC) {
 		message.eecn = message.qpn;
-		message.qpn = message.initiator_depth = message.has_flow_control = message.has_srq = 0;
+		message.qpn = message.initiator_depth = message.has_flow_control = message.has_srq =
+			0;
 	}
 	connection_enter(connection, connection->is_datagram ? CM_TIMEWAIT : CM_REP_SENT);
 	connection_send(connection, &message);
@@ -297,7 +299,8 @@ void cm_release(struct cm_connection *connection)
 	connection->owner = NULL;
 	if (connection->state == CM_CLOSED || (is_asking && connection->is_datagram))
 		connection_free(connection);
-	else if (!cm_reject(connection, is_asking ? CM_REJECT_TIMEOUT : CM_REJECT_CONSUMER, NULL, 0))
+	else if (!cm_reject(connection, is_asking ? CM_REJECT_TIMEOUT : CM_REJECT_CONSUMER, NULL,
+			    0))
 		cm_disconnect(connection);
 }
 

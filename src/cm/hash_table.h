@@ -1,4 +1,5 @@
-/* An intrusive hash table that grows. Inserting cannot fail: short of memory, it only slows down. */
+/* An intrusive hash table that grows. Inserting cannot fail: short of memory, it only slows down.
+ */
 #pragma once
 
 #include "base/base.h"

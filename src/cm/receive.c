@@ -26,7 +26,8 @@ static struct cm_connection *find_addressee(struct cm *cm, const struct cm_peer 
 	struct cm_connection *connection;
 	uint64_t guid;
 
-	if (message->kind == CM_REJ && message->reason == CM_REJECT_TIMEOUT && !message->remote_id) {
+	if (message->kind == CM_REJ && message->reason == CM_REJECT_TIMEOUT &&
+	    !message->remote_id) {
 		memcpy(&guid, message->detail, sizeof(guid));
 		connection = find_remote(cm, remote_key(from, be64toh(guid), message->local_id));
 	} else {
@@ -109,7 +110,8 @@ static int take_req(struct cm_connection *connection, const struct cm_message *r
 	connection->retry_count = request->retry_count;
 	connection->ack_timeout = request->ack_timeout;
 	connection->max_retries = request->max_cm_retries;
-	connection->response_time = cm_duration(MIN(request->local_response_time, RESPONSE_TIME_MAX));
+	connection->response_time =
+		cm_duration(MIN(request->local_response_time, RESPONSE_TIME_MAX));
 	return 0;
 }
 
@@ -208,7 +210,8 @@ static void receive_mra(struct cm_connection *connection, const struct cm_messag
 
 	if (!is_awaited)
 		return;
-	connection->interval = cm_duration(mra->service_time) + cm_duration(connection->ack_timeout);
+	connection->interval =
+		cm_duration(mra->service_time) + cm_duration(connection->ack_timeout);
 	connection_wait(connection, connection->interval);
 }
 
@@ -256,8 +259,8 @@ static void receive_drep(struct cm_connection *connection, const struct cm_messa
 }
 
 static void (*const handlers[])(struct cm_connection *, const struct cm_message *) = {
-	[CM_MRA] = receive_mra,	  [CM_REJ] = receive_rej,   [CM_REP] = receive_rep,
-	[CM_RTU] = receive_rtu,	  [CM_DREQ] = receive_dreq, [CM_DREP] = receive_drep,
+	[CM_MRA] = receive_mra,		  [CM_REJ] = receive_rej,   [CM_REP] = receive_rep,
+	[CM_RTU] = receive_rtu,		  [CM_DREQ] = receive_dreq, [CM_DREP] = receive_drep,
 	[CM_SIDR_REP] = receive_sidr_rep,
 };
 

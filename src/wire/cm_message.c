@@ -72,14 +72,10 @@ static const struct field mra_layout[] = {
 };
 
 static const struct field rej_layout[] = {
-	{ BYTES(private_data, 84, 148) },
-	{ NUMBER(local_id, 0, 0, 32) },
-	{ NUMBER(remote_id, 4, 0, 32) },
-	{ NUMBER(subject, 8, 0, 2) },
-	{ NUMBER(detail_length, 9, 0, 7) },
-	{ NUMBER(reason, 10, 0, 16) },
-	{ BYTES(detail, 12, CM_DETAIL_MAX) },
-	{ 0 },
+	{ BYTES(private_data, 84, 148) },     { NUMBER(local_id, 0, 0, 32) },
+	{ NUMBER(remote_id, 4, 0, 32) },      { NUMBER(subject, 8, 0, 2) },
+	{ NUMBER(detail_length, 9, 0, 7) },   { NUMBER(reason, 10, 0, 16) },
+	{ BYTES(detail, 12, CM_DETAIL_MAX) }, { 0 },
 };
 
 static const struct field rep_layout[] = {
@@ -144,14 +140,10 @@ static const struct field sidr_rep_layout[] = {
 
 /* Each lists its private data first. */
 static const struct field *const layouts[] = {
-	[CM_REQ] = req_layout,
-	[CM_MRA] = mra_layout,
-	[CM_REJ] = rej_layout,
-	[CM_REP] = rep_layout,
-	[CM_RTU] = rtu_or_drep_layout,
-	[CM_DREQ] = dreq_layout,
-	[CM_DREP] = rtu_or_drep_layout,
-	[CM_SIDR_REQ] = sidr_req_layout,
+	[CM_REQ] = req_layout,		 [CM_MRA] = mra_layout,
+	[CM_REJ] = rej_layout,		 [CM_REP] = rep_layout,
+	[CM_RTU] = rtu_or_drep_layout,	 [CM_DREQ] = dreq_layout,
+	[CM_DREP] = rtu_or_drep_layout,	 [CM_SIDR_REQ] = sidr_req_layout,
 	[CM_SIDR_REP] = sidr_rep_layout,
 };
 

@@ -111,7 +111,8 @@ size_t cm_private_data_size(enum cm_kind kind);
 
 static inline enum cm_transport cm_transport(const struct cm_message *request)
 {
-	return request->service_type << 3 | (request->service_type == 3 ? request->extended_type : 0);
+	return request->service_type << 3 |
+	       (request->service_type == 3 ? request->extended_type : 0);
 }
 
 static inline void cm_set_transport(struct cm_message *request, enum cm_transport transport)

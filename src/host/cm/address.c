@@ -74,8 +74,8 @@ int address_from_sockaddr(const void *sockaddr, size_t length, enum port_space s
 	if (from.family == AF_UNSPEC)
 		return 0;
 	if (!sockaddr_length(from.family))
-		return refuse(why, EAFNOSUPPORT, "address family %u is not AF_INET, AF_INET6 or AF_IB",
-			      from.family);
+		return refuse(why, EAFNOSUPPORT,
+			      "address family %u is not AF_INET, AF_INET6 or AF_IB", from.family);
 	if (length < sockaddr_length(from.family))
 		return refuse(why, EINVAL, "%zu bytes are too few for an address of family %u",
 			      length, from.family);
@@ -122,7 +122,8 @@ struct address_text address_text(const struct cm_address *address)
 
 	inet_ntop(is_ipv4 ? AF_INET : AF_INET6, &address->ip.raw[is_ipv4 ? IPV4_OFFSET : 0], ip,
 		  sizeof(ip));
-	snprintf(result.text, sizeof(result.text), is_ipv4 ? "%s:%u" : "[%s]:%u", ip, address->port);
+	snprintf(result.text, sizeof(result.text), is_ipv4 ? "%s:%u" : "[%s]:%u", ip,
+		 address->port);
 	return result;
 }
 
@@ -205,7 +206,8 @@ void path_set_destination(struct path *path, struct attachment destination)
 	path->is_local = true;
 }
 
-/* RFC 4391's mapping, with the signature by which Linux keeps rdma_cm's groups apart from IPoIB's. */
+/* RFC 4391's mapping, with the signature by which Linux keeps rdma_cm's groups apart from IPoIB's.
+ */
 static union ibv_gid infiniband_group(const struct cm_address *address)
 {
 	static const uint8_t assigned_by_subnet[] = { 0xa0, 0x1b };

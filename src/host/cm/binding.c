@@ -32,7 +32,8 @@ static struct port_use use_of(const struct binding *binding)
 static int check_own_bindings(struct bindings *bindings, const struct binding *binding,
 			      struct refusal *why)
 {
-	for (struct hash_node *node = hash_table_find(&bindings->by_port, key_of(&binding->address));
+	for (struct hash_node *node =
+		     hash_table_find(&bindings->by_port, key_of(&binding->address));
 	     node; node = hash_table_find_next(node)) {
 		const struct binding *other = container_of(node, struct binding, by_port);
 
@@ -43,7 +44,8 @@ static int check_own_bindings(struct bindings *bindings, const struct binding *b
 	return 0;
 }
 
-static int check_other_processes(struct bindings *bindings, struct port_use use, struct refusal *why)
+static int check_other_processes(struct bindings *bindings, struct port_use use,
+				 struct refusal *why)
 {
 	struct holder *holders;
 	size_t count;
@@ -59,9 +61,10 @@ static int check_other_processes(struct bindings *bindings, struct port_use use,
 		if (claim_parse(&holders[i], &other) ?
 			    port_uses_conflict(use, other) && claim_is_live(&holders[i]) :
 			    lessee_uses(&holders[i], use))
-			error = refuse(why, EADDRINUSE,
-				       "another process has port %u (--fabric private keeps runs apart)",
-				       use.port);
+			error = refuse(
+				why, EADDRINUSE,
+				"another process has port %u (--fabric private keeps runs apart)",
+				use.port);
 	}
 	free(holders);
 	return error;
@@ -99,9 +102,10 @@ static int claim_port(struct bindings *bindings, struct binding *binding, struct
 
 int binding_add(struct bindings *bindings, struct binding *binding, struct refusal *why)
 {
-	int error = binding->address.port ? claim_port(bindings, binding, why) :
-					    lease_take_port(bindings->host, &bindings->leases,
-							    &binding->address, &binding->lease, why);
+	int error = binding->address.port ?
+			    claim_port(bindings, binding, why) :
+			    lease_take_port(bindings->host, &bindings->leases, &binding->address,
+					    &binding->lease, why);
 
 	if (!error)
 		hash_table_insert(&bindings->by_port, &binding->by_port, key_of(&binding->address));
@@ -170,7 +174,8 @@ int bindings_find_member(struct bindings *bindings, const struct cm_address *add
 			 uint32_t *member, struct refusal *why)
 {
 	struct port_use wanted = port_use_of(address);
-	size_t slot = hash_of(key_of(address), wanted.address) % ARRAY_SIZE(bindings->recent_listeners);
+	size_t slot =
+		hash_of(key_of(address), wanted.address) % ARRAY_SIZE(bindings->recent_listeners);
 	struct holder *holder = &bindings->recent_listeners[slot];
 
 	*member = 0;

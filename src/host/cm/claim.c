@@ -87,7 +87,8 @@ int name_hold(struct host *host, const char *name, struct host_watch *watch, str
 
 void name_release(struct host *host, struct host_watch *watch)
 {
-	/* A child between fork() and exec() has a copy of the socket, which must not hold the name. */
+	/* A child between fork() and exec() has a copy of the socket, which must not hold the name.
+	 */
 	shutdown(watch->fd, SHUT_RDWR);
 	host_unwatch(host, watch);
 }

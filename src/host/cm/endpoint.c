@@ -14,7 +14,8 @@ int endpoint_init(struct endpoint *endpoint, struct cm_service *service,
 		  struct refusal *why)
 {
 	if (port_space_index(space) < 0)
-		return refuse(why, EINVAL, "port space %#x is not RDMA_PS_TCP, UDP, IB or IPOIB", space);
+		return refuse(why, EINVAL, "port space %#x is not RDMA_PS_TCP, UDP, IB or IPOIB",
+			      space);
 	if (space != PORT_SPACE_IB)
 		qp_type = space == PORT_SPACE_TCP ? IBV_QPT_RC : IBV_QPT_UD;
 	*endpoint = (struct endpoint){
@@ -37,7 +38,8 @@ void endpoint_destroy(struct endpoint *endpoint)
 static int refuse_state(const struct endpoint *endpoint, struct refusal *why)
 {
 	static const char *const descriptions[] = {
-		[ENDPOINT_IDLE] = "has no address yet: rdma_bind_addr or rdma_resolve_addr comes first",
+		[ENDPOINT_IDLE] =
+			"has no address yet: rdma_bind_addr or rdma_resolve_addr comes first",
 		[ENDPOINT_BOUND] = "is bound, and has resolved no address",
 		[ENDPOINT_LISTENING] = "is listening",
 		[ENDPOINT_ADDRESS_RESOLVED] = "has resolved an address, but no route",
@@ -172,7 +174,8 @@ static bool find_path(struct endpoint *endpoint, const struct cm_address *destin
 int endpoint_resolve_address(struct endpoint *endpoint, const struct cm_address *source,
 			     const struct cm_address *destination, struct refusal *why)
 {
-	const struct cm_address *from = endpoint->state == ENDPOINT_IDLE ? source : &endpoint->local;
+	const struct cm_address *from =
+		endpoint->state == ENDPOINT_IDLE ? source : &endpoint->local;
 	struct cm_address to = *destination;
 	int error;
 
@@ -249,7 +252,8 @@ int endpoint_resolve_route(struct endpoint *endpoint, const struct ibv_path_reco
 /* On InfiniBand, joining the wildcard address asks the subnet for a new group. */
 static struct cm_address new_group(struct endpoint *endpoint)
 {
-	struct cm_address group = { .family = AF_IB, .ip.raw = { 0xff, 0x12, 0xa0, 0x1b, 0xff, 0xff } };
+	struct cm_address group = { .family = AF_IB,
+				    .ip.raw = { 0xff, 0x12, 0xa0, 0x1b, 0xff, 0xff } };
 	struct host *host = endpoint->service->host;
 
 	group.ip.global.interface_id = (uint64_t)host_random(host) << 32 | host_random(host);
@@ -267,12 +271,14 @@ int endpoint_join(struct endpoint *endpoint, const struct cm_address *group,
 	if (endpoint->state != ENDPOINT_BOUND && endpoint->state != ENDPOINT_ADDRESS_RESOLVED)
 		return refuse_state(endpoint, why);
 	if (!endpoint->has_device)
-		return refuse(why, EINVAL, "the ID is bound to the wildcard address, so has no device");
+		return refuse(why, EINVAL,
+			      "the ID is bound to the wildcard address, so has no device");
 	path = path_from(endpoint->attachment);
 	if (!path.is_roce && address_is_wildcard(group))
 		address = new_group(endpoint);
 	if (!address_is_multicast(&address))
-		return refuse(why, EINVAL, "%s is not a multicast address", address_text(group).text);
+		return refuse(why, EINVAL, "%s is not a multicast address",
+			      address_text(group).text);
 	path_set_group(&path, &address);
 	path.traffic_class = endpoint->type_of_service;
 	*event = (struct endpoint_event){

@@ -108,7 +108,8 @@ int endpoint_join(struct endpoint *endpoint, const struct cm_address *group,
 		  struct endpoint_event *event, struct refusal *why);
 
 /* Refuses a call that needs another state. */
-int endpoint_expect(const struct endpoint *endpoint, enum endpoint_state state, struct refusal *why);
+int endpoint_expect(const struct endpoint *endpoint, enum endpoint_state state,
+		    struct refusal *why);
 
 /* The rest is in handshake.c. */
 

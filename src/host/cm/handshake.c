@@ -1,4 +1,5 @@
-/* Between an endpoint and its connection: calls become CM messages, and CM events become its own. */
+/* Between an endpoint and its connection: calls become CM messages, and CM events become its own.
+ */
 #include "host/cm/endpoint.h"
 
 #include "host/ports.h"
@@ -20,8 +21,9 @@ static bool is_datagram(const struct endpoint *endpoint)
 static int check_private_data(size_t length, size_t room, struct refusal *why)
 {
 	if (length > room)
-		return refuse(why, EINVAL, "private_data_len is %zu, and this message has room for %zu",
-			      length, room);
+		return refuse(why, EINVAL,
+			      "private_data_len is %zu, and this message has room for %zu", length,
+			      room);
 	return 0;
 }
 
@@ -71,7 +73,7 @@ static struct endpoint_terms read_terms(const struct cm_connection *connection,
 
 static enum cm_transport transport_of(enum ibv_qp_type type)
 {
-	return type == IBV_QPT_UC				      ? CM_TRANSPORT_UC :
+	return type == IBV_QPT_UC				    ? CM_TRANSPORT_UC :
 	       type == IBV_QPT_XRC_SEND || type == IBV_QPT_XRC_RECV ? CM_TRANSPORT_XRC :
 								      CM_TRANSPORT_RC;
 }
@@ -80,7 +82,8 @@ int endpoint_connect(struct endpoint *endpoint, const struct endpoint_terms *ter
 		     struct refusal *why)
 {
 	struct cm_service *service = endpoint->service;
-	struct cm_ip_header header = { endpoint->local.ip, endpoint->remote.ip, endpoint->local.port };
+	struct cm_ip_header header = { endpoint->local.ip, endpoint->remote.ip,
+				       endpoint->local.port };
 	struct cm_peer peer = { .path = endpoint->path };
 	struct cm_message request = {
 		.kind = is_datagram(endpoint) ? CM_SIDR_REQ : CM_REQ,
@@ -99,7 +102,8 @@ int endpoint_connect(struct endpoint *endpoint, const struct endpoint_terms *ter
 			      address_text(&endpoint->remote).text);
 	error = write_terms(endpoint, terms, header_size(endpoint), &request, why);
 	if (!error)
-		error = bindings_find_member(&service->bindings, &endpoint->remote, &peer.member, why);
+		error = bindings_find_member(&service->bindings, &endpoint->remote, &peer.member,
+					     why);
 	if (error)
 		return error;
 	if (header_size(endpoint))
@@ -132,8 +136,8 @@ static int refuse_step(const struct endpoint *endpoint, struct refusal *why)
 		description = "has been disconnected";
 	else if (connection->is_datagram)
 		description = "has had its answer already";
-	return refuse(why, EINVAL, "the connection with %s %s", address_text(&endpoint->remote).text,
-		      description);
+	return refuse(why, EINVAL, "the connection with %s %s",
+		      address_text(&endpoint->remote).text, description);
 }
 
 int endpoint_accept(struct endpoint *endpoint, const struct endpoint_terms *terms,
@@ -165,7 +169,8 @@ int endpoint_reject(struct endpoint *endpoint, enum cm_reject_reason reason, con
 	size_t room = cm_private_data_size(is_datagram(endpoint) ? CM_SIDR_REP : CM_REJ);
 	int error = check_private_data(length, room, why);
 
-	if (!error && !(endpoint->connection && cm_reject(endpoint->connection, reason, data, length)))
+	if (!error &&
+	    !(endpoint->connection && cm_reject(endpoint->connection, reason, data, length)))
 		error = refuse_step(endpoint, why);
 	return error;
 }
@@ -191,7 +196,8 @@ int endpoint_qp_attributes(const struct endpoint *endpoint, enum ibv_qp_state st
 			   struct ibv_qp_attr *attributes, int *mask, struct refusal *why)
 {
 	if (!endpoint->has_device)
-		return refuse(why, EINVAL, "the ID has no device: resolve an address, or bind to one");
+		return refuse(why, EINVAL,
+			      "the ID has no device: resolve an address, or bind to one");
 	if (is_datagram(endpoint) || !endpoint->connection) {
 		*attributes = (struct ibv_qp_attr){ .qp_state = state, .qkey = endpoint->qkey };
 		*mask = IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT |
@@ -306,13 +312,15 @@ static void explain(const struct endpoint *endpoint, const struct endpoint_event
 	const char *cause;
 
 	if (event->status == (is_rejected ? CM_REJECT_INVALID_SERVICE_ID : CM_SIDR_UNSUPPORTED))
-		cause = "nothing on this fabric listens on that address and port, in that port space";
+		cause = "nothing on this fabric listens on that address and port, in that port "
+			"space";
 	else if (event->status == CM_REJECT_STALE_CONNECTION)
 		cause = "one of the two QP numbers is still in use by an earlier connection";
 	else if (event->status == CM_REJECT_INVALID_GID)
 		cause = "the listener has no device with that address";
 	else if (event->status == -ETIMEDOUT)
-		cause = "no answer: the peer is stopped, its backlog is full, or it takes no events";
+		cause = "no answer: the peer is stopped, its backlog is full, or it takes no "
+			"events";
 	else
 		return;
 	log_line("%s(%s): %s, status %d: %s",
@@ -346,7 +354,8 @@ void endpoint_handle_event(struct cm_connection *connection, enum cm_event event
 			translated.status ? ENDPOINT_EVENT_UNREACHABLE : ENDPOINT_EVENT_ESTABLISHED;
 		translated.vector = path_address_vector(&endpoint->path, endpoint->attachment);
 	}
-	if (translated.type == ENDPOINT_EVENT_REJECTED || translated.type == ENDPOINT_EVENT_UNREACHABLE)
+	if (translated.type == ENDPOINT_EVENT_REJECTED ||
+	    translated.type == ENDPOINT_EVENT_UNREACHABLE)
 		explain(endpoint, &translated);
 	endpoint->ops->report(endpoint, &translated);
 }

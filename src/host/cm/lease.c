@@ -142,7 +142,8 @@ static bool take_from(struct lease *lease, struct cm_address *address)
 	if (!available)
 		return false;
 	do
-		address->port = FIRST_PORT + lease->range * RANGE_SIZE + lease->next_offset++ % RANGE_SIZE;
+		address->port =
+			FIRST_PORT + lease->range * RANGE_SIZE + lease->next_offset++ % RANGE_SIZE;
 	while (!(available & bit_of(address->port)));
 	lease->used[space] |= bit_of(address->port);
 	return true;
@@ -180,7 +181,8 @@ void lease_return_port(struct list *leases, struct lease *lease, const struct cm
 	lease->used[port_space_index(address->space)] &= ~bit_of(address->port);
 	if (!is_idle(lease))
 		return;
-	/* One idle lease is kept, or a program at the edge of a range would lease it for each port. */
+	/* One idle lease is kept, or a program at the edge of a range would lease it for each port.
+	 */
 	list_for_each(node, leases) {
 		struct lease *other = container_of(node, struct lease, node);
 

@@ -79,7 +79,8 @@ static void report(struct endpoint *endpoint, const struct endpoint_event *happe
 	struct rdma_ucm_event_resp reply;
 	struct queued_event *event;
 
-	/* As in Linux, a connection that fails before it is accepted shows only in rdma_accept(). */
+	/* As in Linux, a connection that fails before it is accepted shows only in rdma_accept().
+	 */
 	if (!is_request && !id->cookie)
 		return;
 	marshal_event(endpoint, happened, &reply);
@@ -100,9 +101,10 @@ static struct endpoint *spawn(struct endpoint *endpoint)
 	struct refusal why;
 
 	if (listener->requests >= listener->backlog) {
-		log_line("rdma_listen(%s): the backlog of %u is full: a request is dropped, and its "
-			 "sender will repeat it in 5 s",
-			 address_text(&endpoint->local).text, listener->backlog);
+		log_line(
+			"rdma_listen(%s): the backlog of %u is full: a request is dropped, and its "
+			"sender will repeat it in 5 s",
+			address_text(&endpoint->local).text, listener->backlog);
 		return NULL;
 	}
 	if (id_create(listener->channel, endpoint->space, endpoint->qp_type, &id, &why))

@@ -1,6 +1,6 @@
 /*
- * librdmacm has two forms of the commands that carry addresses. It takes the newer once it has bound
- * an AF_IB address as a probe; a second thread that starts before then uses the older.
+ * librdmacm has two forms of the commands that carry addresses. It takes the newer once it has
+ * bound an AF_IB address as a probe; a second thread that starts before then uses the older.
  */
 #include "preload/cm/commands.h"
 
@@ -159,7 +159,8 @@ static int resolve_route(struct call *call)
 
 static int resolve_service(struct call *call)
 {
-	return refuse(&call->why, EOPNOTSUPP, "there is no subnet administrator to ask for a service");
+	return refuse(&call->why, EOPNOTSUPP,
+		      "there is no subnet administrator to ask for a service");
 }
 
 static int query_route(struct call *call)
@@ -264,7 +265,8 @@ static int write_event(struct call *call)
 	if (in->event != EVENT_USER && in->event != EVENT_INTERNAL)
 		return refuse(&call->why, EINVAL, "event %u is not RDMA_CM_EVENT_USER", in->event);
 	if (!call->id->cookie)
-		return refuse(&call->why, EINVAL, "a new connection has no events until it is accepted");
+		return refuse(&call->why, EINVAL,
+			      "a new connection has no events until it is accepted");
 	memcpy(&event.param, &in->argument, sizeof(in->argument));
 	return id_post_event(call->id, &event, &call->why);
 }
@@ -283,7 +285,8 @@ static int set_path(struct call *call)
 	size_t length = call->in.set_option.optlen;
 	struct ibv_path_data data;
 
-	for (size_t offset = 0; offset < length && length % sizeof(data) == 0; offset += sizeof(data)) {
+	for (size_t offset = 0; offset < length && length % sizeof(data) == 0;
+	     offset += sizeof(data)) {
 		int error = read_option(call, offset, &data, sizeof(data));
 
 		if (error)
@@ -291,7 +294,8 @@ static int set_path(struct call *call)
 		if (data.flags & IBV_PATH_FLAG_PRIMARY)
 			return endpoint_resolve_route(call->endpoint, &data.path, &call->why);
 	}
-	return refuse(&call->why, EINVAL, "optval is no array of ibv_path_data with a primary path");
+	return refuse(&call->why, EINVAL,
+		      "optval is no array of ibv_path_data with a primary path");
 }
 
 static int set_option(struct call *call)
@@ -311,7 +315,8 @@ static int set_option(struct call *call)
 	if (in->level == RDMA_OPTION_IB && in->optname == RDMA_OPTION_IB_PATH)
 		return set_path(call);
 	if (in->level != RDMA_OPTION_ID || in->optname >= ARRAY_SIZE(options))
-		return refuse(&call->why, ENOSYS, "level %u has no option %u", in->level, in->optname);
+		return refuse(&call->why, ENOSYS, "level %u has no option %u", in->level,
+			      in->optname);
 	if (in->optlen != options[in->optname].size)
 		return refuse(&call->why, EINVAL, "optlen is %u, and must be %zu for option %u",
 			      in->optlen, options[in->optname].size, in->optname);

@@ -1,6 +1,6 @@
 /*
- * /dev/infiniband/rdma_cm, as the stock librdmacm uses it: each open() is an event channel, and each
- * write() a command. These are for the libc interposers; the descriptor itself is a socket, so
+ * /dev/infiniband/rdma_cm, as the stock librdmacm uses it: each open() is an event channel, and
+ * each write() a command. These are for the libc interposers; the descriptor itself is a socket, so
  * poll(), epoll and fcntl() need none.
  */
 #pragma once
