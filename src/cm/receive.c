@@ -158,7 +158,8 @@ static void receive_request(struct cm *cm, const struct cm_peer *from,
 		verdict = cm->ops->request(connection, request);
 	if (verdict == CM_REQUEST_TAKEN)
 		return;
-	/* What no client has seen needs no timewait: a repeat is simply judged again. */
+	/* What no client has seen needs no ID and no timewait: a repeat is simply judged again. */
+	connection->local_id = 0;
 	if (verdict != CM_REQUEST_DROPPED)
 		cm_reject(connection, verdict, NULL, 0);
 	connection_free(connection);
