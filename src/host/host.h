@@ -44,6 +44,8 @@ int host_prefetch(struct host *host, const struct page_fault *fault, bool wait);
  * next to free while no region exists.
  */
 void host_memory_unmapped(uintptr_t address, size_t length);
+/* Under the same rules: whether a region may overlap it. */
+bool host_memory_is_registered(uintptr_t address, size_t length);
 
 /*
  * A service shares the host's lock, thread, clock and local link: the connection manager is one.
@@ -73,9 +75,11 @@ int host_send(struct host *host, uint32_t member, const void *message, size_t le
 struct host_watch {
 	int fd;
 	void (*ready)(struct host_watch *watch);
+	struct list link; /* the host's */
 };
 
-/* The host takes the descriptor: host_unwatch() closes it, and so does a forked child. */
+/* On success the host takes the descriptor: host_unwatch() closes it, and so does a forked child.
+ */
 int host_watch(struct host *host, struct host_watch *watch, struct refusal *why);
 void host_unwatch(struct host *host, struct host_watch *watch);
 

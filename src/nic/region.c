@@ -199,20 +199,40 @@ static void lose_memory(struct nic *nic, struct region *region, uintptr_t begin,
 	region->lost_end = MAX(region->lost_end, end);
 }
 
+/* The part of a range that the region's memory covers. False if there is none. */
+static bool overlap(const struct region *region, uintptr_t address, size_t length, uintptr_t *begin,
+		    uintptr_t *end)
+{
+	const struct key_entry *key = region->key;
+
+	*begin = MAX(address, key->memory);
+	*end = MIN(address + MIN(length, UINTPTR_MAX - address), key->memory + key->length);
+	return *begin < *end && !region->is_null;
+}
+
 void nic_memory_unmapped(struct nic *nic, uintptr_t address, size_t length)
 {
-	uintptr_t limit = address + MIN(length, UINTPTR_MAX - address);
+	uintptr_t begin, end;
 
 	list_for_each(node, &nic->regions) {
 		struct region *region = container_of(node, struct region, link);
-		uintptr_t begin = MAX(address, region->key->memory);
-		uintptr_t end = MIN(limit, region->key->memory + region->key->length);
 
-		if (begin >= end || region->is_null)
+		if (!overlap(region, address, length, &begin, &end))
 			continue;
 		if (region->pages)
 			page_table_remove(region->pages, begin, end - begin);
 		else
 			lose_memory(nic, region, begin, end);
 	}
+}
+
+bool nic_memory_is_registered(const struct nic *nic, uintptr_t address, size_t length)
+{
+	uintptr_t begin, end;
+
+	list_for_each(node, &nic->regions) {
+		if (overlap(container_of(node, struct region, link), address, length, &begin, &end))
+			return true;
+	}
+	return false;
 }

@@ -171,3 +171,10 @@ static inline bool packet_fits_mtu(const struct packet_header *burst, unsigned m
 		return false;
 	return (burst->flags & PACKET_LAST) || (burst->length && burst->length % mtu == 0);
 }
+
+/* Whether the burst is a request that the responder's program will not hear of. */
+static inline bool packet_is_one_sided(const struct packet_header *burst)
+{
+	return burst->operation != OP_SEND && !operation_is_response(burst->operation) &&
+	       !(burst->flags & PACKET_IMMEDIATE);
+}

@@ -1,0 +1,297 @@
+/*
+ * Who drives the engine. A program that polls does it all, and costs its peers no system call. When
+ * it stops, which it does without notice, the progress thread takes over.
+ */
+#include "host/engine.h"
+#include "host/system.h"
+
+#include <sched.h>
+
+/* Empty polls that show a program to be polling, and not just emptying a CQ before it sleeps. */
+#define POLLS_TO_ATTEND 16
+/* A poller that has found nothing for this long offers its core to whoever it may be waiting for.
+ */
+#define IDLE_INTERVAL (20 * MICROSECOND)
+#define POLLS_PER_CLOCK_READING 256
+
+/* A spin ends when nothing has come for this long. */
+#define SPIN_WINDOW (50 * MICROSECOND)
+/* A spinner that stands still for this long has lost its core to a thread that needs it. */
+#define PREEMPTED (500 * MICROSECOND)
+/* The progress thread breaks off to see to its descriptors and timers. */
+#define SPIN_SLICE MILLISECOND
+
+#define SHORTEST_SPIN_BACKOFF (100 * MICROSECOND)
+#define SHORTEST_DISTRUST (10 * MILLISECOND)
+#define LONGEST_BACKOFF_FACTOR 512
+
+static void backoff_extend(struct backoff *backoff, uint64_t now, uint64_t shortest)
+{
+	backoff->period =
+		MIN(MAX(2 * backoff->period, shortest), shortest * LONGEST_BACKOFF_FACTOR);
+	backoff->until = now + backoff->period;
+}
+
+static void publish_attention(struct host *host)
+{
+	struct attendance *attendance = &host->attendance;
+	enum attention attention = ATTENTION_AWAY;
+
+	if (attendance->spinners)
+		attention = ATTENTION_SPINNING;
+	else if (attendance->is_fickle)
+		attention = ATTENTION_FICKLE;
+	else if (attendance->is_polling && attendance->is_attended)
+		attention = ATTENTION_POLLING;
+	if (attention != attendance->attention) {
+		attendance->attention = attention;
+		atomic_store_explicit(&host->link.home->attention, attention, memory_order_relaxed);
+	}
+}
+
+/* After a change in who is looking. The fence pairs with the one in local_flush(). */
+static void publish_attendance(struct host *host)
+{
+	struct attendance *attendance = &host->attendance;
+	bool is_looking = attendance->is_attended || attendance->spinners;
+
+	host->link.may_be_patient = is_looking;
+	if (!is_looking) {
+		local_end_patience(&host->link);
+		attendance->sleep_epoch = attendance->sleep_epoch % UINT32_MAX + 1;
+	}
+	publish_attention(host);
+	if (!is_looking || host->link.home->sleep_epoch)
+		host->link.home->sleep_epoch = is_looking ? 0 : attendance->sleep_epoch;
+	atomic_thread_fence(memory_order_seq_cst);
+}
+
+void attendance_init(struct host *host)
+{
+	host->attendance = (struct attendance){ .polls_until_attended = POLLS_TO_ATTEND };
+	publish_attendance(host);
+}
+
+static void send_ready(struct host *host)
+{
+	struct local_link *link = &host->link;
+
+	if (nic_has_work(&host->nic))
+		nic_run(&host->nic);
+	if (unlikely(link->held_ack_count))
+		local_release_acks(link);
+	if (!list_is_empty(&link->touched))
+		local_flush(link);
+}
+
+bool drive(struct host *host)
+{
+	bool has_worked = local_poll(&host->link) || nic_has_work(&host->nic);
+
+	send_ready(host);
+	return has_worked;
+}
+
+static void hand_over(struct host *host)
+{
+	bool has_chores = nic_has_work(&host->nic) || !list_is_empty(&host->link.congested);
+	uint64_t deadline = has_chores && !host->attendance.is_attended ? 0 : host_deadline(host);
+
+	if (unlikely(deadline <
+		     atomic_load_explicit(&host->progress.deadline, memory_order_relaxed)))
+		progress_wake_by(host, deadline);
+}
+
+struct nic *host_enter(struct host *host)
+{
+	return lock_take(&host->lock) ? &host->nic : NULL;
+}
+
+void host_leave(struct host *host)
+{
+	send_ready(host);
+	hand_over(host);
+	lock_drop(&host->lock);
+}
+
+static COLD void attend(struct host *host)
+{
+	host->attendance.is_attended = true;
+	publish_attendance(host);
+	if (!host->progress.is_ticking)
+		progress_wake_by(host, 0);
+}
+
+static void stop_attending(struct host *host)
+{
+	host->attendance.is_attended = false;
+	host->attendance.polls_until_attended = POLLS_TO_ATTEND;
+	publish_attendance(host);
+}
+
+static COLD void idle(struct host *host)
+{
+	struct attendance *attendance = &host->attendance;
+	uint64_t now = host_now();
+
+	if (attendance->idle_polls == POLLS_PER_CLOCK_READING)
+		attendance->idle_since = now;
+	if (now - attendance->idle_since < IDLE_INTERVAL)
+		return;
+	attendance->idle_polls = 0;
+	local_nudge(&host->link);
+	lock_drop(&host->lock);
+	sched_yield();
+	lock_take(&host->lock);
+}
+
+static void count_poll(struct attendance *attendance)
+{
+	uint32_t polls = atomic_load_explicit(&attendance->polls, memory_order_relaxed);
+
+	atomic_store_explicit(&attendance->polls, polls + 1, memory_order_relaxed);
+}
+
+void host_poll(struct host *host, struct cq *cq)
+{
+	struct attendance *attendance = &host->attendance;
+
+	if (cq_is_empty(cq)) {
+		count_poll(attendance);
+		if (unlikely(!attendance->is_attended) && !--attendance->polls_until_attended)
+			attend(host);
+		if (drive(host))
+			attendance->idle_polls = 0;
+		else if (unlikely(++attendance->idle_polls % POLLS_PER_CLOCK_READING == 0))
+			idle(host);
+		if (unlikely(lock_is_wanted(&host->lock)) && cq_is_empty(cq))
+			lock_step_back(&host->lock);
+	}
+	attendance->is_polling = cq_is_empty(cq);
+	publish_attention(host);
+}
+
+void host_expect_poll(struct host *host)
+{
+	host->attendance.is_polling = true;
+	publish_attention(host);
+}
+
+void host_expect_sleep(struct host *host)
+{
+	struct attendance *attendance = &host->attendance;
+
+	attendance->polls_until_attended = POLLS_TO_ATTEND;
+	if (attendance->is_attended && !attendance->waits_by_spinning) {
+		stop_attending(host);
+		if (drive(host))
+			progress_wake_by(host, 0);
+	}
+}
+
+enum spin_end {
+	SPIN_BROKEN_OFF,
+	SPIN_RAN_DRY,
+	SPIN_WASTED,
+};
+
+static enum spin_end spin(struct host *host, const bool *should_stop, uint64_t start)
+{
+	uint64_t now = start, last_work = start;
+	bool has_worked = false;
+
+	while (!*should_stop && now - start < SPIN_SLICE) {
+		bool is_working = drive(host);
+		uint64_t before = now;
+
+		if (unlikely(lock_is_wanted(&host->lock)))
+			lock_step_back(&host->lock);
+		if (*should_stop)
+			break;
+		now = host_now();
+		if (now - before > PREEMPTED)
+			return SPIN_WASTED;
+		if (is_working)
+			last_work = now;
+		else if (now - last_work > SPIN_WINDOW)
+			return has_worked ? SPIN_RAN_DRY : SPIN_WASTED;
+		has_worked |= is_working;
+	}
+	return SPIN_BROKEN_OFF;
+}
+
+/*
+ * Spinning pays only if the thread has a core to itself, and the peer has another. Nothing tells us
+ * that but trying. The caller publishes that the spin has ended.
+ */
+static bool spin_if_it_pays(struct host *host, struct backoff *backoff, const bool *should_stop)
+{
+	uint64_t now = host_now();
+
+	if (now < backoff->until)
+		return false;
+	host->attendance.spinners++;
+	publish_attendance(host);
+
+	enum spin_end end = spin(host, should_stop, now);
+
+	host->attendance.spinners--;
+	if (end == SPIN_WASTED)
+		backoff_extend(backoff, host_now(), SHORTEST_SPIN_BACKOFF);
+	else
+		backoff->period /= 2;
+	return end == SPIN_BROKEN_OFF;
+}
+
+void host_spin(struct host *host, const bool *has_arrived)
+{
+	struct attendance *attendance = &host->attendance;
+
+	spin_if_it_pays(host, &attendance->event_spin, has_arrived);
+	/* A program that keeps catching its events this way is as good as one that polls. */
+	attendance->waits_by_spinning = *has_arrived;
+	if (*has_arrived) {
+		count_poll(attendance);
+		attend(host);
+		/* For those who saw us spinning, and so did not ring for what is urgent. */
+		drive(host);
+	} else {
+		stop_attending(host);
+		if (drive(host))
+			progress_wake_by(host, 0);
+	}
+}
+
+bool attendance_spin(struct host *host)
+{
+	struct attendance *attendance = &host->attendance;
+
+	return spin_if_it_pays(host, &attendance->thread_spin, &attendance->is_attended) &&
+	       !attendance->is_attended;
+}
+
+void attendance_lapse(struct host *host)
+{
+	struct attendance *attendance = &host->attendance;
+	uint64_t now = host_now();
+
+	attendance->waits_by_spinning = false;
+	stop_attending(host);
+	host->link.took_one_sided = false;
+	drive(host);
+	if (!host->link.took_one_sided)
+		return;
+	/* That waited for a whole tick. For a while, peers had better not count on the program. */
+	if (now > attendance->trust.until + attendance->trust.period)
+		attendance->trust.period = 0;
+	backoff_extend(&attendance->trust, now, SHORTEST_DISTRUST);
+}
+
+bool attendance_prepare_to_sleep(struct host *host)
+{
+	struct attendance *attendance = &host->attendance;
+
+	attendance->is_fickle = host_now() < attendance->trust.until;
+	publish_attendance(host);
+	return drive(host) && !attendance->is_attended;
+}

@@ -1,0 +1,89 @@
+/* The inside of struct host, for the files that make it up. */
+#pragma once
+
+#include "host/local/link.h"
+#include "host/lock.h"
+#include "host/pager.h"
+
+#include <pthread.h>
+
+/* A habit that is given up, for twice as long each time, while it does not pay. */
+struct backoff {
+	uint64_t until, period;
+};
+
+/* Who is looking at the channels. */
+struct attendance {
+	/* The program polls. Peers do not ring, and the progress thread checks on it each tick. */
+	bool is_attended;
+	bool is_polling; /* its last poll found nothing, or it has posted something to poll for */
+	bool is_fickle;	 /* it has lately stopped polling with one-sided requests on their way */
+	bool waits_by_spinning; /* its last wait for an event ended in host_spin() */
+	uint8_t attention;	/* as published */
+	unsigned spinners;
+	unsigned polls_until_attended, idle_polls;
+	uint32_t sleep_epoch;
+	uint64_t idle_since;
+	_Atomic uint32_t polls;
+	struct backoff trust, event_spin, thread_spin;
+};
+
+struct progress {
+	pthread_t thread;
+	int epoll_fd, wake_fd;
+	bool is_ticking, should_stop;
+	_Atomic uint64_t deadline; /* by which it will take the lock */
+	uint64_t next_retry;	   /* of QPs that wait for room */
+	struct list watches;
+};
+
+struct host {
+	struct lock lock;
+	struct attendance attendance;
+	struct nic nic;
+	struct local_link link;
+	struct progress progress;
+	struct pager pager;
+	unsigned references;
+	unsigned random_left;
+	uint32_t random[64];
+};
+
+static inline struct host *host_of(struct nic *nic)
+{
+	return container_of(nic, struct host, nic);
+}
+
+/* The rest are called with the lock held, except where they start or stop the thread. */
+
+/* One pass of the engine: take what has arrived, send what is ready. True if there was any. */
+bool drive(struct host *host);
+
+void attendance_init(struct host *host);
+/* The progress thread has seen no poll for a whole tick. */
+void attendance_lapse(struct host *host);
+/* Asks peers for the doorbell if nobody is looking, and looks once more. True if that found work.
+ */
+bool attendance_prepare_to_sleep(struct host *host);
+/* The progress thread's spin, for traffic that the program takes no part in. True if it goes on. */
+bool attendance_spin(struct host *host);
+
+int progress_open(struct host *host, struct refusal *why);
+int progress_start(struct host *host, struct refusal *why);
+void progress_stop(struct host *host);
+/* Closes every descriptor, the watched ones too. */
+void progress_close(struct host *host);
+/* Has the thread take the lock by @deadline. */
+void progress_wake_by(struct host *host, uint64_t deadline);
+
+static inline uint64_t host_deadline(const struct host *host)
+{
+	const struct host_service *service = host->link.service;
+
+	return MIN(nic_deadline(&host->nic), service ? service->deadline : NEVER);
+}
+
+/* This is nic_ops.observe, for these events. */
+#define EXPLAINED_EVENTS \
+	(1U << EVENT_SEND_FAILED | 1U << EVENT_RECEIVE_FAILED | 1U << EVENT_QP_FAILED)
+void explain(struct nic *nic, const struct event *event);

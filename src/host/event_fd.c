@@ -1,0 +1,65 @@
+/*
+ * A socket pair with a byte in it for each event, as far as it has room, and one at least while
+ * there are any. A real descriptor gives poll(), both modes of epoll, O_NONBLOCK, signals and
+ * cancellation their true meaning.
+ */
+#include "host/event_fd.h"
+
+#include "host/system.h"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+int event_fd_open(struct event_fd *events, struct refusal *why)
+{
+	int ends[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
+		return refuse_errno(why, "make an event descriptor");
+	*events = (struct event_fd){ .fd = ends[0], .feed = ends[1] };
+	return 0;
+}
+
+void event_fd_close(struct event_fd *events)
+{
+	UNDISTURBED_SCOPE;
+
+	close(events->fd);
+	close(events->feed);
+}
+
+void event_fd_add(struct event_fd *events)
+{
+	UNDISTURBED_SCOPE;
+
+	events->events++;
+	if (send(events->feed, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) == 1)
+		events->bytes++;
+}
+
+void event_fd_take(struct event_fd *events)
+{
+	UNDISTURBED_SCOPE;
+	char byte;
+
+	if (--events->events < events->bytes) {
+		recv(events->fd, &byte, 1, MSG_DONTWAIT);
+		events->bytes--;
+	}
+}
+
+int event_fd_wait(int fd)
+{
+	int saved = errno;
+	char byte;
+	ssize_t length = recv(fd, &byte, 1, MSG_PEEK);
+	int error = length < 0 ? errno : 0;
+
+	/* Another thread closed it. On a real device the waiter would hear nothing of that. */
+	if (length == 0 || error == ECONNRESET) {
+		pause();
+		error = EINTR;
+	}
+	errno = saved;
+	return error;
+}

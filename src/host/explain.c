@@ -1,0 +1,79 @@
+/* One line for the error that stops a QP. The flushes that follow, or that were asked for, get
+ * none. */
+#include "host/engine.h"
+#include "host/process.h"
+
+#include <arpa/inet.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+static const char *const status_texts[] = {
+	[IBV_WC_LOC_LEN_ERR] = "local length error",
+	[IBV_WC_LOC_QP_OP_ERR] = "local QP operation error",
+	[IBV_WC_LOC_PROT_ERR] = "local protection error",
+	[IBV_WC_MW_BIND_ERR] = "memory window bind error",
+	[IBV_WC_BAD_RESP_ERR] = "bad response",
+	[IBV_WC_LOC_ACCESS_ERR] = "local access error",
+	[IBV_WC_REM_INV_REQ_ERR] = "remote invalid request",
+	[IBV_WC_REM_ACCESS_ERR] = "remote access error",
+	[IBV_WC_REM_OP_ERR] = "remote operation error",
+	[IBV_WC_RETRY_EXC_ERR] = "transport retries exceeded",
+	[IBV_WC_RNR_RETRY_EXC_ERR] = "RNR retries exceeded",
+};
+
+static void describe_access(const struct access_report *access, char *text, size_t size)
+{
+	int length =
+		snprintf(text, size, " (%s %#x", access->is_remote ? "rkey" : "lkey", access->key);
+
+	if (access->length)
+		length += snprintf(text + length, size - length, ", %" PRIu64 " bytes at %#" PRIx64,
+				   access->length, access->address);
+	if (access->region_length)
+		length += snprintf(text + length, size - length,
+				   "; the region is %" PRIu64 " bytes at %#" PRIx64,
+				   access->region_length, access->region_address);
+	snprintf(text + length, size - length, ")");
+}
+
+static void describe_silence(const struct host *host, const struct qp *qp, char *text, size_t size)
+{
+	char gid[INET6_ADDRSTRLEN];
+
+	if (qp->path.is_local)
+		snprintf(text, size,
+			 local_has_route(&host->link, qp->attr.dest_qp_num) ?
+				 ": QP %#x is gone, not in RTR or RTS, or not connected to this "
+				 "one" :
+				 ": no living process of this fabric owns QP %#x",
+			 qp->attr.dest_qp_num);
+	else if (qp->path.is_roce)
+		snprintf(text, size, ": GID %s is not on this host",
+			 inet_ntop(AF_INET6, &qp->path.destination, gid, sizeof(gid)));
+	else
+		snprintf(text, size, ": no port has LID %u", qp->path.destination_lid);
+}
+
+void explain(struct nic *nic, const struct event *event)
+{
+	const char *cause = cause_text(event->cause);
+	char detail[256] = "";
+
+	if (!event->is_first_error)
+		return;
+	if (event->access)
+		describe_access(event->access, detail, sizeof(detail));
+	else if (event->peer_cause)
+		snprintf(detail, sizeof(detail), ": %s", cause_text(event->peer_cause));
+	else if (event->cause == CAUSE_RETRIES_EXHAUSTED)
+		describe_silence(host_of(nic), event->qp, detail, sizeof(detail));
+
+	if (event->kind == EVENT_QP_FAILED)
+		log_line("QP %#x went to ERR%s: %s%s", event->qp->qpn,
+			 event->cause == CAUSE_CQ_OVERRUN ? "" : " over a request from its peer",
+			 cause, detail);
+	else
+		log_line("QP %#x wr_id %" PRIu64 ": %s failed, status %d (%s): %s%s",
+			 event->qp->qpn, event->wr_id, event->work_name, event->status,
+			 status_texts[event->status], cause, detail);
+}

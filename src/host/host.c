@@ -1,0 +1,280 @@
+/* The engine's life in a process, and the operations by which it reaches the rest of the host. */
+#include "host/engine.h"
+#include "host/guard.h"
+#include "host/local/peer.h"
+#include "host/process.h"
+#include "host/system.h"
+
+#include <stdlib.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+/* An allocator may unmap under a lock that the holder of ours is waiting for. */
+#define UNMAP_PATIENCE (2 * SECOND)
+
+static pthread_mutex_t life = PTHREAD_MUTEX_INITIALIZER;
+/* Never freed, so that any thread may look at it at any time. A forked child makes its own. */
+static struct host *_Atomic current;
+
+uint32_t host_random(struct host *host)
+{
+	if (!host->random_left) {
+		UNDISTURBED_SCOPE;
+
+		/* Up to 256 bytes come whole, and opening the link has shown that the call works.
+		 */
+		if (getrandom(host->random, sizeof(host->random), 0) < 0)
+			log_line("cannot get random bytes: %s", strerrordesc_np(errno));
+		host->random_left = ARRAY_SIZE(host->random);
+	}
+	return host->random[--host->random_left];
+}
+
+static struct local_link *link_of(struct nic *nic)
+{
+	return &host_of(nic)->link;
+}
+
+static uint64_t op_now(struct nic *nic)
+{
+	return host_now();
+}
+
+static uint32_t op_random(struct nic *nic)
+{
+	return host_random(host_of(nic));
+}
+
+static int op_lease_qpn_block(struct nic *nic, uint32_t *block, struct refusal *why)
+{
+	return local_lease_qpn_block(link_of(nic), block, why);
+}
+
+static void op_connect(struct nic *nic, struct qp *qp)
+{
+	local_connect(link_of(nic), qp);
+}
+
+static struct transfer op_transmit(struct nic *nic, struct qp *qp, const struct burst *burst)
+{
+	return local_transmit(link_of(nic), qp, burst);
+}
+
+static uint32_t op_execute(struct nic *nic, struct qp *qp, const struct burst *burst)
+{
+	return local_execute(link_of(nic), qp, burst);
+}
+
+static void op_revoke(struct nic *nic, uint32_t qpn, uint32_t rkey)
+{
+	local_revoke(link_of(nic), qpn, rkey);
+}
+
+static bool op_is_in_transit(struct nic *nic, struct qp *qp)
+{
+	return local_is_in_transit(link_of(nic), qp);
+}
+
+static void op_want_multicast(struct nic *nic, bool wanted)
+{
+	local_want_multicast(link_of(nic), wanted);
+}
+
+static int start_nic(struct host *host, struct refusal *why)
+{
+	const struct settings *settings = process_settings();
+	struct nic_config config = {
+		.ops = {
+			.now = op_now,
+			.random = op_random,
+			.lease_qpn_block = op_lease_qpn_block,
+			.connect = op_connect,
+			.transmit = op_transmit,
+			.execute = op_execute,
+			.revoke = op_revoke,
+			.is_in_transit = op_is_in_transit,
+			.want_multicast = op_want_multicast,
+			.copy = guard_copy,
+			.place = guard_place,
+			.atomic = guard_atomic,
+			.resolve_pages = pager_resolve,
+			.observe = explain,
+		},
+		.limits = settings->limits,
+		.aperture = home_aperture(host->link.home),
+		.ports = process_ports(),
+		.port_count = settings->devices,
+		/* The channel's room is the only limit that a lossless link needs. */
+		.window = NIC_MAX_WINDOW,
+		.observed_events = EXPLAINED_EVENTS,
+		.distinct_keys = settings->distinct_keys,
+	};
+
+	return nic_init(&host->nic, &config, why);
+}
+
+static int start(struct host *host, struct refusal *why)
+{
+	int error = progress_open(host, why);
+
+	if (error)
+		return error;
+	error = local_open(&host->link, host, &host->nic, why);
+	if (error)
+		goto close_progress;
+	error = start_nic(host, why);
+	if (error)
+		goto close_link;
+	attendance_init(host);
+	pager_init(&host->pager);
+	guard_install();
+	error = progress_start(host, why);
+	if (!error)
+		return 0;
+close_link:
+	local_close(&host->link);
+close_progress:
+	progress_close(host);
+	return error;
+}
+
+static void stop(struct host *host)
+{
+	pager_stop(host);
+	progress_stop(host);
+	lock_take(&host->lock);
+	local_close(&host->link);
+	progress_close(host);
+	nic_finish(&host->nic);
+	lock_drop(&host->lock);
+}
+
+/* Holding the locks across fork() gives the child a true list of our descriptors. */
+static void before_fork(void)
+{
+	pthread_mutex_lock(&life);
+	if (current)
+		lock_take(&current->lock);
+}
+
+static void after_fork_in_parent(void)
+{
+	if (current)
+		lock_drop(&current->lock);
+	pthread_mutex_unlock(&life);
+}
+
+/* A child that kept our sockets would hide our death from the peers. */
+static void after_fork_in_child(void)
+{
+	UNDISTURBED_SCOPE;
+	struct host *host = current;
+
+	current = NULL;
+	if (host) {
+		host->lock.holder = LOCK_ABANDONED;
+		if (host->references) {
+			progress_close(host);
+			close(host->link.home_fd);
+		}
+	}
+	pthread_mutex_unlock(&life);
+}
+
+static void watch_forks(void)
+{
+	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+}
+
+int host_acquire(struct host **host, struct refusal *why)
+{
+	UNDISTURBED_SCOPE;
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+	int error = process_check_settings(why);
+
+	if (error)
+		return error;
+	pthread_once(&once, watch_forks);
+	pthread_mutex_lock(&life);
+	if (!current)
+		current = calloc(1, sizeof(struct host));
+	*host = current;
+	if (!*host) {
+		error = refuse_out_of_memory(why);
+	} else if (!(*host)->references) {
+		lock_take(&(*host)->lock);
+		error = start(*host, why);
+		lock_drop(&(*host)->lock);
+	}
+	if (!error)
+		(*host)->references++;
+	pthread_mutex_unlock(&life);
+	return error;
+}
+
+void host_release(struct host *host)
+{
+	UNDISTURBED_SCOPE;
+
+	pthread_mutex_lock(&life);
+	if (host == current && !--host->references)
+		stop(host);
+	pthread_mutex_unlock(&life);
+}
+
+/* The host, locked, if it has any region and this is not its own doing. */
+static struct host *enter_for_unmap(void)
+{
+	struct host *host = current;
+
+	if (!host || !__atomic_load_n(&host->nic.key_count, __ATOMIC_RELAXED) ||
+	    lock_is_mine(&host->lock))
+		return NULL;
+	if (lock_try(&host->lock) || lock_wait(&host->lock, host_now() + UNMAP_PATIENCE))
+		return host;
+	log_line("memory was unmapped while the device was busy; if it was registered, deregister "
+		 "it "
+		 "before the addresses are used again");
+	return NULL;
+}
+
+void host_memory_unmapped(uintptr_t address, size_t length)
+{
+	struct host *host = enter_for_unmap();
+
+	if (host) {
+		nic_memory_unmapped(&host->nic, address, length);
+		lock_drop(&host->lock);
+	}
+}
+
+bool host_memory_is_registered(uintptr_t address, size_t length)
+{
+	struct host *host = enter_for_unmap();
+	bool is_registered = host && nic_memory_is_registered(&host->nic, address, length);
+
+	if (host)
+		lock_drop(&host->lock);
+	return is_registered;
+}
+
+void host_set_service(struct host *host, struct host_service *service)
+{
+	host->link.service = service;
+}
+
+uint32_t host_member(const struct host *host)
+{
+	return host->link.greeting.member;
+}
+
+uint32_t host_member_of(struct host *host, uint32_t qpn)
+{
+	return local_member_of(&host->link, qpn);
+}
+
+int host_send(struct host *host, uint32_t member, const void *message, size_t length,
+	      const struct path *path)
+{
+	return local_send_message(&host->link, member, message, length, path);
+}

@@ -1,0 +1,119 @@
+/* Driving all the peers: polling, doorbells, and what must be true before a timer may fire. */
+#include "host/local/peer.h"
+
+void local_release_acks(struct local_link *link)
+{
+	unsigned kept = 0;
+
+	if (link->patient_with && link->held_ack_count == 1)
+		return;
+	for (unsigned i = 0; i < link->held_ack_count; i++) {
+		struct packet_header header = ack_unpack(link->held_acks[i]);
+
+		if (!nic_receive(link->nic, &header, NULL, NULL))
+			link->held_acks[kept++] = link->held_acks[i];
+	}
+	link->held_ack_count = kept;
+}
+
+bool local_poll(struct local_link *link)
+{
+	bool has_worked = false;
+
+	if (link->patient_with)
+		patience_tick(link);
+	list_for_each(node, &link->peers) {
+		struct peer *peer = container_of(node, struct peer, link);
+
+		if (!peer->in.channel || !peer_receive(link, peer))
+			continue;
+		has_worked = true;
+		if (link->patient_with == peer)
+			local_end_patience(link);
+	}
+	list_for_each(node, &link->congested)
+		has_worked |= peer_relieve(link, container_of(node, struct peer, congested_link));
+	return has_worked;
+}
+
+static bool needs_doorbell(struct peer *peer)
+{
+	const struct home *home = peer->home;
+
+	if (!(peer->errands & ERRAND_SENT) && !peer->in.channel->wants_room)
+		return false;
+	if (unlikely(!home))
+		return true;
+
+	uint32_t epoch = atomic_load_explicit(&home->sleep_epoch, memory_order_relaxed);
+
+	if (likely(!epoch))
+		return (peer->errands & ERRAND_URGENT) && home->attention != ATTENTION_SPINNING;
+	if (epoch == peer->rung_epoch)
+		return false;
+	peer->rung_epoch = epoch;
+	return true;
+}
+
+/*
+ * A process that is going to sleep says so, fences, and looks at its channels once more. We write
+ * to the channel, fence, and see if it has said so. One of the two sees the other.
+ */
+void local_flush(struct local_link *link)
+{
+	list_for_each(node, &link->touched) {
+		struct peer *peer = container_of(node, struct peer, touched_link);
+		struct inbound *in = &peer->in;
+
+		if (peer->errands & ERRAND_CONSUMED) {
+			atomic_store_explicit(&in->channel->data_consumed, in->data,
+					      memory_order_release);
+			atomic_store_explicit(&in->channel->slots_consumed, in->slots,
+					      memory_order_release);
+		}
+	}
+	atomic_thread_fence(memory_order_seq_cst);
+	while (!list_is_empty(&link->touched)) {
+		struct peer *peer =
+			container_of(list_pop(&link->touched), struct peer, touched_link);
+
+		if (unlikely(needs_doorbell(peer)))
+			peer_ring_doorbell(peer);
+		peer->errands = 0;
+	}
+}
+
+/* A peer counts a slot as consumed only after it has answered, so what it answered is drained. */
+void local_settle(struct local_link *link)
+{
+	local_end_patience(link);
+	list_for_each(node, &link->peers) {
+		struct peer *peer = container_of(node, struct peer, link);
+
+		if (peer->out.channel)
+			peer->out.slots_settled = peer->out.channel->slots_consumed;
+		peer_drain(link, peer);
+	}
+	local_release_acks(link);
+}
+
+void local_nudge(struct local_link *link)
+{
+	list_for_each(node, &link->peers) {
+		struct peer *peer = container_of(node, struct peer, link);
+		struct outbound *out = &peer->out;
+
+		if (out->slots == out->slots_nudged)
+			continue;
+		out->slots_nudged = out->slots;
+		if (out->channel->slots_consumed != out->slots && peer->home &&
+		    !peer->home->sleep_epoch)
+			peer_ring_doorbell(peer);
+	}
+}
+
+void local_retry_waiters(struct local_link *link)
+{
+	list_for_each(node, &link->congested)
+		peer_wake_waiters(link, container_of(node, struct peer, congested_link));
+}

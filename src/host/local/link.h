@@ -1,0 +1,85 @@
+/* The local link: to the processes of this host, our own among them. All under the host's lock. */
+#pragma once
+
+#include "host/host.h"
+#include "host/local/shared.h"
+#include "nic/qp.h"
+
+#define HELD_ACKS 64
+#define REMEMBERED_MISSES 64
+
+struct listener {
+	struct host_watch watch;
+	struct local_link *link;
+};
+
+struct local_link {
+	struct nic *nic;
+	struct host *host;
+	struct host_service *service;
+	struct home *home;
+
+	struct list peers;
+	struct list touched;   /* peers that local_flush() has to see to */
+	struct list congested; /* peers whose channel has QPs waiting for room */
+	bool took_one_sided;   /* a request that the program will not hear of; the host clears it */
+	bool took_bulk;	       /* a burst that is not its message's last; likewise */
+
+	/* ACKs of direct WRITEs, on their way back. */
+	uint64_t held_acks[HELD_ACKS];
+	unsigned held_ack_count;
+
+	/* See patience.c. */
+	bool may_be_patient;
+	struct peer *patient_with;
+	uint64_t patient_until;
+	unsigned patient_polls;
+
+	int home_fd;
+	size_t home_size;
+	struct greeting greeting;
+	struct list strangers; /* connections that have not said who they are */
+	struct listener listeners[UINT8_MAX];
+	unsigned listener_count;
+	bool has_met_everyone;
+	bool is_out_of_descriptors; /* a connection waits that could not be accepted */
+	struct {
+		uint32_t block;
+		uint64_t until;
+	} misses[REMEMBERED_MISSES];
+	struct peer *routes[QPN_BLOCKS];
+};
+
+int local_open(struct local_link *link, struct host *host, struct nic *nic, struct refusal *why);
+void local_close(struct local_link *link);
+
+/* These are the nic_ops of the same names. */
+int local_lease_qpn_block(struct local_link *link, uint32_t *block, struct refusal *why);
+void local_connect(struct local_link *link, const struct qp *qp);
+struct transfer local_transmit(struct local_link *link, struct qp *qp, const struct burst *burst);
+uint32_t local_execute(struct local_link *link, struct qp *qp, const struct burst *burst);
+void local_revoke(struct local_link *link, uint32_t qpn, uint32_t rkey);
+bool local_is_in_transit(struct local_link *link, const struct qp *qp);
+void local_want_multicast(struct local_link *link, bool wanted);
+
+/* Takes a batch from each channel, and wakes the QPs that have room again. True if any did. */
+bool local_poll(struct local_link *link);
+/* Tells peers what was sent and consumed since the last time. Run the engine first. */
+void local_flush(struct local_link *link);
+/* Delivers the ACKs of direct WRITEs, unless they are to wait. */
+void local_release_acks(struct local_link *link);
+/* Takes all that has arrived, and notes what the peers had taken before, for local_is_in_transit().
+ */
+void local_settle(struct local_link *link);
+/* Rings the doorbell of peers that claim to be polling and are leaving our slots unread. */
+void local_nudge(struct local_link *link);
+/* Has the QPs that wait for room try again, so that datagrams can give up. */
+void local_retry_waiters(struct local_link *link);
+/* Stops waiting for ACKs to ride on replies. */
+void local_end_patience(struct local_link *link);
+
+uint32_t local_member_of(struct local_link *link, uint32_t qpn);
+int local_send_message(struct local_link *link, uint32_t member, const void *message, size_t length,
+		       const struct path *path);
+/* Whether a living process owns the QP number. */
+bool local_has_route(const struct local_link *link, uint32_t qpn);

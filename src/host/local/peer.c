@@ -1,0 +1,469 @@
+/*
+ * How processes meet and part. Whoever first has something to send connects, hands over a channel,
+ * and may fill it at once: no step waits for the other side to run.
+ */
+#include "host/local/peer.h"
+
+#include "host/local/greeting.h"
+#include "host/process.h"
+#include "host/registry.h"
+#include "host/system.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define BLOCK_PREFIX "qp/"
+#define LEASE_ATTEMPTS 64
+/* Looking for an owner takes long, so one that was not found is not looked for again at once. */
+#define MISS_LIFETIME (10 * MILLISECOND)
+
+static struct peer *find_peer(const struct local_link *link, uint32_t member)
+{
+	list_for_each(node, &link->peers) {
+		struct peer *peer = container_of(node, struct peer, link);
+
+		if (peer->member == member)
+			return peer;
+	}
+	return NULL;
+}
+
+static struct peer *find_or_add_peer(struct local_link *link, uint32_t member)
+{
+	struct peer *peer = find_peer(link, member);
+
+	if (peer)
+		return peer;
+	peer = calloc(1, sizeof(*peer));
+	if (!peer)
+		return NULL;
+	peer->member = member;
+	list_init(&peer->touched_link);
+	list_init(&peer->congested_link);
+	list_init(&peer->out.waiters);
+	list_append(&link->peers, &peer->link);
+	return peer;
+}
+
+static void close_connection(struct connection *connection)
+{
+	if (!connection)
+		return;
+	host_unwatch(connection->link->host, &connection->watch);
+	list_remove(&connection->stranger_link);
+	free(connection);
+}
+
+static void unmap(void *memory, size_t size)
+{
+	if (memory)
+		munmap(memory, size);
+}
+
+static void remove_peer(struct local_link *link, struct peer *peer)
+{
+	if (link->patient_with == peer)
+		local_end_patience(link);
+	for (uint32_t block = 0; block < QPN_BLOCKS; block++) {
+		if (link->routes[block] == peer)
+			link->routes[block] = NULL;
+	}
+	nic_wake(link->nic, &peer->out.waiters);
+	list_remove(&peer->link);
+	list_remove(&peer->touched_link);
+	list_remove(&peer->congested_link);
+	close_connection(peer->inbound_connection);
+	close_connection(peer->outbound_connection);
+	unmap(peer->in.channel, sizeof(struct channel));
+	unmap(peer->out.channel, sizeof(struct channel));
+	unmap(peer->home, peer->home_size);
+	free(peer);
+}
+
+/* What it sent before it went still counts. What is sent to it from now on is lost. */
+static void part_with(struct local_link *link, struct peer *peer)
+{
+	uint32_t member = peer->member;
+
+	local_end_patience(link);
+	peer_drain(link, peer);
+	remove_peer(link, peer);
+	if (link->service)
+		link->service->member_gone(link->service, member);
+}
+
+static bool take_home(struct connection *connection, const struct greeting *greeting, int fd)
+{
+	struct peer *peer = connection->peer;
+	uint64_t our_namespace = connection->link->greeting.pid_namespace;
+	struct ucred credentials;
+	socklen_t size = sizeof(credentials);
+
+	if (peer->home)
+		return true;
+	if (getsockopt(connection->watch.fd, SOL_SOCKET, SO_PEERCRED, &credentials, &size))
+		return false;
+	peer->home =
+		segment_map(fd, sizeof(struct home) + sizeof(struct aperture), &peer->home_size);
+	peer->pid = credentials.pid;
+	peer->canary = greeting->canary;
+	peer->shares_memory = our_namespace && greeting->pid_namespace == our_namespace;
+	return peer->home;
+}
+
+static bool welcome(struct connection *connection, const struct greeting *greeting, int channel_fd)
+{
+	struct local_link *link = connection->link;
+	struct peer *peer = find_peer(link, greeting->member);
+	size_t size;
+
+	/* It connects again only when it has given up all that it had with us. */
+	if (peer && peer->inbound_connection)
+		part_with(link, peer);
+	peer = find_or_add_peer(link, greeting->member);
+	if (!peer)
+		return false;
+	list_remove(&connection->stranger_link);
+	connection->peer = peer;
+	peer->inbound_connection = connection;
+	peer->in.channel = segment_map(channel_fd, sizeof(struct channel), &size);
+	if (!peer->in.channel)
+		return false;
+	/* It may be gone already, leaving a channel that is still worth reading. */
+	greeting_send(connection->watch.fd, &link->greeting, (int[]){ link->home_fd, -1 });
+	return true;
+}
+
+/* Returns 0, EAGAIN, or another errno if the connection is of no use. */
+static int hear_greeting(struct connection *connection)
+{
+	struct greeting greeting;
+	int fds[GREETING_FDS];
+	int error = greeting_receive(connection->watch.fd, &greeting, fds);
+
+	if (!error &&
+	    !((connection->is_outbound || welcome(connection, &greeting, fds[GREETING_CHANNEL])) &&
+	      take_home(connection, &greeting, fds[GREETING_HOME])))
+		error = errno ? errno : EIO;
+	if (error == EMFILE || error == ENOMEM)
+		log_line("cannot take a connection from another process: %s",
+			 strerrordesc_np(error));
+	for (int i = 0; i < GREETING_FDS; i++) {
+		if (fds[i] >= 0)
+			close(fds[i]);
+	}
+	connection->has_greeted = !error;
+	return error;
+}
+
+static void connection_ready(struct host_watch *watch)
+{
+	struct connection *connection = container_of(watch, struct connection, watch);
+	char doorbells[256];
+	int error;
+
+	if (connection->has_greeted) {
+		ssize_t length = recv(watch->fd, doorbells, sizeof(doorbells), 0);
+
+		error = length > 0 ? 0 : length < 0 ? errno : ECONNRESET;
+	} else {
+		error = hear_greeting(connection);
+	}
+	if (!error || error == EAGAIN)
+		return;
+	if (connection->peer)
+		part_with(connection->link, connection->peer);
+	else
+		close_connection(connection);
+}
+
+/* Takes the descriptor in any case. */
+static struct connection *add_connection(struct local_link *link, int fd, struct refusal *why)
+{
+	struct connection *connection = malloc(sizeof(*connection));
+
+	if (!connection) {
+		refusal_write(why, "out of memory");
+		close(fd);
+		return NULL;
+	}
+	*connection = (struct connection){ .watch = { fd, connection_ready }, .link = link };
+	list_init(&connection->stranger_link);
+	if (host_watch(link->host, &connection->watch, why)) {
+		close(fd);
+		free(connection);
+		return NULL;
+	}
+	return connection;
+}
+
+static bool accept_stranger(struct listener *listener)
+{
+	struct local_link *link = listener->link;
+	int fd = registry_accept(listener->watch.fd);
+	struct refusal why;
+
+	if (fd < 0) {
+		link->is_out_of_descriptors = errno == EMFILE || errno == ENFILE;
+		if (link->is_out_of_descriptors)
+			log_line("cannot take a connection from another process: %s",
+				 strerrordesc_np(errno));
+		return false;
+	}
+
+	struct connection *connection = add_connection(link, fd, &why);
+
+	if (!connection) {
+		log_line("cannot take a connection from another process: %s", why.text);
+		return false;
+	}
+	list_append(&link->strangers, &connection->stranger_link);
+	return true;
+}
+
+static void listener_ready(struct host_watch *watch)
+{
+	accept_stranger(container_of(watch, struct listener, watch));
+}
+
+/* Takes the socket in any case. */
+static int open_channel(struct local_link *link, struct peer *peer, int socket, struct refusal *why)
+{
+	struct connection *connection = add_connection(link, socket, why);
+	void *channel;
+	int fd;
+
+	if (!connection)
+		return ENOMEM;
+
+	int error = segment_create("verbatim channel", sizeof(struct channel), &fd, &channel, why);
+
+	if (error) {
+		close_connection(connection);
+		return error;
+	}
+	/* If this fails the socket hangs up, which is handled as ever. */
+	if (!greeting_send(socket, &link->greeting, (int[]){ link->home_fd, fd }))
+		shutdown(socket, SHUT_RDWR);
+	close(fd);
+	connection->peer = peer;
+	connection->is_outbound = true;
+	peer->outbound_connection = connection;
+	peer->out.channel = channel;
+	return 0;
+}
+
+static void add_route(struct local_link *link, const struct holder *holder)
+{
+	uint32_t block = strtoul(holder->name + strlen(BLOCK_PREFIX), NULL, 16);
+	struct refusal why;
+	int socket;
+
+	if (block >= QPN_BLOCKS || link->routes[block])
+		return;
+	errno = registry_connect(holder, &socket);
+	if (errno == ECONNREFUSED)
+		return;
+
+	int error = errno ? refuse_errno(&why, "connect") : 0;
+	struct peer *peer = error ? NULL : find_or_add_peer(link, holder->member);
+
+	if (peer && !peer->out.channel)
+		error = open_channel(link, peer, socket, &why);
+	else if (!error)
+		close(socket);
+	if (error)
+		log_line("the process that owns QP %#x is out of reach: %s",
+			 block << QPN_BLOCK_SHIFT, why.text);
+	else
+		link->routes[block] = peer;
+}
+
+static void add_routes(struct local_link *link, const char *prefix)
+{
+	struct holder *holders;
+	struct refusal why;
+	size_t count;
+
+	if (registry_list(prefix, &holders, &count, &why))
+		log_line("%s", why.text);
+	for (size_t i = 0; i < count; i++)
+		add_route(link, &holders[i]);
+	free(holders);
+}
+
+struct block_name {
+	char text[sizeof(BLOCK_PREFIX) + 8];
+};
+
+static struct block_name name_block(uint32_t block)
+{
+	struct block_name name;
+
+	snprintf(name.text, sizeof(name.text), BLOCK_PREFIX "%03x", block);
+	return name;
+}
+
+COLD struct peer *peer_discover(struct local_link *link, uint32_t block)
+{
+	UNDISTURBED_SCOPE;
+	__auto_type miss = &link->misses[block % REMEMBERED_MISSES];
+
+	if (miss->block == block && host_now() < miss->until)
+		return NULL;
+	add_routes(link, name_block(block).text);
+	if (!link->routes[block]) {
+		miss->block = block;
+		miss->until = host_now() + MISS_LIFETIME;
+	}
+	return link->routes[block];
+}
+
+/*
+ * A process connects to everyone when it joins its first group, and a sender does so before its
+ * first multicast. So whichever comes second finds the other.
+ */
+void local_want_multicast(struct local_link *link, bool wanted)
+{
+	UNDISTURBED_SCOPE;
+
+	link->home->wants_multicast = wanted;
+	if (wanted)
+		add_routes(link, BLOCK_PREFIX);
+}
+
+void peer_meet_multicast_members(struct local_link *link)
+{
+	UNDISTURBED_SCOPE;
+
+	if (!link->has_met_everyone)
+		add_routes(link, BLOCK_PREFIX);
+	link->has_met_everyone = true;
+
+	/* A join has returned as soon as it has connected, which our thread may not have seen yet.
+	 */
+	while (accept_stranger(&link->listeners[0]))
+		;
+	list_for_each(node, &link->strangers) {
+		struct connection *stranger = container_of(node, struct connection, stranger_link);
+		struct greeting greeting;
+
+		/* Only look: to welcome it could mean parting with a peer, in mid-transmit. */
+		if (recv(stranger->watch.fd, &greeting, sizeof(greeting), MSG_PEEK) ==
+		    sizeof(greeting))
+			peer_route(link, greeting.member);
+	}
+	list_for_each(node, &link->peers) {
+		const struct peer *peer = container_of(node, struct peer, link);
+
+		if (peer->home && peer->home->wants_multicast)
+			peer_route(link, peer->member);
+	}
+}
+
+void peer_ring_doorbell(struct peer *peer)
+{
+	UNDISTURBED_SCOPE;
+	const struct connection *connection =
+		peer->outbound_connection ? peer->outbound_connection : peer->inbound_connection;
+
+	/* A full socket is already ringing. */
+	send(connection->watch.fd, "", 1, MSG_NOSIGNAL);
+}
+
+static int add_listener(struct local_link *link, uint32_t *block, struct refusal *why)
+{
+	struct listener *listener = &link->listeners[link->listener_count];
+	int error = EADDRINUSE;
+
+	*listener = (struct listener){ .watch.ready = listener_ready, .link = link };
+	/* At random, so that a dead process's numbers are seldom used again soon. */
+	for (int attempt = 0; attempt < LEASE_ATTEMPTS && error == EADDRINUSE; attempt++) {
+		*block = 1 + host_random(link->host) % (QPN_BLOCKS - 2);
+		if (!link->listener_count)
+			link->greeting.member = *block << QPN_BLOCK_SHIFT;
+		error = registry_claim(name_block(*block).text, link->greeting.member,
+				       &listener->watch.fd, why);
+	}
+	if (error == EADDRINUSE)
+		return refuse(why, ENOMEM, "the fabric has run out of QP numbers");
+	if (error)
+		return error;
+	error = host_watch(link->host, &listener->watch, why);
+	if (error)
+		close(listener->watch.fd);
+	else
+		link->listener_count++;
+	return error;
+}
+
+/* The first block was leased when the link opened, since it is also our address. */
+int local_lease_qpn_block(struct local_link *link, uint32_t *block, struct refusal *why)
+{
+	UNDISTURBED_SCOPE;
+
+	if (link->nic->qpn_block_count)
+		return add_listener(link, block, why);
+	*block = link->greeting.member >> QPN_BLOCK_SHIFT;
+	return 0;
+}
+
+int local_open(struct local_link *link, struct host *host, struct nic *nic, struct refusal *why)
+{
+	uint32_t block;
+
+	memset(link, 0, sizeof(*link));
+	link->host = host;
+	link->nic = nic;
+	link->home_size = sizeof(struct home) + aperture_size(&process_settings()->limits);
+	link->greeting.protocol = LOCAL_PROTOCOL;
+	list_init(&link->peers);
+	list_init(&link->touched);
+	list_init(&link->congested);
+	list_init(&link->strangers);
+
+	int error = segment_create("verbatim home", link->home_size, &link->home_fd,
+				   (void **)&link->home, why);
+
+	if (error)
+		return error;
+	direct_open(&link->greeting);
+	error = add_listener(link, &block, why);
+	if (error)
+		local_close(link);
+	return error;
+}
+
+void local_close(struct local_link *link)
+{
+	for (unsigned i = 0; i < link->listener_count; i++)
+		host_unwatch(link->host, &link->listeners[i].watch);
+	list_for_each(node, &link->strangers)
+		close_connection(container_of(node, struct connection, stranger_link));
+	list_for_each(node, &link->peers)
+		remove_peer(link, container_of(node, struct peer, link));
+	direct_close(&link->greeting);
+	munmap(link->home, link->home_size);
+	close(link->home_fd);
+}
+
+void local_connect(struct local_link *link, const struct qp *qp)
+{
+	if (qp->path.is_local)
+		peer_route(link, qp->attr.dest_qp_num);
+}
+
+uint32_t local_member_of(struct local_link *link, uint32_t qpn)
+{
+	const struct peer *peer = peer_route(link, qpn);
+
+	return peer ? peer->member : 0;
+}
+
+bool local_has_route(const struct local_link *link, uint32_t qpn)
+{
+	return link->routes[qpn >> QPN_BLOCK_SHIFT];
+}

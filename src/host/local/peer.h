@@ -1,0 +1,114 @@
+/* Another process on the local link, or this one as seen through it. */
+#pragma once
+
+#include "host/local/link.h"
+
+/* A socket, and the channel that its connecting end handed over. */
+struct connection {
+	struct host_watch watch;
+	struct local_link *link;
+	struct peer *peer; /* NULL until it has said who it is */
+	struct list stranger_link;
+	bool is_outbound, has_greeted;
+};
+
+struct outbound {
+	struct channel *channel;		/* NULL until we first send */
+	uint64_t slots, data;			/* produced */
+	uint64_t slots_consumed, data_consumed; /* as last seen */
+	uint64_t pending_ack;			/* published, and yet to ride in a slot */
+	struct path path;			/* the one last sent */
+	struct list waiters;
+	uint64_t slots_settled; /* see local_settle() */
+	uint64_t slots_nudged;
+	uint64_t full_since; /* or 0; see is_stuck() */
+	uint64_t slots_when_full;
+};
+
+struct inbound {
+	struct channel *channel; /* NULL until it first sends */
+	uint64_t slots, data;	 /* consumed */
+	uint64_t last_ack;
+	struct path path;
+};
+
+/* What local_flush() owes a peer. */
+enum errand {
+	ERRAND_SENT = 1 << 0,
+	ERRAND_URGENT = 1 << 1, /* do not count on its program to poll */
+	ERRAND_CONSUMED = 1 << 2,
+};
+
+struct peer {
+	struct inbound in;
+	struct outbound out;
+	struct home *home; /* NULL until it has greeted us */
+	unsigned errands;
+	uint32_t rung_epoch;
+	struct list link, touched_link, congested_link;
+
+	/* The direct path. */
+	bool shares_memory;
+	pid_t pid;
+	uintptr_t canary;
+	unsigned direct_streak, invite_after;
+
+	uint32_t member;
+	size_t home_size;
+	struct connection *outbound_connection, *inbound_connection;
+};
+
+static inline struct aperture *home_aperture(struct home *home)
+{
+	return (struct aperture *)home->aperture;
+}
+
+/* Finds the owner of the block and opens our channel to it. NULL if there is none. */
+struct peer *peer_discover(struct local_link *link, uint32_t block);
+
+/* The owner of the QP number, with a channel to it, or NULL. */
+static inline struct peer *peer_route(struct local_link *link, uint32_t qpn)
+{
+	uint32_t block = (qpn & QPN_MASK) >> QPN_BLOCK_SHIFT;
+
+	return likely(link->routes[block]) ? link->routes[block] : peer_discover(link, block);
+}
+
+static inline void peer_add_errand(struct local_link *link, struct peer *peer, enum errand errand)
+{
+	if (!peer->errands)
+		list_append(&link->touched, &peer->touched_link);
+	peer->errands |= errand;
+}
+
+void peer_ring_doorbell(struct peer *peer);
+/* Makes sure that every process that has joined a multicast group by now has a route. */
+void peer_meet_multicast_members(struct local_link *link);
+
+/* Takes a batch from the peer's channel. False if there was nothing that could be taken. */
+bool peer_receive(struct local_link *link, struct peer *peer);
+/* Takes all that its channel held at the call. */
+void peer_drain(struct local_link *link, struct peer *peer);
+/* Wakes the QPs that wait for the peer's channel, if it has room again. */
+bool peer_relieve(struct local_link *link, struct peer *peer);
+void peer_wake_waiters(struct local_link *link, struct peer *peer);
+
+/* How long an answer may take: from a peer that polls, and from one that has a system call to end.
+ */
+#define CHANNEL_PATIENCE (2 * MICROSECOND)
+#define DIRECT_PATIENCE (4 * MICROSECOND)
+
+/* The QP is sending a request. If that looks like its turn in a conversation, patience begins. */
+void patience_consider(struct local_link *link, struct peer *peer, struct qp *qp,
+		       uint64_t patience);
+/* For each poll: ends patience that has run out. */
+void patience_tick(struct local_link *link);
+
+/* Shared memory that no child inherits and no core dump holds. */
+int segment_create(const char *name, size_t size, int *fd, void **memory, struct refusal *why);
+/* Maps all of a peer's segment, which must have @least bytes. NULL on failure. */
+void *segment_map(int fd, size_t least, size_t *size);
+
+/* Sets up this process's side of the direct path in the greeting. */
+void direct_open(struct greeting *greeting);
+void direct_close(const struct greeting *greeting);

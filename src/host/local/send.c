@@ -1,0 +1,283 @@
+/* The sending end of a channel. */
+#include "host/local/peer.h"
+
+#include <string.h>
+
+/* The other half of the slots is for ACKs, so that a process can answer while its own data waits.
+ */
+#define DATA_SLOTS (CHANNEL_SLOTS / 2)
+
+/* Datagrams wait for room too, but not for ever: their QP has other destinations. */
+#define STUCK_AFTER (200 * MILLISECOND)
+
+static void look_at_consumer(struct outbound *out)
+{
+	/* Acquire: it has finished reading what we are about to overwrite. */
+	out->slots_consumed =
+		atomic_load_explicit(&out->channel->slots_consumed, memory_order_acquire);
+	out->data_consumed =
+		atomic_load_explicit(&out->channel->data_consumed, memory_order_acquire);
+}
+
+static bool fits(const struct outbound *out, uint32_t slot_limit, uint32_t length)
+{
+	return out->slots - out->slots_consumed < slot_limit &&
+	       (length <= SLOT_INLINE_SIZE ||
+		data_start(out->data, length) + length - out->data_consumed <= CHANNEL_DATA_SIZE);
+}
+
+static bool has_room(struct outbound *out, uint32_t slot_limit, uint32_t length)
+{
+	if (likely(fits(out, slot_limit, length)))
+		return true;
+	look_at_consumer(out);
+	return fits(out, slot_limit, length);
+}
+
+static struct slot *next_slot(const struct outbound *out)
+{
+	return &out->channel->slots[out->slots % CHANNEL_SLOTS];
+}
+
+/*
+ * The receiver is spinning on the slot, and takes its line back whenever it can. So a slot is put
+ * together elsewhere and written in one go.
+ */
+static void publish(struct outbound *out, const struct packet_header *header)
+{
+	struct slot *slot = next_slot(out);
+
+	slot->header = *header;
+	atomic_store_explicit(&slot->stamp, out->pending_ack << 1 | lap_bit(out->slots),
+			      memory_order_release);
+	out->slots++;
+	out->pending_ack = 0;
+}
+
+/* Where the payload of the slot with this header goes. */
+static void *claim_payload(struct outbound *out, struct packet_header *header)
+{
+	if (header->length <= SLOT_INLINE_SIZE)
+		return (char *)header + SLOT_INLINE_OFFSET;
+	return &out->channel->data[data_start(out->data, header->length) % CHANNEL_DATA_SIZE];
+}
+
+static void commit_payload(struct outbound *out, uint32_t length)
+{
+	if (length > SLOT_INLINE_SIZE)
+		out->data = data_start(out->data, length) + length;
+}
+
+static void send_bytes(struct outbound *out, uint8_t kind, const void *bytes, uint32_t length)
+{
+	struct packet_header header = { .operation = kind, .length = length };
+
+	memcpy(claim_payload(out, &header), bytes, length);
+	commit_payload(out, length);
+	publish(out, &header);
+}
+
+/* The receiver keeps the last path, so a run of datagrams sends it once. */
+static bool send_path(struct outbound *out, const struct path *path)
+{
+	if (likely(!memcmp(&out->path, path, sizeof(*path))))
+		return true;
+	if (!has_room(out, DATA_SLOTS, sizeof(*path)))
+		return false;
+	memcpy(&out->path, path, sizeof(*path));
+	send_bytes(out, SLOT_PATH, path, sizeof(*path));
+	return true;
+}
+
+static void note_congestion(struct local_link *link, struct peer *peer)
+{
+	if (list_is_linked(&peer->congested_link))
+		return;
+	list_append(&link->congested, &peer->congested_link);
+	peer->out.channel->wants_room = true;
+}
+
+static COLD struct transfer wait_for_room(struct local_link *link, struct peer *peer, struct qp *qp,
+					  uint32_t bytes)
+{
+	note_congestion(link, peer);
+	nic_wait(qp, &peer->out.waiters);
+	return (struct transfer){ .status = TRANSFER_BLOCKED, .bytes = bytes };
+}
+
+/* Whether the channel has been full, and its receiver has taken nothing, for a long time. */
+static COLD bool is_stuck(struct outbound *out)
+{
+	uint64_t now = host_now();
+
+	if (!out->full_since || out->slots_when_full != out->slots_consumed) {
+		out->full_since = now;
+		out->slots_when_full = out->slots_consumed;
+	}
+	return now - out->full_since > STUCK_AFTER;
+}
+
+void peer_wake_waiters(struct local_link *link, struct peer *peer)
+{
+	list_remove(&peer->congested_link);
+	peer->out.channel->wants_room = false;
+	nic_wake(link->nic, &peer->out.waiters);
+}
+
+bool peer_relieve(struct local_link *link, struct peer *peer)
+{
+	struct outbound *out = &peer->out;
+
+	/* Not for the first free slot: each waiter that finds no room costs as much as a send. */
+	look_at_consumer(out);
+	if (!fits(out, DATA_SLOTS - DATA_SLOTS / 8, 2 * CHUNK_SIZE))
+		return false;
+	peer_wake_waiters(link, peer);
+	return true;
+}
+
+static struct transfer send_chunks(struct local_link *link, struct peer *peer, struct qp *qp,
+				   const struct burst *burst)
+{
+	const struct packet_header *whole = &burst->header;
+	struct outbound *out = &peer->out;
+	uint32_t sent = 0;
+
+	peer_add_errand(link, peer, ERRAND_SENT);
+	do {
+		uint32_t length = MIN(whole->length - sent, CHUNK_SIZE);
+		struct packet_header header = packet_slice(whole, sent, length);
+
+		if (unlikely(!has_room(out, DATA_SLOTS, length)))
+			return wait_for_room(link, peer, qp, sent);
+
+		enum cause cause =
+			dma_gather(link->nic, burst, sent, claim_payload(out, &header), length);
+
+		if (unlikely(cause))
+			return (struct transfer){ TRANSFER_FAILED, cause, sent };
+		commit_payload(out, length);
+		publish(out, &header);
+		sent += length;
+	} while (sent < whole->length);
+	return (struct transfer){ .status = TRANSFER_DONE, .bytes = sent };
+}
+
+static struct transfer send_ack(struct local_link *link, struct peer *peer, struct qp *qp,
+				const struct packet_header *header)
+{
+	struct outbound *out = &peer->out;
+	uint64_t ack = ack_pack(header->dest_qpn, header->incarnation, header->psn);
+
+	if (likely(header->syndrome == SYNDROME_ACK && header->transport == TRANSPORT_RC &&
+		   (!out->pending_ack || acks_are_for_one_qp(ack, out->pending_ack)))) {
+		out->pending_ack = ack;
+		atomic_store_explicit(&out->channel->latest_ack, ack, memory_order_release);
+	} else if (has_room(out, CHANNEL_SLOTS, 0)) {
+		publish(out, header);
+	} else {
+		return wait_for_room(link, peer, qp, 0);
+	}
+	peer_add_errand(link, peer, ERRAND_SENT);
+	return (struct transfer){ .status = TRANSFER_DONE };
+}
+
+static struct transfer lost(const struct burst *burst)
+{
+	return (struct transfer){ .status = TRANSFER_DONE, .bytes = burst->header.length };
+}
+
+static bool has_room_for_datagram(struct outbound *out, const struct burst *burst)
+{
+	return send_path(out, burst->path) && has_room(out, DATA_SLOTS, burst->header.length);
+}
+
+static bool wants_multicast(const struct peer *peer)
+{
+	return peer->out.channel && (!peer->home || peer->home->wants_multicast);
+}
+
+static COLD struct transfer send_multicast(struct local_link *link, struct qp *qp,
+					   const struct burst *burst)
+{
+	peer_meet_multicast_members(link);
+	list_for_each(node, &link->peers) {
+		struct peer *peer = container_of(node, struct peer, link);
+
+		if (wants_multicast(peer) && !has_room_for_datagram(&peer->out, burst) &&
+		    !is_stuck(&peer->out))
+			return wait_for_room(link, peer, qp, 0);
+	}
+	list_for_each(node, &link->peers) {
+		struct peer *peer = container_of(node, struct peer, link);
+
+		if (!wants_multicast(peer) || !has_room_for_datagram(&peer->out, burst))
+			continue;
+
+		struct transfer transfer = send_chunks(link, peer, qp, burst);
+
+		if (transfer.status == TRANSFER_FAILED)
+			return transfer;
+	}
+	return lost(burst);
+}
+
+struct transfer local_transmit(struct local_link *link, struct qp *qp, const struct burst *burst)
+{
+	const struct packet_header *header = &burst->header;
+
+	if (unlikely(burst->path->is_multicast) && header->dest_qpn == QPN_MULTICAST)
+		return send_multicast(link, qp, burst);
+
+	struct peer *peer = burst->path->is_local ? peer_route(link, header->dest_qpn) : NULL;
+
+	if (unlikely(!peer))
+		return lost(burst);
+	if (header->operation == OP_ACK)
+		return send_ack(link, peer, qp, header);
+	if (header->transport == TRANSPORT_UD) {
+		if (unlikely(!has_room_for_datagram(&peer->out, burst)))
+			return is_stuck(&peer->out) ? lost(burst) :
+						      wait_for_room(link, peer, qp, 0);
+		return send_chunks(link, peer, qp, burst);
+	}
+	if (unlikely(!list_is_empty(&peer->out.waiters)))
+		return wait_for_room(link, peer, qp, 0);
+
+	struct transfer transfer = send_chunks(link, peer, qp, burst);
+
+	if (operation_is_response(header->operation))
+		return transfer;
+	if (transfer.bytes || transfer.status == TRANSFER_DONE)
+		qp->link.mark = peer->out.slots;
+	if (header->transport == TRANSPORT_RC)
+		patience_consider(link, peer, qp, CHANNEL_PATIENCE);
+	if (packet_is_one_sided(header) && peer->home && peer->home->attention == ATTENTION_FICKLE)
+		peer_add_errand(link, peer, ERRAND_URGENT);
+	return transfer;
+}
+
+int local_send_message(struct local_link *link, uint32_t member, const void *message, size_t length,
+		       const struct path *path)
+{
+	struct peer *peer = peer_route(link, member);
+
+	if (!peer)
+		return EHOSTUNREACH;
+	if (!send_path(&peer->out, path) || !has_room(&peer->out, CHANNEL_SLOTS, length))
+		return EAGAIN;
+	send_bytes(&peer->out, SLOT_SERVICE, message, length);
+	peer_add_errand(link, peer, ERRAND_SENT | ERRAND_URGENT);
+	return 0;
+}
+
+bool local_is_in_transit(struct local_link *link, const struct qp *qp)
+{
+	struct peer *peer =
+		qp->path.is_local ? link->routes[qp->attr.dest_qp_num >> QPN_BLOCK_SHIFT] : NULL;
+
+	/* A mark past the end is from a channel to an earlier owner of the number. */
+	return peer &&
+	       ((qp->link.mark > peer->out.slots_settled && qp->link.mark <= peer->out.slots) ||
+		(peer->home && aperture_is_busy(home_aperture(peer->home), qp->attr.dest_qp_num)));
+}

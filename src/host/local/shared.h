@@ -1,0 +1,129 @@
+/*
+ * What processes on the local link share. Each has one home, which all its peers map, and one
+ * channel to each process that it sends to. Both are memfds, handed over a Unix socket that then
+ * serves as the doorbell, and whose hang-up tells of a death. Every field has one writer, except
+ * where it says otherwise, and nothing here is a lock.
+ */
+#pragma once
+
+#include "nic/aperture.h"
+
+#include <sys/uio.h>
+
+/* Processes that differ in this do not talk. Raise it with any change of layout or meaning. */
+#define LOCAL_PROTOCOL 1
+
+/* Neighbouring cache lines are fetched in pairs. */
+#define APART _Alignas(2 * CACHE_LINE)
+
+/* How soon a process will look at its channels by itself. */
+enum attention {
+	ATTENTION_AWAY,
+	ATTENTION_FICKLE,   /* away, and lately it has left one-sided requests waiting */
+	ATTENTION_POLLING,  /* the program is probably waiting for a completion */
+	ATTENTION_SPINNING, /* we spin, and will look once more after saying otherwise */
+};
+
+struct home {
+	/* Not 0 while the process wants the doorbell. Each sender rings once for each value. */
+	APART _Atomic uint32_t sleep_epoch;
+	_Atomic bool wants_multicast;
+	APART _Atomic uint8_t attention;
+	APART char aperture[];
+};
+
+/* Slots that are not bursts, in packet_header.operation. */
+enum {
+	SLOT_PATH = OP_COUNT, /* the struct path of the datagrams and messages that follow */
+	SLOT_SERVICE,	      /* a message for the host's service */
+};
+
+/*
+ * One cache line, so that a small message costs one miss. A payload that fits lies over the end of
+ * the header. A larger one is next in the channel's data, where both ends keep count.
+ */
+struct slot {
+	/* Written last. Bit 0 flips with each lap; the rest is an ACK to deliver first, or 0. */
+	_Atomic uint64_t stamp;
+	struct packet_header header;
+};
+
+#define SLOT_INLINE_OFFSET offsetof(struct packet_header, swap_add)
+#define SLOT_INLINE_SIZE (sizeof(struct packet_header) - SLOT_INLINE_OFFSET)
+
+_Static_assert(sizeof(struct slot) == CACHE_LINE, "a slot is one cache line");
+
+#define CHANNEL_SLOTS 1024U
+#define CHANNEL_DATA_SIZE (1U << 20)
+/* Of a slot's payload: small enough that the two ends copy at the same time. */
+#define CHUNK_SIZE (32U << 10)
+
+/* The copy that the sender is making by the direct path. See aperture.h. */
+struct direct_copy {
+	_Atomic uint32_t qpn, rkey; /* qpn is 0 between copies */
+	_Atomic uint32_t serial;
+	_Atomic pid_t thread;
+	/* The canary, the data, and its last word. To revoke, the receiver clears the first. */
+	struct iovec remote[3];
+};
+
+struct channel {
+	/* The receiver's. */
+	APART _Atomic uint64_t slots_consumed, data_consumed;
+	/*
+	 * The newest plain ACK. It stands behind every slot written so far, and rides in the next.
+	 * So it is published at once, yet costs no cache miss unless the receiver comes to look.
+	 */
+	APART _Atomic uint64_t latest_ack;
+	APART _Atomic bool wants_room;
+	APART struct direct_copy copy;
+	APART struct slot slots[CHANNEL_SLOTS];
+	_Alignas(4096) char data[CHANNEL_DATA_SIZE];
+};
+
+static inline uint64_t lap_bit(uint64_t position)
+{
+	return (position / CHANNEL_SLOTS + 1) & 1;
+}
+
+/* Where a payload starts, if the one before it ended at @position. None wraps around. */
+static inline uint64_t data_start(uint64_t position, uint32_t length)
+{
+	uint64_t start = roundup(position, CACHE_LINE);
+
+	return start % CHANNEL_DATA_SIZE + length > CHANNEL_DATA_SIZE ?
+		       roundup(start, CHANNEL_DATA_SIZE) :
+		       start;
+}
+
+/* A plain RC ACK in 63 bits, never all zero. */
+static inline uint64_t ack_pack(uint32_t qpn, uint16_t incarnation, uint32_t psn)
+{
+	return (uint64_t)incarnation << 48 | (uint64_t)qpn << 24 | (psn & PSN_MASK);
+}
+
+static inline bool acks_are_for_one_qp(uint64_t a, uint64_t b)
+{
+	return a >> 24 == b >> 24;
+}
+
+static inline struct packet_header ack_unpack(uint64_t ack)
+{
+	return (struct packet_header){
+		.operation = OP_ACK,
+		.flags = PACKET_ONLY,
+		.transport = TRANSPORT_RC,
+		.syndrome = SYNDROME_ACK,
+		.incarnation = ack >> 48,
+		.dest_qpn = (ack >> 24) & QPN_MASK,
+		.psn = ack & PSN_MASK,
+	};
+}
+
+/* The first bytes on a connection, both ways. They carry the home and, first, the channel. */
+struct greeting {
+	uint32_t protocol;
+	uint32_t member;
+	uint64_t pid_namespace; /* 0 if the process takes no part in direct copies */
+	uint64_t canary;	/* the address of a page that only this process has */
+};

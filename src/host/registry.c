@@ -1,0 +1,198 @@
+#include "host/registry.h"
+
+#include "host/process.h"
+#include "host/system.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#define SOCKET_FLAGS (SOCK_CLOEXEC | SOCK_NONBLOCK)
+#define CLAIM_ATTEMPTS 8
+
+static int write_prefix(char *buffer, size_t size, const char *name)
+{
+	return snprintf(buffer, size, "@verbatim/%u/%s/%s", geteuid(), process_settings()->fabric,
+			name);
+}
+
+static socklen_t address_of(const struct holder *holder, struct sockaddr_un *address)
+{
+	char *path = address->sun_path;
+	int length = write_prefix(path, sizeof(address->sun_path), holder->name);
+
+	length += snprintf(path + length, sizeof(address->sun_path) - length, "/%x.%x",
+			   holder->member, holder->nonce);
+	address->sun_family = AF_UNIX;
+	path[0] = '\0';
+	return offsetof(struct sockaddr_un, sun_path) + length;
+}
+
+static bool is_our_user(int fd)
+{
+	struct ucred peer;
+	socklen_t size = sizeof(peer);
+
+	return !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) && peer.uid == geteuid();
+}
+
+int registry_connect(const struct holder *holder, int *fd)
+{
+	struct sockaddr_un address;
+	socklen_t length = address_of(holder, &address);
+
+	*fd = socket(AF_UNIX, SOCK_STREAM | SOCKET_FLAGS, 0);
+	if (*fd < 0)
+		return errno;
+
+	int error = connect(*fd, (struct sockaddr *)&address, length) ? errno : 0;
+
+	if (error == EPROTOTYPE || (!error && !is_our_user(*fd)))
+		error = ECONNREFUSED;
+	if (error)
+		close(*fd);
+	return error;
+}
+
+int registry_accept(int listener)
+{
+	int fd = accept4(listener, NULL, NULL, SOCKET_FLAGS);
+
+	if (fd < 0 || is_our_user(fd))
+		return fd;
+	close(fd);
+	errno = EAGAIN;
+	return -1;
+}
+
+/* From "NAME/MEMBER.NONCE". Anybody can have chosen it. */
+static bool parse_holder(const char *text, struct holder *holder)
+{
+	const char *slash = strrchr(text, '/');
+	char *end;
+
+	if (!slash || (size_t)(slash - text) >= sizeof(holder->name))
+		return false;
+	snprintf(holder->name, sizeof(holder->name), "%.*s", (int)(slash - text), text);
+	holder->member = strtoul(slash + 1, &end, 16);
+	if (*end != '.')
+		return false;
+	holder->nonce = strtoul(end + 1, &end, 16);
+	return *end == '\n';
+}
+
+static bool append(struct holder **holders, size_t *count, const struct holder *holder)
+{
+	if (powerof2(*count)) {
+		struct holder *more = reallocarray(*holders, MAX(2 * *count, 1), sizeof(*more));
+
+		if (!more)
+			return false;
+		*holders = more;
+	}
+	(*holders)[(*count)++] = *holder;
+	return true;
+}
+
+int registry_list(const char *prefix, struct holder **holders, size_t *count, struct refusal *why)
+{
+	/* Accepted sockets are listed under their listener's name too, but without this flag. */
+	static const char listening[] = " 00010000 ";
+	char wanted[sizeof(struct sockaddr_un)], line[256];
+	FILE *sockets = fopen("/proc/thread-self/net/unix", "re");
+	int error = 0;
+
+	*holders = NULL;
+	*count = 0;
+	if (!sockets)
+		return refuse_errno(why, "list the host's sockets in /proc/net/unix");
+
+	size_t name_offset = write_prefix(wanted, sizeof(wanted), prefix) - strlen(prefix);
+
+	while (!error && fgets(line, sizeof(line), sockets)) {
+		const char *path = strstr(line, wanted);
+		struct holder holder;
+
+		if (path && strstr(line, listening) && parse_holder(path + name_offset, &holder) &&
+		    !append(holders, count, &holder))
+			error = refuse_out_of_memory(why);
+	}
+	fclose(sockets);
+	if (error) {
+		free(*holders);
+		*holders = NULL;
+		*count = 0;
+	}
+	return error;
+}
+
+/* Refuses if a socket of our user's, other than @ours, holds the name. */
+static int check_free(const struct holder *ours, struct refusal *why)
+{
+	struct holder *holders;
+	size_t count;
+	int fd, error = registry_list(ours->name, &holders, &count, why);
+
+	for (size_t i = 0; i < count && !error; i++) {
+		if (strcmp(holders[i].name, ours->name) != 0 || holders[i].nonce == ours->nonce)
+			continue;
+		/* A full backlog does not say whose it is, and a stranger could keep one full. */
+		errno = registry_connect(&holders[i], &fd);
+		if (!errno) {
+			close(fd);
+			error = refuse(why, EADDRINUSE, "it is in use on this fabric");
+		} else if (errno != ECONNREFUSED && errno != EAGAIN) {
+			error = refuse_errno(why, "reach another process of the fabric");
+		}
+	}
+	free(holders);
+	return error;
+}
+
+static int listen_as(const struct holder *holder, int *fd, struct refusal *why)
+{
+	struct sockaddr_un address;
+	socklen_t length = address_of(holder, &address);
+
+	*fd = socket(AF_UNIX, SOCK_STREAM | SOCKET_FLAGS, 0);
+	if (*fd >= 0 && !bind(*fd, (struct sockaddr *)&address, length) && !listen(*fd, SOMAXCONN))
+		return 0;
+
+	int error = refuse_errno(why, "listen on a Unix socket");
+
+	if (*fd >= 0)
+		close(*fd);
+	return error;
+}
+
+/*
+ * Whoever listens and then sees no rival has the name, since of two claimants at least one sees
+ * the other. If both do, both step back for a random time.
+ */
+int registry_claim(const char *name, uint32_t member, int *fd, struct refusal *why)
+{
+	struct holder ours = { .member = member };
+	int error = EADDRINUSE;
+
+	snprintf(ours.name, sizeof(ours.name), "%s", name);
+	for (int attempt = 0; attempt < CLAIM_ATTEMPTS && error == EADDRINUSE; attempt++) {
+		if (getrandom(&ours.nonce, sizeof(ours.nonce), 0) < 0)
+			return refuse_errno(why, "get random bytes");
+		if (attempt) {
+			sleep_for(ours.nonce % MILLISECOND);
+			error = check_free(&ours, why);
+			if (error)
+				break;
+		}
+		error = listen_as(&ours, fd, why);
+		if (error)
+			break;
+		error = check_free(&ours, why);
+		if (error)
+			close(*fd);
+	}
+	return error;
+}

@@ -1,0 +1,62 @@
+#include "host/system.h"
+
+#include "host/host.h"
+
+#include <signal.h>
+#include <time.h>
+
+struct undisturbed undisturbed_begin(void)
+{
+	struct undisturbed saved = { .error = errno };
+
+	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &saved.cancel_state);
+	return saved;
+}
+
+void undisturbed_end(const struct undisturbed *saved)
+{
+	pthread_setcancelstate(saved->cancel_state, NULL);
+	errno = saved->error;
+}
+
+int refuse_errno(struct refusal *why, const char *task)
+{
+	int error = errno;
+
+	return refuse(why, error ? error : EIO, "cannot %s: %s", task, strerrordesc_np(error));
+}
+
+int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
+		 struct refusal *why)
+{
+	pthread_attr_t attributes;
+	sigset_t all;
+
+	sigfillset(&all);
+	pthread_attr_init(&attributes);
+	errno = pthread_attr_setsigmask_np(&attributes, &all);
+	if (!errno)
+		errno = pthread_create(thread, &attributes, run, argument);
+
+	int error = errno ? refuse_errno(why, "start a thread") : 0;
+
+	pthread_attr_destroy(&attributes);
+	if (!error)
+		pthread_setname_np(*thread, name);
+	return error;
+}
+
+void sleep_for(uint64_t nanoseconds)
+{
+	UNDISTURBED_SCOPE;
+
+	nanosleep(&(struct timespec){ nanoseconds / SECOND, nanoseconds % SECOND }, NULL);
+}
+
+uint64_t host_now(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return now.tv_sec * SECOND + now.tv_nsec;
+}

@@ -1,0 +1,37 @@
+/* Asking the OS for things in a process that is not ours. */
+#pragma once
+
+#include "base/refusal.h"
+
+#include <pthread.h>
+#include <string.h>
+
+struct undisturbed {
+	int error, cancel_state;
+};
+
+struct undisturbed undisturbed_begin(void);
+void undisturbed_end(const struct undisturbed *saved);
+
+/* Until the scope ends, the thread cannot be cancelled; then errno is put back. */
+#define UNDISTURBED_SCOPE                                                          \
+	struct undisturbed undisturbed __attribute__((cleanup(undisturbed_end))) = \
+		undisturbed_begin()
+
+/* Refuses with the errno of the system call that has just failed at @task. */
+int refuse_errno(struct refusal *why, const char *task) COLD;
+
+/* Starts a thread that takes none of the program's signals. */
+int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
+		 struct refusal *why);
+
+void sleep_for(uint64_t nanoseconds);
+
+static inline void cpu_relax(void)
+{
+#if defined(__x86_64__)
+	__builtin_ia32_pause();
+#else
+	__asm__ volatile("yield");
+#endif
+}
