@@ -62,9 +62,9 @@ struct nic_ops {
 	/* Sends as much of the burst as there is room for. */
 	struct transfer (*transmit)(struct nic *nic, struct qp *qp, const struct burst *burst);
 	/*
-	 * The direct path: executes the leading packets of a WRITE or READ at the target, to or
-	 * from the burst's pieces, and returns their bytes; 0 declines. A WRITE is acknowledged
-	 * later, in the usual way. Optional.
+	 * The direct path: executes a burst of a WRITE or READ at the target, to or from its
+	 * pieces, and returns its length; 0 declines. A piece of a null region has no address. A
+	 * WRITE is acknowledged later, in the usual way. Optional.
 	 */
 	uint32_t (*execute)(struct nic *nic, struct qp *qp, const struct burst *burst);
 	/* Returns once no direct copy uses the QP, or the key; the other is 0. Optional. */

@@ -127,7 +127,7 @@ static uint32_t burst_limit(const struct qp *qp, const struct send_wqe *wqe)
 	/* To the responder, what follows the part that went direct is a message of its own. */
 	if (unlikely(before_opening > 0))
 		packets = MIN(packets, (uint32_t)before_opening);
-	return MIN(packets << qp->mtu_shift, TURN_BYTES);
+	return MIN((uint64_t)packets << qp->mtu_shift, TURN_BYTES);
 }
 
 static void advance(struct qp *qp, const struct send_wqe *wqe, uint32_t psns)

@@ -35,6 +35,8 @@ static int check_request(const struct qp *qp, const struct ibv_send_wr *wr, stru
 {
 	const struct ibv_qp_cap *cap = &qp->attr.cap;
 
+	if (unlikely(!qp->sq.wqes))
+		return refuse(why, EINVAL, "an XRC receiving QP has no send queue");
 	if (unlikely(qp->state < IBV_QPS_RTS))
 		return refuse(why, EINVAL, "the QP is in %s, and must reach RTS before it can send",
 			      qp_state_name(qp->state));
