@@ -13,6 +13,7 @@ struct context {
 	struct nic *nic;
 	struct port *port;
 	unsigned device;
+	int command_fd; /* takes no commands, but programs dup() and close() it */
 
 	struct list objects; /* oldest first */
 	uint32_t last_handle;

@@ -5,6 +5,8 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
 
 static struct device {
 	struct ibv_device ibv;
@@ -46,7 +48,7 @@ EXPORT struct ibv_device **ibv_get_device_list(int *count)
 		return verb_failed_null(error, &why, "ibv_get_device_list()");
 	list = calloc(device_count + 1, sizeof(struct ibv_device *));
 	if (!list)
-		return verb_failed_null(refuse(&why, ENOMEM, "out of memory"), &why,
+		return verb_failed_null(refuse_out_of_memory(&why), &why,
 					"ibv_get_device_list()");
 	pthread_once(&once, describe_devices);
 	for (unsigned i = 0; i < device_count; i++)
@@ -95,7 +97,7 @@ static void fill_public_context(struct context *context, struct ibv_device *devi
 	verbs->priv = stock_unsupported_operations(device);
 	verbs->context = (struct ibv_context){
 		.device = device,
-		.cmd_fd = -1,
+		.cmd_fd = context->command_fd,
 		.async_fd = context->async_fd.fd,
 		.num_comp_vectors = COMPLETION_VECTORS,
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
@@ -115,6 +117,26 @@ static void fill_public_context(struct context *context, struct ibv_device *devi
 	install_xrcd_ops(verbs);
 }
 
+static int open_descriptors(struct context *context, struct refusal *why)
+{
+	int error;
+
+	context->command_fd = eventfd(0, EFD_CLOEXEC);
+	error = errno;
+	if (context->command_fd < 0)
+		return refuse(why, error, "cannot open a descriptor: %s", strerror(error));
+	error = event_fd_open(&context->async_fd, why);
+	if (error)
+		close(context->command_fd);
+	return error;
+}
+
+static void close_descriptors(struct context *context)
+{
+	event_fd_close(&context->async_fd);
+	close(context->command_fd);
+}
+
 static int open_context(struct context *context, struct ibv_device *device, struct refusal *why)
 {
 	int error;
@@ -122,12 +144,12 @@ static int open_context(struct context *context, struct ibv_device *device, stru
 	context->device = device_number(device);
 	if (context->device == MAX_DEVICES)
 		return refuse(why, ENODEV, "the device is not one from ibv_get_device_list()");
-	error = event_fd_open(&context->async_fd, why);
+	error = open_descriptors(context, why);
 	if (error)
 		return error;
 	error = host_acquire(&context->host, why);
 	if (error) {
-		event_fd_close(&context->async_fd);
+		close_descriptors(context);
 		return error;
 	}
 	context->nic = host_enter(context->host);
@@ -145,7 +167,7 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 	struct context *context = calloc(1, sizeof(*context));
 	struct refusal why;
 	int error = context ? open_context(context, device, &why) :
-			      refuse(&why, ENOMEM, "out of memory");
+			      refuse_out_of_memory(&why);
 
 	if (error) {
 		free(context);
@@ -164,13 +186,13 @@ EXPORT int ibv_close_device(struct ibv_context *ibv)
 	if (host_enter(context->host)) {
 		objects_destroy_all(context);
 		host_leave(context->host);
-		event_fd_close(&context->async_fd);
+		close_descriptors(context);
 		host_release(context->host);
 		free(context);
 	} else {
 		/* The memory stays: without the lock, nothing here may change. */
 		objects_disown_all(context);
-		event_fd_close(&context->async_fd);
+		close_descriptors(context);
 	}
 	errno = saved_errno;
 	return 0;

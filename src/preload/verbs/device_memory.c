@@ -72,7 +72,7 @@ static int create_dm(struct verbs_dm *dm, const struct ibv_alloc_dm_attr *attr, 
 	/* Programs see offsets alone, so no greater alignment could show. */
 	dm->memory = allocate_zeroed(CACHE_LINE, attr->length);
 	if (!dm->memory)
-		return refuse(why, ENOMEM, "out of memory");
+		return refuse_out_of_memory(why);
 	dm->length = attr->length;
 	context->device_memory_used += dm->length;
 	return 0;
@@ -141,7 +141,7 @@ void *alloc_buf(struct ibv_pd *pd, size_t size, void **handle)
 
 	*handle = allocate_zeroed((size_t)getpagesize(), size);
 	if (!*handle)
-		verb_failed(refuse(&why, ENOMEM, "out of memory"), &why, "ibv_alloc_buf(%zu bytes)",
+		verb_failed(refuse_out_of_memory(&why), &why, "ibv_alloc_buf(%zu bytes)",
 			    size);
 	return *handle;
 }

@@ -40,7 +40,7 @@ int object_begin(struct object *object, struct object *const used[OBJECT_MAX_USE
 	int error = 0;
 
 	if (!object)
-		return refuse(why, ENOMEM, "out of memory");
+		return refuse_out_of_memory(why);
 	for (unsigned i = 0; i < OBJECT_MAX_USED && !error; i++) {
 		object->used[i] = used[i];
 		error = object_check_context(object->context, used[i], why);

@@ -62,7 +62,7 @@ static int open_domain(struct verbs_xrcd *xrcd, const struct stat *file, int fla
 	if (!domain)
 		domain = create_domain(xrcd->object.context, file);
 	if (!domain)
-		return refuse(why, ENOMEM, "out of memory");
+		return refuse_out_of_memory(why);
 	domain->opens++;
 	xrcd->engine = &domain->engine;
 	return 0;
