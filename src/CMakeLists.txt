@@ -16,7 +16,7 @@ add_library(icrc INTERFACE)
 target_link_libraries(icrc INTERFACE wire isal)
 
 if(VERBATIM_TESTS)
-  add_layer(sim wire)
+  add_layer(sim nic)
 endif()
 
 add_subdirectory(cli)

@@ -24,11 +24,16 @@ void network_init(struct network *network, uint64_t seed,
 	list_init(&network->frames);
 }
 
+void frames_free(struct list *frames)
+{
+	list_for_each(link, frames)
+		free(frame_of(link));
+	list_init(frames);
+}
+
 void network_finish(struct network *network)
 {
-	list_for_each(link, &network->frames)
-		free(frame_of(link));
-	list_init(&network->frames);
+	frames_free(&network->frames);
 }
 
 void network_schedule(struct network *network, uint64_t delay, unsigned to, const void *bytes,

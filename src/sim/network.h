@@ -57,5 +57,8 @@ uint64_t network_next_arrival(const struct network *network);
  */
 struct frame *network_advance(struct network *network, uint64_t deadline);
 
+/* Frees each frame on the list, and leaves it empty. */
+void frames_free(struct list *frames);
+
 /* Zeroed memory. A simulation that runs out of it aborts. */
 void *sim_allocate(size_t size) __attribute__((returns_nonnull));
