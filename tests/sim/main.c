@@ -1,0 +1,151 @@
+/*
+ * workload FIRST_SEED COUNT    runs so many seeds, and says what they met with
+ * workload SEED                runs one, and prints all that happens
+ */
+#include "workload.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+/* So many seeds meet every kind of event, unless the workload has gone soft. */
+#define SEEDS_FOR_ALL_EVENTS 100
+
+static const char *const check_names[] = {
+	[CHECK_ORDER] = "once and in order", [CHECK_INTACT] = "intact",
+	[CHECK_ATOMIC] = "atomic runs once", [CHECK_COMPLETION] = "ends once",
+	[CHECK_BOUNDS] = "within bounds",    [CHECK_CALL] = "calls succeed",
+};
+
+static const char *const event_names[EVENT_KINDS] = {
+	[EVENT_SEND_FAILED] = "failed requests",
+	[EVENT_RECEIVE_FAILED] = "failed receives",
+	[EVENT_QP_FAILED] = "failed QPs",
+	[EVENT_FLUSHED] = "flushes",
+	[EVENT_DROPPED] = "drops",
+	[EVENT_DUPLICATE_REQUEST] = "duplicate requests",
+	[EVENT_SEQUENCE_NAK_SENT] = "sequence NAKs sent",
+	[EVENT_SEQUENCE_NAK_RECEIVED] = "sequence NAKs received",
+	[EVENT_RNR_NAK_SENT] = "RNR NAKs sent",
+	[EVENT_RNR_NAK_RECEIVED] = "RNR NAKs received",
+	[EVENT_RESPONSE_LOST] = "lost responses",
+	[EVENT_TIMEOUT] = "timeouts",
+	[EVENT_PAGE_FAULT] = "page faults",
+	[EVENT_DIRECT_COPY] = "direct copies",
+};
+
+static const char *const operation_names[OP_COUNT] = {
+	"SEND",		"WRITE", "READ",	  "COMPARE_SWAP", "FETCH_ADD",
+	"ATOMIC_WRITE", "FLUSH", "READ_RESPONSE", "ATOMIC_ACK",	  "ACK",
+};
+
+struct totals {
+	uint64_t requests, packets, events[EVENT_KINDS];
+};
+
+void fail(const struct world *world, enum check check, const char *format, ...)
+{
+	va_list arguments;
+
+	printf("seed %lu fails the check \"%s\": ", world->seed, check_names[check]);
+	va_start(arguments, format);
+	vprintf(format, arguments);
+	va_end(arguments);
+	printf("\nreplay it with: %s %lu\n", program_invocation_name, world->seed);
+	fflush(stdout);
+	_Exit(EXIT_FAILURE);
+}
+
+void trace(const struct world *world, const char *format, ...)
+{
+	va_list arguments;
+
+	if (!world->is_traced)
+		return;
+	printf("%12.3f us  ", (double)world->sim.network.now / MICROSECOND);
+	va_start(arguments, format);
+	vprintf(format, arguments);
+	va_end(arguments);
+	putchar('\n');
+}
+
+static enum sim_fate on_sent(struct sim *sim, const struct qp *qp,
+			     const struct packet_header *header, const void *payload)
+{
+	struct world *world = container_of(sim, struct world, sim);
+
+	trace(world, "QP %#x: sends %s, flags %#x, PSN %#x, %u bytes, syndrome %#x", qp->qpn,
+	      operation_names[header->operation], header->flags, header->psn,
+	      header->operation == OP_READ ? header->total_length : header->length,
+	      header->syndrome);
+	for_each_stream(stream, world)
+		if (stream->qp == qp && stream->posted > stream->mute_after)
+			return SIM_DROP;
+	return SIM_PASS;
+}
+
+static void on_observed(struct sim *sim, const struct event *event)
+{
+	trace(container_of(sim, struct world, sim), "QP %#x: counts one of its %s%s%s",
+	      event->qp ? event->qp->qpn : 0, event_names[event->kind], event->cause ? ": " : "",
+	      event->cause ? cause_text(event->cause) : "");
+}
+
+static void run_seed(uint64_t seed, bool is_traced, struct totals *totals)
+{
+	static const struct sim_hooks hooks = { on_sent, model_stored, on_observed };
+	struct world *world = sim_allocate(sizeof(*world));
+
+	world->seed = world->random.state = seed;
+	world->is_traced = is_traced;
+	world_build(world, &hooks);
+	program_run(world);
+	for_each_stream(stream, world)
+		totals->requests += stream->count;
+	for (unsigned i = 0; i < world->sim.config.device_count; i++) {
+		const struct port_counters *counters = &world->sim.devices[i].port.counters;
+
+		totals->packets += counters->sent_packets;
+		for (unsigned kind = 0; kind < EVENT_KINDS; kind++)
+			totals->events[kind] += counters->events[kind];
+	}
+	world_destroy(world);
+	free(world);
+}
+
+static bool parse_number(const char *text, uint64_t *number)
+{
+	char *end;
+
+	*number = strtoull(text, &end, 10);
+	return *text && !*end;
+}
+
+int main(int argc, char **argv)
+{
+	struct totals totals = { 0 };
+	uint64_t first, count = 1;
+	int status = EXIT_SUCCESS;
+
+	if (argc < 2 || argc > 3 || !parse_number(argv[1], &first) ||
+	    (argc == 3 && !parse_number(argv[2], &count))) {
+		fprintf(stderr, "usage: %s SEED | FIRST_SEED COUNT\n", argv[0]);
+		return 2;
+	}
+	setlinebuf(stdout);
+	for (uint64_t i = 0; i < count; i++)
+		run_seed(first + i, argc == 2, &totals);
+
+	printf("%lu seeds pass: %lu requests, %lu packets\n", count, totals.requests,
+	       totals.packets);
+	for (unsigned kind = 0; kind < EVENT_KINDS; kind++) {
+		bool is_missing = !totals.events[kind] && count >= SEEDS_FOR_ALL_EVENTS;
+
+		printf("%12lu %s%s\n", totals.events[kind], event_names[kind],
+		       is_missing ? ", and there should be some" : "");
+		if (is_missing)
+			status = EXIT_FAILURE;
+	}
+	return status;
+}
