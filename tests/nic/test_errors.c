@@ -249,6 +249,20 @@ TEST_ON_EVERY_LINK(a_responder_without_resources_refuses_reads)
 	assert_int_equal(last_sent(&b)->syndrome, SYNDROME_NAK_INVALID);
 }
 
+TEST(more_reads_than_the_responder_can_hold_are_an_invalid_request)
+{
+	b.attr.max_dest_rd_atomic = 2;
+	reregister(&b, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_ON_DEMAND); /* so that they pile up */
+	connect_pair(IBV_QPT_RC);
+	for (int i = 0; i < 3; i++)
+		submit(&a, IBV_WR_RDMA_READ, 8);
+	run();
+	expect_send(&a, 0, IBV_WC_SUCCESS);
+	expect_send(&a, 1, IBV_WC_SUCCESS);
+	expect_send(&a, 2, IBV_WC_REM_INV_REQ_ERR);
+	assert_int_equal(last_sent(&b)->syndrome, SYNDROME_NAK_INVALID);
+}
+
 TEST_ON_EVERY_LINK(a_send_longer_than_its_receive_is_a_length_error)
 {
 	connect_pair(IBV_QPT_RC);
@@ -299,6 +313,8 @@ TEST(packets_that_break_the_rules_are_invalid_requests)
 		{ 1, { { OP_WRITE, ONLY, .length = 16, .total_length = 8 } } },
 		{ 1, { { OP_WRITE, ONLY, .length = 8, .total_length = 16 } } },
 		{ 1, { { OP_WRITE, FIRST, .length = MTU, .total_length = 8 } } },
+		{ 1, { { OP_READ, ONLY, .total_length = 1U << 31 } } },
+		{ 1, { { OP_FLUSH, ONLY, .total_length = 8 } } },
 		{ 1, { { OP_ATOMIC_WRITE, ONLY, .length = 4, .total_length = 4 } } },
 		{ 2,
 		  { { OP_WRITE, FIRST, .length = MTU, .total_length = MTU + 8 },
@@ -346,6 +362,7 @@ TEST(a_response_that_does_not_fit_its_request_is_a_bad_response)
 		struct packet_header response;
 	} rows[] = {
 		{ IBV_WR_SEND, { OP_READ_RESPONSE, PACKET_ONLY, .length = 8 } },
+		{ IBV_WR_SEND, { OP_ACK, PACKET_ONLY, .syndrome = SYNDROME_KIND_NAK | 0x1f } },
 		{ IBV_WR_RDMA_WRITE, { OP_ATOMIC_ACK, PACKET_ONLY } },
 		{ IBV_WR_RDMA_READ, { OP_ATOMIC_ACK, PACKET_ONLY } },
 		{ IBV_WR_ATOMIC_FETCH_AND_ADD, { OP_READ_RESPONSE, PACKET_ONLY, .length = 8 } },

@@ -92,6 +92,23 @@ TEST_ON_EVERY_LINK(a_scatter_pauses_at_the_missing_page_and_resumes_there)
 	assert_int_equal(faults(&b), 1);
 }
 
+TEST_ON_EVERY_LINK(what_was_placed_is_not_placed_again_when_its_page_goes)
+{
+	struct ibv_send_wr *wr;
+
+	reregister(&b, ON_DEMAND);
+	prefetch(&b, 0, PAGE, true);
+	connect_pair(IBV_QPT_RC);
+	wr = request(&a, IBV_WR_RDMA_WRITE, MTU);
+	wr->wr.rdma.remote_addr += PAGE - MTU / 2;
+	post(&a, wr);
+	run_for(PAGE_DELAY / 2);
+	nic_memory_unmapped(&b.device->nic, (uintptr_t)b.memory, PAGE);
+	run();
+	expect_send(&a, 0, IBV_WC_SUCCESS);
+	assert_int_equal(b.stored_bytes, MTU);
+}
+
 TEST_ON_EVERY_LINK(a_pause_holds_up_that_transfer_alone)
 {
 	struct region *pinned = b.region;

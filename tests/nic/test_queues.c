@@ -65,6 +65,12 @@ TEST(requests_that_cannot_be_queued_are_refused)
 	wr->num_sge = -1;
 	assert_int_not_equal(try_post(&a, wr), 0);
 	expect_refusal(EINVAL, try_post(&a, request(&a, 99, 0)));
+	wr = request(&a, IBV_WR_RDMA_READ, 8);
+	wr->send_flags |= IBV_SEND_INLINE;
+	expect_refusal(EINVAL, try_post(&a, wr));
+	wr->opcode = IBV_WR_SEND;
+	sim_break_memory(&sim, a.memory, 1, CAUSE_MEMORY_UNMAPPED);
+	expect_refusal(EFAULT, try_post(&a, wr));
 	expect_refusal(EINVAL, try_receive(&a, sges, (int)a.init.cap.max_recv_sge + 1));
 	expect_refusal(EINVAL, try_receive(&a, sges, -1));
 	run();
@@ -428,4 +434,35 @@ TEST(qp_numbers_are_reused_late)
 		must(qp_destroy(a.qp, &why));
 	}
 	assert_null(qp_find(&a.device->nic, first));
+}
+
+TEST(a_qp_needs_the_objects_that_its_type_uses)
+{
+	struct srq *xrc = make_srq(&a, (struct srq_attr){ .domain = &a.domain, .cq = a.send_cq });
+	struct port *port = a.init.port;
+	const struct qp_init inits[] = {
+		{ IBV_QPT_RC, port, NULL, a.send_cq, a.receive_cq },
+		{ IBV_QPT_UD, port, a.pd, NULL, a.receive_cq },
+		{ IBV_QPT_UC, port, a.pd, a.send_cq, NULL },
+		{ IBV_QPT_RC, port, a.pd, a.send_cq, a.receive_cq, xrc },
+		{ IBV_QPT_XRC_RECV, port },
+	};
+
+	for_each_row(init, inits) {
+		a.init = *init;
+		expect_refusal(EINVAL, qp_create(&a.device->nic, &a.init, &a.owner, &a.qp, &why));
+	}
+	a.init.type = IBV_QPT_RAW_PACKET;
+	expect_refusal(EOPNOTSUPP, qp_create(&a.device->nic, &a.init, &a.owner, &a.qp, &why));
+}
+
+TEST(an_overrun_of_an_xrc_srqs_cq_fails_the_receiving_qp)
+{
+	b.receive_cq = make_cq(&b, (struct cq_attr){ .size = 1 });
+	connect_pair(IBV_QPT_XRC_SEND);
+	for (uint32_t i = 0; i <= b.receive_cq->mask; i++)
+		deliver(0);
+	expect_async(&b, IBV_EVENT_CQ_ERR, 1);
+	expect_async(&b, IBV_EVENT_QP_FATAL, 1);
+	expect_state(&b, IBV_QPS_ERR);
 }

@@ -151,6 +151,28 @@ TEST_ON_EVERY_LINK(memory_mapped_over_a_region_is_never_written)
 	expect_copied(&b, 2 * PAGE);
 }
 
+TEST(memory_counts_as_registered_to_the_byte)
+{
+	uintptr_t memory = (uintptr_t)a.memory;
+
+	assert_true(nic_memory_is_registered(&a.device->nic, memory - 1, 2));
+	assert_true(nic_memory_is_registered(&a.device->nic, memory + MEMORY_SIZE - 1, SIZE_MAX));
+	assert_false(nic_memory_is_registered(&a.device->nic, memory - 1, 1));
+	assert_false(nic_memory_is_registered(&a.device->nic, memory + MEMORY_SIZE, 1));
+}
+
+TEST(an_atomic_must_be_aligned_in_memory_too)
+{
+	struct region_attr attr = part_of(&b, 4, PAGE);
+
+	attr.iova = 0;
+	b.region = make_region(b.pd, attr);
+	connect_pair(IBV_QPT_RC);
+	submit(&a, IBV_WR_ATOMIC_FETCH_AND_ADD, 8);
+	run();
+	expect_send(&a, 0, IBV_WC_REM_INV_REQ_ERR);
+}
+
 TEST_ON_EVERY_LINK(compare_and_swap_swaps_only_on_a_match)
 {
 	connect_pair(IBV_QPT_RC);
@@ -251,13 +273,23 @@ TEST_ON(SIM_LINK_DIRECT, the_direct_path_sends_no_data_and_overtakes_no_send)
 	expect_copied(&b, 2 * MTU);
 }
 
+static struct admission admission;
+static unsigned revocations;
+
+/* The owner must close the way first, and look for copies afterwards. */
+static void on_revoke(struct nic *nic, uint32_t qpn, uint32_t rkey)
+{
+	assert_false(aperture_still_admits(&admission));
+	assert_true(qpn ? qpn == b.qp->qpn : rkey == admission.key->rkey);
+	revocations++;
+}
+
 TEST_ON(SIM_LINK_DIRECT, taking_a_right_away_stops_an_admitted_copy)
 {
-	for (int how = 0; how < 4; how++) {
+	for (int how = 0; how < 5; how++) {
 		struct packet_header write = { OP_WRITE,      PACKET_ONLY, .mtu_shift = 10,
 					       .psn = PSN(0), .length = 8, .total_length = 8 };
 		struct aperture *aperture;
-		struct admission admission;
 
 		restart();
 		connect_pair(IBV_QPT_RC);
@@ -266,6 +298,8 @@ TEST_ON(SIM_LINK_DIRECT, taking_a_right_away_stops_an_admitted_copy)
 		write.dest_qpn = b.qp->qpn;
 		assert_false(aperture_admit(aperture, a.qp->qpn + 1, &write, &admission));
 		assert_true(aperture_admit(aperture, a.qp->qpn, &write, &admission));
+		b.device->nic.config.ops.revoke = on_revoke;
+		revocations = 0;
 		if (how == 0) {
 			must(region_destroy(disown(b.region), &why));
 			reregister(&b, ALL_ACCESS);
@@ -273,10 +307,15 @@ TEST_ON(SIM_LINK_DIRECT, taking_a_right_away_stops_an_admitted_copy)
 			nic_memory_unmapped(&b.device->nic, (uintptr_t)b.memory, PAGE);
 		} else if (how == 2) {
 			move_to(&b, IBV_QPS_ERR);
+		} else if (how == 3) {
+			must(qp_modify(b.qp, &(struct ibv_qp_attr){ 0 }, IBV_QP_ACCESS_FLAGS,
+				       &why));
 		} else {
 			move_to(&b, IBV_QPS_RESET);
 			bring_up(&b, IBV_QPS_RTS);
 		}
+		b.device->nic.config.ops.revoke = NULL;
+		assert_int_equal(revocations, 1);
 		assert_false(aperture_still_admits(&admission));
 		assert_true(how < 2 || !aperture_commit(&admission, 1));
 	}

@@ -214,3 +214,26 @@ TEST(a_query_returns_what_was_set_and_what_has_moved)
 	assert_int_equal(attr.cap.max_send_wr, a.init.cap.max_send_wr);
 	assert_memory_equal(&attr.ah_attr.grh.dgid, &a.attr.ah_attr.grh.dgid, 16);
 }
+
+TEST(changes_that_do_not_fit_the_moment_are_refused)
+{
+	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_UNKNOWN, .cur_qp_state = IBV_QPS_RTR };
+
+	connect_pair(IBV_QPT_RC);
+	expect_refusal(EINVAL, qp_modify(a.qp, &attr, IBV_QP_STATE, &why));
+	expect_refusal(EINVAL, qp_modify(a.qp, &attr, CUR, &why));
+	expect_refusal(EINVAL, qp_modify(a.qp, &attr, 1 << 30, &why));
+
+	a.is_muted = true;
+	submit(&a, IBV_WR_RDMA_WRITE, 8);
+	move_to(&a, IBV_QPS_SQD);
+	expect_refusal(EINVAL, qp_modify(a.qp, &a.attr, IBV_QP_TIMEOUT, &why));
+
+	move_to(&b, IBV_QPS_RESET);
+	b.device->port.mtu = IBV_MTU_512;
+	expect_refusal(EINVAL, sim_bring_up(b.qp, &b.attr, IBV_QPS_RTR, &why));
+	b.attr.path_mtu = IBV_MTU_512;
+	b.attr.ah_attr.grh.dgid = (union ibv_gid){ 0 };
+	expect_refusal(EINVAL, sim_bring_up(b.qp, &b.attr, IBV_QPS_RTR, &why));
+	expect_state(&b, IBV_QPS_INIT);
+}

@@ -192,6 +192,12 @@ TEST(a_datagram_needs_a_receive_and_the_right_qkey)
 	expect_receive(&b, 0, IBV_WC_SUCCESS);
 }
 
+TEST(a_datagram_needs_an_address)
+{
+	connect_pair(IBV_QPT_UD);
+	expect_refusal(EINVAL, qp_stage_send(a.qp, request(&a, IBV_WR_SEND, 8), NULL, &why));
+}
+
 TEST(a_datagram_beyond_the_mtu_is_a_local_length_error)
 {
 	a.device->port.mtu = IBV_MTU_1024;

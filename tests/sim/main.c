@@ -15,7 +15,8 @@
 static const char *const check_names[] = {
 	[CHECK_ORDER] = "once and in order", [CHECK_INTACT] = "intact",
 	[CHECK_ATOMIC] = "atomic runs once", [CHECK_COMPLETION] = "ends once",
-	[CHECK_BOUNDS] = "within bounds",    [CHECK_CALL] = "calls succeed",
+	[CHECK_BOUNDS] = "within bounds",    [CHECK_PROMPT] = "no needless retry",
+	[CHECK_CALL] = "calls succeed",
 };
 
 static const char *const event_names[EVENT_KINDS] = {
@@ -87,9 +88,14 @@ static enum sim_fate on_sent(struct sim *sim, const struct qp *qp,
 
 static void on_observed(struct sim *sim, const struct event *event)
 {
-	trace(container_of(sim, struct world, sim), "QP %#x: counts one of its %s%s%s",
-	      event->qp ? event->qp->qpn : 0, event_names[event->kind], event->cause ? ": " : "",
+	struct world *world = container_of(sim, struct world, sim);
+
+	trace(world, "QP %#x: counts one of its %s%s%s", event->qp ? event->qp->qpn : 0,
+	      event_names[event->kind], event->cause ? ": " : "",
 	      event->cause ? cause_text(event->cause) : "");
+	if (event->kind == EVENT_TIMEOUT || event->kind == EVENT_RESPONSE_LOST ||
+	    event->kind == EVENT_SEQUENCE_NAK_RECEIVED)
+		model_retried(world, event->qp);
 }
 
 static void run_seed(uint64_t seed, bool is_traced, struct totals *totals)

@@ -11,6 +11,8 @@ static const enum ibv_wc_opcode completion_opcodes[] = {
 	[IBV_WR_RDMA_READ] = IBV_WC_RDMA_READ,
 	[IBV_WR_ATOMIC_FETCH_AND_ADD] = IBV_WC_FETCH_ADD,
 	[IBV_WR_ATOMIC_CMP_AND_SWP] = IBV_WC_COMP_SWAP,
+	[IBV_WR_BIND_MW] = IBV_WC_BIND_MW,
+	[WR_ATOMIC_WRITE] = 9, /* which older headers do not name */
 };
 
 /* Like expect(), about one request. */
@@ -18,12 +20,12 @@ static const enum ibv_wc_opcode completion_opcodes[] = {
 	expect(world, check, condition, "request %u of QP %#x %s", (unsigned)(index), \
 	       (stream)->qp->qpn, what)
 
-static struct stream *stream_of(struct world *world, const struct ibv_wc *wc)
+static struct stream *stream_of(struct world *world, uint32_t qpn)
 {
 	for_each_stream(stream, world)
-		if (stream->qp->qpn == wc->qp_num)
+		if (stream->qp->qpn == qpn)
 			return stream;
-	fail(world, CHECK_COMPLETION, "a completion names QP %#x, which nobody has", wc->qp_num);
+	fail(world, CHECK_COMPLETION, "a completion names QP %#x, which nobody has", qpn);
 }
 
 static bool changes_target(const struct request *request)
@@ -84,6 +86,17 @@ void model_stored(struct sim *sim, const void *address, size_t length, bool by_a
 	memcpy(world->mirror + offset, address, length);
 }
 
+/* A retry would hide a lost wake-up, or an acknowledgement that was never sent. */
+void model_retried(struct world *world, const struct qp *qp)
+{
+	/* Between hosts, nothing tells a requester that its peer is waiting for pages. */
+	if (!world->is_lossless ||
+	    (world->paging_percent && world->sim.config.link == SIM_LINK_PACKETS))
+		return;
+	expect(world, CHECK_PROMPT, stream_of(world, qp->qpn)->is_doomed,
+	       "QP %#x went back, though nothing was lost", qp->qpn);
+}
+
 /* The program has the request's buffer back, and reuses it. */
 static void end_request(struct world *world, struct stream *stream)
 {
@@ -134,7 +147,7 @@ static bool is_signalled(const struct stream *stream, uint32_t index)
 
 void model_send_completed(struct world *world, const struct ibv_wc *wc)
 {
-	struct stream *stream = stream_of(world, wc);
+	struct stream *stream = stream_of(world, wc->qp_num);
 	const struct request *request;
 
 	expect_of(world, stream, wc->wr_id, CHECK_COMPLETION,
@@ -252,7 +265,7 @@ static bool receive_may_fail_with(const struct world *world, const struct stream
 
 void model_receive_completed(struct world *world, const struct ibv_wc *wc)
 {
-	struct stream *stream = stream_of(world, wc);
+	struct stream *stream = stream_of(world, wc->qp_num);
 	struct receiver *receiver = stream->receiver;
 	struct receive *receive;
 

@@ -18,6 +18,8 @@ static const enum ibv_wr_opcode opcodes[] = {
 	IBV_WR_RDMA_READ,
 	IBV_WR_ATOMIC_FETCH_AND_ADD,
 	IBV_WR_ATOMIC_CMP_AND_SWP,
+	WR_ATOMIC_WRITE,
+	IBV_WR_BIND_MW,
 };
 
 struct planner {
@@ -28,13 +30,18 @@ struct planner {
 	uint32_t unsignalled; /* requests in a row */
 };
 
-static uint32_t choose_length(struct world *world, const struct stream *stream)
+static uint32_t choose_length(struct world *world, const struct stream *stream,
+			      const struct request *request)
 {
 	struct random *random = &world->random;
 	uint32_t most = MIN(world->max_length, stream->qp->type == IBV_QPT_UD ? 4096 : UINT32_MAX);
 	uint32_t mtu = 256U << random_below(random, 5), packets = random_between(random, 1, 4);
 	uint32_t near_boundary = mtu * packets + random_below(random, 3) - 1;
 
+	if (request->wr.opcode == IBV_WR_BIND_MW)
+		return 0;
+	if (is_atomic(request) || request->wr.opcode == WR_ATOMIC_WRITE)
+		return WORD;
 	switch (random_below(random, 8)) {
 	case 0:
 		return random_below(random, 4);
@@ -93,6 +100,8 @@ static void plan_rdma(struct planner *planner, struct request *request)
 
 	if (!is_reliable(stream))
 		request->offset = request->wr.wr_id * planner->world->max_length;
+	else if (request->wr.opcode == WR_ATOMIC_WRITE)
+		request->offset = WORD * random_below(random, HOT_WORDS);
 	else if (random_chance(random, 30))
 		request->offset = random_chance(random, 50) ? 0 : last;
 	else
@@ -151,12 +160,14 @@ static void plan_request(struct planner *planner, uint32_t index)
 	request->wr.wr_id = index;
 	request->wr.opcode = opcodes[random_below(&world->random, choices)];
 	request->wr.imm_data = random_next(&world->random);
-	give_buffer(world, stream, request,
-		    is_atomic(request) ? WORD : choose_length(world, stream));
+	give_buffer(world, stream, request, choose_length(world, stream, request));
 	if (is_atomic(request)) {
 		plan_atomic(planner, request);
 	} else if (is_write(request) || brings_data(request)) {
 		plan_rdma(planner, request);
+	} else if (request->wr.opcode == IBV_WR_BIND_MW) {
+		request->wr.bind_mw.mw = &stream->mw;
+		request->wr.bind_mw.rkey = stream->mw.rkey;
 	} else if (type == IBV_QPT_UD) {
 		request->wr.wr.ud.remote_qpn = stream->peer->qp->qpn;
 		request->wr.wr.ud.remote_qkey = stream->peer->qp->attr.qkey;
@@ -193,7 +204,9 @@ void plan_stream(struct world *world, struct stream *stream)
 	stream->bad_request = stream->break_after = stream->mute_after = NO_REQUEST;
 	if (stream->qp->type == IBV_QPT_XRC_RECV)
 		return;
-	stream->count = random_between(&world->random, 1, MAX_REQUESTS);
+	stream->count = random_between(&world->random, 1, world->max_requests);
+	must(world, window_create(stream->node->pd, IBV_MW_TYPE_1, &stream->window, &why));
+	stream->mw.rkey = stream->window->key->rkey;
 	plan_target(world, stream);
 	planner.target =
 		memcpy(sim_allocate(stream->target_size), stream->target, stream->target_size);
@@ -211,7 +224,11 @@ static enum ibv_wc_status spoil(struct world *world, const struct stream *stream
 	uint32_t length = request->buffer.length;
 
 	wr->send_flags &= ~IBV_SEND_INLINE;
-	if (is_atomic(request)) {
+	if (wr->opcode == IBV_WR_BIND_MW) {
+		wr->bind_mw.bind_info.length = 1;
+		return IBV_WC_MW_BIND_ERR;
+	}
+	if (is_atomic(request) || wr->opcode == WR_ATOMIC_WRITE) {
 		wr->wr.atomic.remote_addr += heads ? 4 : stream->target_size;
 		return heads ? IBV_WC_REM_INV_REQ_ERR : IBV_WC_REM_ACCESS_ERR;
 	}
@@ -219,6 +236,13 @@ static enum ibv_wc_status spoil(struct world *world, const struct stream *stream
 		give_buffer(world, stream, request, length = 1);
 	if (!brings_data(request) && random_chance(&world->random, 30)) {
 		wr->sg_list[0].lkey ^= 0x55;
+		return IBV_WC_LOC_PROT_ERR;
+	}
+	if (!is_write(request) && !brings_data(request) && heads) {
+		const struct ibv_sge *last = &wr->sg_list[wr->num_sge - 1];
+
+		sim_break_memory(&world->sim, (char *)last->addr + last->length - 1, 1,
+				 CAUSE_MEMORY_FAILED);
 		return IBV_WC_LOC_PROT_ERR;
 	}
 	if (!is_write(request) && !brings_data(request)) {

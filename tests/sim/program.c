@@ -116,10 +116,37 @@ static void temper_network(struct world *world)
 
 	*conditions = world->sim.config.conditions;
 	for_each_stream(stream, world)
-		if (is_reliable(stream) && stream->count && stream->qp->state == IBV_QPS_RTS &&
+		if (is_reliable(stream) && stream->count && stream->qp->state != IBV_QPS_ERR &&
 		    stream->qp->requester.retries_left <= FEW_RETRIES)
 			conditions->loss_percent = conditions->duplicate_percent =
 				conditions->reorder_percent = 0;
+}
+
+static void toggle_draining(struct world *world, struct stream *stream)
+{
+	struct qp *qp = stream->qp;
+	struct ibv_qp_attr attr = { .qp_state =
+					    qp->state == IBV_QPS_SQD ? IBV_QPS_RTS : IBV_QPS_SQD };
+
+	if (qp->state == IBV_QPS_ERR ||
+	    !random_chance(&world->random, qp->state == IBV_QPS_SQD ? 20 : 1))
+		return;
+	trace(world, "QP %#x: is moved to %s", qp->qpn, qp_state_name(attr.qp_state));
+	must(world, qp_modify(qp, &attr, IBV_QP_STATE, &why));
+}
+
+/* What a program may do at any time, without any effect on its work. */
+static void meddle(struct world *world, struct node *node)
+{
+	struct ibv_srq_attr sizes = { .max_wr = random_between(&world->random, MAX_RECEIVES, 100) };
+	size_t begin = random_below(&world->random, world->arena_used);
+
+	must(world, srq_modify(node->shared.srq, &sizes, IBV_SRQ_MAX_WR, &why));
+	must(world, cq_resize(node->send_cq, CQ_SIZE, &why));
+	/* On-demand regions lose those pages, and keep their keys. */
+	if (world->paging_percent == 100)
+		nic_memory_unmapped(&node->device->nic, (uintptr_t)world->arena + begin,
+				    world->arena_used / 4);
 }
 
 static void take_turn(struct world *world)
@@ -131,9 +158,13 @@ static void take_turn(struct world *world)
 			move_to_error(world, stream);
 			stream->break_after = NO_REQUEST;
 		}
+		toggle_draining(world, stream);
 		if (random_chance(&world->random, 50))
 			post_requests(world, stream);
 	}
+	for (unsigned i = 0; i < world->sim.config.device_count; i++)
+		if (random_chance(&world->random, 2))
+			meddle(world, &world->nodes[i]);
 	for (unsigned steps = random_below(&world->random, 12); steps; steps--) {
 		temper_network(world);
 		sim_step(&world->sim, NEVER);

@@ -17,6 +17,7 @@
 #define MAX_SGES 4
 #define MAX_INLINE 96
 #define MAX_RECEIVES 12 /* in a queue */
+#define CQ_SIZE (2 * MAX_CONNECTIONS * (MAX_REQUESTS + 3 * MAX_RECEIVES))
 #define NO_REQUEST UINT32_MAX
 
 /* What the model checks. */
@@ -26,6 +27,7 @@ enum check {
 	CHECK_ATOMIC,	  /* an atomic runs once */
 	CHECK_COMPLETION, /* each work request ends once, with the right status */
 	CHECK_BOUNDS,	  /* nothing is written but where the program allows it */
+	CHECK_PROMPT,	  /* where nothing is lost, nothing waits for a retry */
 	CHECK_CALL,	  /* calls succeed, unless a queue is full */
 };
 
@@ -73,6 +75,8 @@ struct stream {
 	struct region *target_region; /* at the peer */
 	uint8_t *target;
 	uint32_t target_size;
+	struct window *window; /* only ever bound to nothing: a request that sends no packet */
+	struct ibv_mw mw;
 
 	/* How it is to go wrong. */
 	bool is_doomed;	      /* this direction, or the other */
@@ -112,7 +116,7 @@ struct world {
 	bool is_traced;
 	bool is_orderly, is_lossless; /* the network; only an orderly one can be lossless */
 	bool is_closing;
-	uint32_t max_length;
+	uint32_t max_length, max_requests;
 	unsigned paging_percent; /* of regions */
 
 	struct node nodes[SIM_MAX_DEVICES];
@@ -144,7 +148,8 @@ static inline bool is_atomic(const struct request *request)
 static inline bool is_write(const struct request *request)
 {
 	return request->wr.opcode == IBV_WR_RDMA_WRITE ||
-	       request->wr.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+	       request->wr.opcode == IBV_WR_RDMA_WRITE_WITH_IMM ||
+	       request->wr.opcode == WR_ATOMIC_WRITE;
 }
 
 static inline bool brings_data(const struct request *request)
@@ -154,7 +159,8 @@ static inline bool brings_data(const struct request *request)
 
 static inline bool takes_receive(const struct request *request)
 {
-	return !brings_data(request) && request->wr.opcode != IBV_WR_RDMA_WRITE;
+	return request->wr.opcode == IBV_WR_SEND || request->wr.opcode == IBV_WR_SEND_WITH_IMM ||
+	       request->wr.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
 }
 
 /* main.c */
@@ -206,6 +212,7 @@ void program_run(struct world *world);
 /* model.c */
 
 void model_stored(struct sim *sim, const void *address, size_t length, bool by_atomic);
+void model_retried(struct world *world, const struct qp *qp);
 void model_send_completed(struct world *world, const struct ibv_wc *wc);
 void model_receive_completed(struct world *world, const struct ibv_wc *wc);
 /* When every QP is in ERR and every CQ is empty. */

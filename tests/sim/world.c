@@ -3,8 +3,8 @@
 
 #include <stdlib.h>
 
-#define CQ_SIZE (2 * MAX_CONNECTIONS * (MAX_REQUESTS + 3 * MAX_RECEIVES))
-#define SPARE_BYTES 512 /* for each buffer: gaps, a GRH, what is too long on purpose */
+#define HUGE_LENGTH 600000 /* takes a QP several turns */
+#define SPARE_BYTES 512	   /* for each buffer: gaps, a GRH, what is too long on purpose */
 
 #define PICK(world, ...)                                  \
 	((const uint32_t[]){ __VA_ARGS__ })[random_below( \
@@ -188,9 +188,14 @@ void world_build(struct world *world, const struct sim_hooks *hooks)
 	sim_init(&world->sim, &config, hooks);
 	world->owner.async_event = ignore_async_event;
 	world->max_length = PICK(world, 200, 1024, 4096, 9000, 20000);
+	world->max_requests = MAX_REQUESTS;
+	if (random_chance(&world->random, 2)) {
+		world->max_length = HUGE_LENGTH;
+		world->max_requests = MAX_REQUESTS / 8;
+	}
 	world->paging_percent = PICK(world, 0, 0, 50, 100);
 	world->stream_count = 2 * random_between(&world->random, 1, MAX_CONNECTIONS);
-	buffers = world->stream_count * (2 * MAX_REQUESTS + MAX_RECEIVES + 4) +
+	buffers = world->stream_count * (2 * world->max_requests + MAX_RECEIVES + 4) +
 		  config.device_count * 2 * MAX_RECEIVES;
 	arena_init(world, buffers * (world->max_length + SPARE_BYTES));
 	for (unsigned i = 0; i < config.device_count; i++)
@@ -203,8 +208,10 @@ void world_destroy(struct world *world)
 {
 	for_each_stream(stream, world) {
 		must(world, qp_destroy(stream->qp, &why));
-		if (stream->target_region)
-			must(world, region_destroy(stream->target_region, &why));
+		if (!stream->count)
+			continue;
+		window_destroy(stream->window);
+		must(world, region_destroy(stream->target_region, &why));
 		for (uint32_t i = 0; i < stream->count; i++)
 			free(stream->requests[i].data);
 	}
