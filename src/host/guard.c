@@ -6,6 +6,7 @@
  */
 #include "host/guard.h"
 
+#include "host/copy.h"
 #include "host/guard_signals.h"
 
 #include <dlfcn.h>
@@ -140,9 +141,21 @@ static inline enum cause guarded(void *to, const void *from, size_t length, acce
 	return guard_call(to, from, length, access, &frame);
 }
 
+static inline access_function *copy_for(size_t length)
+{
+	return length < BULK_COPY_MIN ? plain_memcpy : copy_bulk;
+}
+
 enum cause guard_copy(void *to, const void *from, size_t length)
 {
-	return guarded(to, from, length, plain_memcpy);
+	return guarded(to, from, length, copy_for(length));
+}
+
+enum cause guard_stream(void *to, const void *from, size_t length)
+{
+	if (length < BULK_COPY_MIN || (uintptr_t)to % CACHE_LINE)
+		return guard_copy(to, from, length);
+	return guarded(to, from, length, copy_streaming);
 }
 
 /* Replaces some bytes of an aligned word at one stroke, and keeps the rest as others write them. */
@@ -195,7 +208,7 @@ static ACCESS void *copy_then_store(void *to, const void *from, size_t length)
 {
 	size_t tail = final_word_bytes(to, length), body = length - tail;
 
-	plain_memcpy(to, from, body);
+	copy_for(body)(to, from, body);
 	return store_whole((char *)to + body, (const char *)from + body, tail);
 }
 

@@ -11,3 +11,6 @@ void guard_install(void);
 enum cause guard_copy(void *to, const void *from, size_t length);
 enum cause guard_place(void *to, const void *from, size_t length);
 enum cause guard_atomic(uint64_t *word, const struct packet_header *request, uint64_t *original);
+
+/* guard_copy(), past the caches where that can be done. */
+enum cause guard_stream(void *to, const void *from, size_t length);

@@ -35,3 +35,13 @@ static inline void cpu_relax(void)
 	__asm__ volatile("yield");
 #endif
 }
+
+static inline void prefetch_to_write(const void *address)
+{
+#if defined(__x86_64__)
+	/* The compiler uses this only if told of a recent processor. Older ones ignore it. */
+	__asm__ volatile("prefetchw %0" : : "m"(*(const char *)address));
+#else
+	__builtin_prefetch(address, 1);
+#endif
+}

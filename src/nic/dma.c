@@ -152,7 +152,7 @@ static struct iovec next_stretch(const struct iovec **pieces, uint32_t *skip, ui
 	return stretch;
 }
 
-enum cause dma_gather(struct nic *nic, const struct burst *burst, uint32_t offset, void *to,
+enum cause dma_gather_with(enum cause (*copy)(void *to, const void *from, size_t length), const struct burst *burst, uint32_t offset, void *to,
 		      uint32_t length)
 {
 	const struct iovec *pieces = burst->pieces;
@@ -162,7 +162,7 @@ enum cause dma_gather(struct nic *nic, const struct burst *burst, uint32_t offse
 		struct iovec from = next_stretch(&pieces, &offset, length);
 
 		if (likely(from.iov_base))
-			cause = nic->config.ops.copy(to, from.iov_base, from.iov_len);
+			cause = copy(to, from.iov_base, from.iov_len);
 		else
 			memset(to, 0, from.iov_len);
 		to = (char *)to + from.iov_len;

@@ -164,5 +164,10 @@ void nic_memory_unmapped(struct nic *nic, uintptr_t address, size_t length);
 bool nic_memory_is_registered(const struct nic *nic, uintptr_t address, size_t length);
 
 /* For transmit(): copies part of a burst's payload. */
-enum cause dma_gather(struct nic *nic, const struct burst *burst, uint32_t offset, void *to,
-		      uint32_t length);
+enum cause dma_gather_with(enum cause (*copy)(void *to, const void *from, size_t length),
+const struct burst *burst, uint32_t offset, void *to, uint32_t length);
+
+static inline enum cause dma_gather(struct nic *nic, const struct burst *burst, uint32_t offset, void *to, uint32_t length)
+{
+	return dma_gather_with(nic->config.ops.copy, burst, offset, to, length);
+}

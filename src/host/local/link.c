@@ -33,6 +33,7 @@ bool local_poll(struct local_link *link)
 	}
 	list_for_each(node, &link->congested)
 		has_worked |= peer_relieve(link, container_of(node, struct peer, congested_link));
+	link->idle_polls += !has_worked;
 	return has_worked;
 }
 

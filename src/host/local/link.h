@@ -22,6 +22,7 @@ struct local_link {
 	struct list peers;
 	struct list touched;   /* peers that local_flush() has to see to */
 	struct list congested; /* peers whose channel has QPs waiting for room */
+	uint32_t idle_polls;
 	bool took_one_sided;   /* a request that the program will not hear of; the host clears it */
 	bool took_bulk;	       /* a burst that is not its message's last; likewise */
 

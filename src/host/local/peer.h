@@ -1,6 +1,7 @@
 /* Another process on the local link, or this one as seen through it. */
 #pragma once
 
+#include "host/local/filling.h"
 #include "host/local/link.h"
 
 /* A socket, and the channel that its connecting end handed over. */
@@ -18,6 +19,9 @@ struct outbound {
 	uint64_t slots_consumed, data_consumed; /* as last seen */
 	uint64_t pending_ack;			/* published, and yet to ride in a slot */
 	struct path path;			/* the one last sent */
+	struct filling filling;
+	unsigned run; /* slots sent with no pause to poll, and no word from the peer */
+	uint32_t run_polls;
 	struct list waiters;
 	uint64_t slots_settled; /* see local_settle() */
 	uint64_t slots_nudged;
@@ -29,6 +33,7 @@ struct inbound {
 	struct channel *channel; /* NULL until it first sends */
 	uint64_t slots, data;	 /* consumed */
 	uint64_t last_ack;
+	uint64_t resting_until; /* or 0 */
 	struct path path;
 };
 

@@ -7,6 +7,10 @@
 #define BATCH_SLOTS 32
 #define BATCH_BYTES (256U << 10)
 
+/* Having caught up with a run, the receiver lets the sender get ahead for this long. */
+#define REST (2 * MICROSECOND)
+#define FETCH_AHEAD 8
+
 #define LARGEST_MTU_SHIFT 12
 
 static bool deliver_ack(struct local_link *link, struct inbound *in, uint64_t ack)
@@ -95,19 +99,40 @@ static bool take_latest_ack(struct local_link *link, struct inbound *in)
 	return ack != in->last_ack && !is_written(in, &stamp) && deliver_ack(link, in, ack);
 }
 
+static bool is_resting(const struct local_link *link, struct inbound *in)
+{
+	if (link->may_be_patient && host_now() < in->resting_until)
+		return true;
+	in->resting_until = 0;
+	return false;
+}
+
 bool peer_receive(struct local_link *link, struct peer *peer)
 {
 	struct inbound *in = &peer->in;
 	uint64_t slots = in->slots, data = in->data, stamp;
 
+	if (unlikely(in->resting_until) && is_resting(link, in))
+		return false;
 	if (!is_written(in, &stamp))
 		return link->patient_with != peer && take_latest_ack(link, in);
 
-	while (take_slot(link, peer, stamp) && in->slots - slots < BATCH_SLOTS &&
-	       in->data - data < BATCH_BYTES && is_written(in, &stamp))
-		;
+	for (;;) {
+		bool is_in_run = next_slot(in)->header.flags & SLOT_IN_RUN;
+
+		if (is_in_run)
+			__builtin_prefetch(&in->channel->slots[(in->slots + FETCH_AHEAD) % CHANNEL_SLOTS]);
+		if (!take_slot(link, peer, stamp) || in->slots - slots == BATCH_SLOTS || in->data - data >= BATCH_BYTES)
+			break;
+		if (is_written(in, &stamp))
+			continue;
+		if (is_in_run)
+			in->resting_until = host_now() + REST;
+		break;
+	}
 	if (in->slots == slots)
 		return false;
+	peer->out.run = 0;
 	peer_add_errand(link, peer, ERRAND_CONSUMED);
 	return true;
 }
@@ -116,6 +141,7 @@ void peer_drain(struct local_link *link, struct peer *peer)
 {
 	uint64_t end = peer->in.slots + CHANNEL_SLOTS;
 
-	while (peer->in.channel && peer->in.slots <= end && peer_receive(link, peer))
-		;
+	do
+		peer->in.resting_until = 0;
+	while (peer->in.channel && peer->in.slots <= end && peer_receive(link, peer));
 }

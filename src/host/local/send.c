@@ -1,11 +1,17 @@
 /* The sending end of a channel. */
 #include "host/local/peer.h"
 
+#include "host/guard.h"
+#include "host/system.h"
+
 #include <string.h>
 
 /* The other half of the slots is for ACKs, so that a process can answer while its own data waits.
  */
 #define DATA_SLOTS (CHANNEL_SLOTS / 2)
+
+#define SHORTEST_RUN 4
+#define FETCH_AHEAD 12
 
 /* Datagrams wait for room too, but not for ever: their QP has other destinations. */
 #define STUCK_AFTER (200 * MILLISECOND)
@@ -136,6 +142,22 @@ bool peer_relieve(struct local_link *link, struct peer *peer)
 	return true;
 }
 
+/*
+ * A run of small messages goes fastest if the two ends keep apart, each with many cache lines on
+ * their way. So we fetch ahead, and ask the receiver not to follow at our heels.
+ */
+static void extend_run(const struct local_link *link, struct outbound *out, struct packet_header *header)
+{
+	if (out->run_polls != link->idle_polls) {
+		out->run_polls = link->idle_polls;
+		out->run = 0;
+	}
+	if (++out->run <= SHORTEST_RUN)
+		return;
+	header->flags |= SLOT_IN_RUN;
+	prefetch_to_write(&out->channel->slots[(out->slots + FETCH_AHEAD) % CHANNEL_SLOTS]);
+}
+
 static struct transfer send_chunks(struct local_link *link, struct peer *peer, struct qp *qp,
 				   const struct burst *burst)
 {
@@ -151,12 +173,14 @@ static struct transfer send_chunks(struct local_link *link, struct peer *peer, s
 		if (unlikely(!has_room(out, DATA_SLOTS, length)))
 			return wait_for_room(link, peer, qp, sent);
 
-		enum cause cause =
-			dma_gather(link->nic, burst, sent, claim_payload(out, &header), length);
+		void *to = claim_payload(out, &header);
+enum cause cause = length < FILLING_MIN ? dma_gather_with(guard_copy, burst, sent, to, length) : filling_gather(&out->filling, burst, sent, to, length);
 
 		if (unlikely(cause))
 			return (struct transfer){ TRANSFER_FAILED, cause, sent };
 		commit_payload(out, length);
+		if (length < FILLING_MIN)
+			extend_run(link, out, &header);
 		publish(out, &header);
 		sent += length;
 	} while (sent < whole->length);

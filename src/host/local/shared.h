@@ -38,6 +38,9 @@ enum {
 	SLOT_SERVICE,	      /* a message for the host's service */
 };
 
+/* In packet_header.flags: more slots are likely to follow at once. */
+#define SLOT_IN_RUN 0x80
+
 /*
  * One cache line, so that a small message costs one miss. A payload that fits lies over the end of
  * the header. A larger one is next in the channel's data, where both ends keep count.
