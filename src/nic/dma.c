@@ -196,6 +196,6 @@ enum cause dma_place(struct qp *qp, const struct mapping *mapping, const void *p
 
 	if (likely(cause || mapping->length == mapping->wanted))
 		return cause;
-	qp->placed = mapping->length;
+	qp->placed = MAX(qp->placed, mapping->length);
 	return dma_pause(qp, mapping, STALL_INBOUND);
 }

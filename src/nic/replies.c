@@ -3,6 +3,7 @@
  * one ACK or NAK that covers everything since.
  */
 #include "nic/completion.h"
+#include "nic/emit.h"
 #include "nic/responder.h"
 
 /* What each fault means. The event is for when no receive request is in use. */
@@ -119,9 +120,10 @@ void responder_owe_reply(struct qp *qp, struct reply *reply)
 		schedule(qp);
 }
 
+/* From the newest: an old resource may have the same PSN, from an earlier round of them. */
 void responder_replay(struct qp *qp, const struct packet_header *duplicate)
 {
-	for (unsigned age = 0; age < qp->attr.max_dest_rd_atomic; age++) {
+	for (unsigned age = qp->attr.max_dest_rd_atomic; age--;) {
 		struct reply *reply = reply_by_age(qp, age);
 		uint32_t packet = psn_diff(duplicate->psn, reply->first_psn);
 		uint32_t offset = packet << qp->mtu_shift;
@@ -230,7 +232,11 @@ static enum turn send_reply(struct qp *qp, struct reply *reply, int32_t *budget)
 		if (transfer.status == TRANSFER_FAILED)
 			cause = transfer.cause;
 	}
-	if (unlikely(cause)) {
+	if (unlikely(cause) && reply->was_sent) {
+		/* A late duplicate must not fail a QP whose program has rightly moved on. */
+		emit(qp, EVENT_DROPPED, cause);
+		set_owed(&qp->responder, reply, false);
+	} else if (unlikely(cause)) {
 		fail_reply(qp, reply, cause);
 	} else if (reply->offset == reply->length) {
 		reply->was_sent = true;
