@@ -5,6 +5,12 @@ target_link_libraries(workload workload_objects sim)
 add_test(NAME sim.workload COMMAND workload 1 600)
 set_tests_properties(sim.workload PROPERTIES LABELS core TIMEOUT 240)
 
+# A seed is of use only if it does the same in another process, at other addresses.
+add_test(NAME sim.replay COMMAND sh -ec
+  [[for seed in $(seq 20); do first=$("$0" $seed); [ "$first" = "$("$0" $seed)" ]; done]]
+  $<TARGET_FILE:workload>)
+set_tests_properties(sim.replay PROPERTIES LABELS core TIMEOUT 120)
+
 # The workload, on an engine with one deliberate fault, must fail the check that is meant for it.
 # The changed copy of the source is linked first, so the library's own is never pulled in.
 function(add_mutant name check source original replacement)

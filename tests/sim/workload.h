@@ -116,7 +116,7 @@ struct world {
 	bool is_traced;
 	bool is_orderly, is_lossless; /* the network; only an orderly one can be lossless */
 	bool is_closing;
-	uint32_t max_length, max_requests;
+	uint32_t max_length, max_requests, max_receives;
 	unsigned paging_percent; /* of regions */
 
 	struct node nodes[SIM_MAX_DEVICES];

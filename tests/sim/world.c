@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-#define HUGE_LENGTH 600000 /* takes a QP several turns */
+#define HUGE_LENGTH 300000 /* more than a QP sends in one turn */
 #define SPARE_BYTES 512	   /* for each buffer: gaps, a GRH, what is too long on purpose */
 
 #define PICK(world, ...)                                  \
@@ -53,7 +53,7 @@ struct region *world_register(struct world *world, const struct node *node, stru
 static void build_receiver(struct world *world, struct node *node, struct receiver *receiver,
 			   uint32_t header_size)
 {
-	receiver->depth = random_between(&world->random, 1, MAX_RECEIVES);
+	receiver->depth = random_between(&world->random, 1, world->max_receives);
 	receiver->eagerness = PICK(world, 3, 30, 100);
 	for (unsigned i = 0; i < receiver->depth; i++) {
 		uint32_t length = header_size + world->max_length + PICK(world, 0, 1, 64);
@@ -189,14 +189,16 @@ void world_build(struct world *world, const struct sim_hooks *hooks)
 	world->owner.async_event = ignore_async_event;
 	world->max_length = PICK(world, 200, 1024, 4096, 9000, 20000);
 	world->max_requests = MAX_REQUESTS;
+	world->max_receives = MAX_RECEIVES;
 	if (random_chance(&world->random, 2)) {
 		world->max_length = HUGE_LENGTH;
-		world->max_requests = MAX_REQUESTS / 8;
+		world->max_requests = 6;
+		world->max_receives = 2;
 	}
 	world->paging_percent = PICK(world, 0, 0, 50, 100);
 	world->stream_count = 2 * random_between(&world->random, 1, MAX_CONNECTIONS);
-	buffers = world->stream_count * (2 * world->max_requests + MAX_RECEIVES + 4) +
-		  config.device_count * 2 * MAX_RECEIVES;
+	buffers = world->stream_count * (2 * world->max_requests + world->max_receives + 4) +
+		  config.device_count * 2 * world->max_receives;
 	arena_init(world, buffers * (world->max_length + SPARE_BYTES));
 	for (unsigned i = 0; i < config.device_count; i++)
 		build_node(world, &world->nodes[i], &world->sim.devices[i]);
