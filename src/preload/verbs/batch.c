@@ -61,7 +61,7 @@ static int complete(struct ibv_qp_ex *ex)
 {
 	struct verbs_qp *qp = to_qp_ex(ex);
 	struct batch *batch = qp->batch;
-	int error = context_enter(qp->object.context, &batch->why);
+	int error = object_enter(&qp->object, &batch->why);
 
 	if (likely(!error)) {
 		error = stage(qp);
@@ -95,7 +95,7 @@ static struct ibv_send_wr *build(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode
 	struct ibv_send_wr *wr = &batch->wr;
 
 	if (batch->is_building)
-		batch->error = context_locked(qp->object.context, &batch->why, stage(qp));
+		batch->error = object_locked(&qp->object, &batch->why, stage(qp));
 	batch->is_building = true;
 	wr->wr_id = ex->wr_id;
 	wr->opcode = opcode;

@@ -132,8 +132,8 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *ibv, struct ibv_cq **event_
 
 	/* Programs stop their event threads by cancelling them here, however busy they are. */
 	pthread_testcancel();
-	while ((error = context_locked(channel->object.context, &why,
-				       take_event(channel, may_spin, &cq))) == EAGAIN) {
+	while ((error = object_locked(&channel->object, &why,
+				      take_event(channel, may_spin, &cq))) == EAGAIN) {
 		error = event_fd_wait(ibv->fd);
 		if (error == EAGAIN || !error)
 			channel->is_nonblocking = error;

@@ -1,4 +1,9 @@
-/* An open device. The engine's lock guards all that changes in it, and in its objects. */
+/*
+ * An open device. The engine's lock guards all that changes in it, and in its objects.
+ *
+ * A forked child cannot use its parent's objects, which keep the parent's host. It can use the
+ * context, as on hardware: the first thing that it creates there gives it a host of its own.
+ */
 #pragma once
 
 #include "host/event_fd.h"
@@ -9,13 +14,14 @@
 #define DEVICE_MEMORY_SIZE ((size_t)128 * 1024)
 
 struct context {
-	struct host *host;
+	struct host *_Atomic host;
 	struct nic *nic;
 	struct port *port;
 	unsigned device;
 	int command_fd; /* takes no commands, but programs dup() and close() it */
 
 	struct list objects; /* oldest first */
+	struct list inherited_objects;
 	uint32_t last_handle;
 	size_t device_memory_used;
 
@@ -32,24 +38,8 @@ static inline struct context *to_context(struct ibv_context *context)
 	return container_of(context, struct context, verbs.context);
 }
 
-int refuse_inherited(struct refusal *why) COLD;
-
-/* Takes the engine's lock, unless it refuses. */
-static inline int context_enter(struct context *context, struct refusal *why)
-{
-	return likely(host_enter(context->host)) ? 0 : refuse_inherited(why);
-}
-
-/* Evaluates @call, which gives an errno, with the engine's lock held. */
-#define context_locked(context, why, call)                \
-	({                                                \
-		int error_ = context_enter(context, why); \
-		if (!error_) {                            \
-			error_ = (call);                  \
-			host_leave((context)->host);      \
-		}                                         \
-		error_;                                   \
-	})
+/* Takes the lock of context->host, which is first replaced if it is inherited. */
+int context_enter(struct context *context, struct refusal *why);
 
 /* Each file fills in the operations that <infiniband/verbs.h> calls through the context. */
 void install_cq_ops(struct verbs_context *verbs);

@@ -1,5 +1,6 @@
 /* Finding, opening and closing devices. */
 #include "host/ports.h"
+#include "host/system.h"
 #include "preload/verbs/object.h"
 #include "preload/verbs/stock.h"
 
@@ -48,8 +49,7 @@ EXPORT struct ibv_device **ibv_get_device_list(int *count)
 		return verb_failed_null(error, &why, "ibv_get_device_list()");
 	list = calloc(device_count + 1, sizeof(struct ibv_device *));
 	if (!list)
-		return verb_failed_null(refuse_out_of_memory(&why), &why,
-					"ibv_get_device_list()");
+		return verb_failed_null(refuse_out_of_memory(&why), &why, "ibv_get_device_list()");
 	pthread_once(&once, describe_devices);
 	for (unsigned i = 0; i < device_count; i++)
 		list[i] = &devices[i].ibv;
@@ -98,7 +98,6 @@ static void fill_public_context(struct context *context, struct ibv_device *devi
 	verbs->context = (struct ibv_context){
 		.device = device,
 		.cmd_fd = context->command_fd,
-		.async_fd = context->async_fd.fd,
 		.num_comp_vectors = COMPLETION_VECTORS,
 		.mutex = PTHREAD_MUTEX_INITIALIZER,
 		.abi_compat = __VERBS_ABI_IS_EXTENDED,
@@ -117,83 +116,101 @@ static void fill_public_context(struct context *context, struct ibv_device *devi
 	install_xrcd_ops(verbs);
 }
 
-static int open_descriptors(struct context *context, struct refusal *why)
+/* All of a context that belongs to one process. A refusal changes nothing. */
+static int attach_engine(struct context *context, struct refusal *why)
 {
-	int error;
+	struct event_fd async_fd;
+	struct host *host;
+	int error = event_fd_open(&async_fd, why);
 
-	context->command_fd = eventfd(0, EFD_CLOEXEC);
-	error = errno;
-	if (context->command_fd < 0)
-		return refuse(why, error, "cannot open a descriptor: %s", strerror(error));
-	error = event_fd_open(&context->async_fd, why);
 	if (error)
-		close(context->command_fd);
-	return error;
+		return error;
+	error = host_acquire(&host, why);
+	if (error) {
+		event_fd_close(&async_fd);
+		return error;
+	}
+	if (context->host)
+		event_fd_close(&context->async_fd);
+	context->nic = host_enter(host);
+	host_leave(host);
+	context->async_fd = async_fd;
+	context->verbs.context.async_fd = async_fd.fd;
+	context->device_memory_used = 0;
+	list_init(&context->async_events);
+	list_splice(&context->inherited_objects, &context->objects);
+	/* Last, for other threads go by it. */
+	context->host = host;
+	return 0;
 }
 
-static void close_descriptors(struct context *context)
+int context_enter(struct context *context, struct refusal *why)
 {
-	event_fd_close(&context->async_fd);
-	close(context->command_fd);
+	static pthread_mutex_t attaching = PTHREAD_MUTEX_INITIALIZER;
+	struct host *seen;
+	int error = 0;
+
+	while (!error && !host_enter(seen = context->host)) {
+		UNDISTURBED_SCOPE;
+
+		pthread_mutex_lock(&attaching);
+		if (context->host == seen)
+			error = attach_engine(context, why);
+		pthread_mutex_unlock(&attaching);
+	}
+	return error;
 }
 
 static int open_context(struct context *context, struct ibv_device *device, struct refusal *why)
 {
+	UNDISTURBED_SCOPE;
 	int error;
 
 	context->device = device_number(device);
 	if (context->device == MAX_DEVICES)
 		return refuse(why, ENODEV, "the device is not one from ibv_get_device_list()");
-	error = open_descriptors(context, why);
-	if (error)
-		return error;
-	error = host_acquire(&context->host, why);
-	if (error) {
-		close_descriptors(context);
-		return error;
-	}
-	context->nic = host_enter(context->host);
-	host_leave(context->host);
 	context->port = &process_ports()[context->device];
 	list_init(&context->objects);
-	list_init(&context->async_events);
+	list_init(&context->inherited_objects);
+	context->command_fd = eventfd(0, EFD_CLOEXEC);
+	if (context->command_fd < 0)
+		return refuse_errno(why, "open a descriptor");
 	fill_public_context(context, device);
-	return 0;
+	error = attach_engine(context, why);
+	if (error)
+		close(context->command_fd);
+	return error;
 }
 
 EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 {
-	int saved_errno = errno;
 	struct context *context = calloc(1, sizeof(*context));
 	struct refusal why;
-	int error = context ? open_context(context, device, &why) :
-			      refuse_out_of_memory(&why);
+	int error = context ? open_context(context, device, &why) : refuse_out_of_memory(&why);
 
 	if (error) {
 		free(context);
 		return verb_failed_null(error, &why, "ibv_open_device(%s)",
 					device ? device->name : "NULL");
 	}
-	errno = saved_errno;
 	return &context->verbs.context;
 }
 
 EXPORT int ibv_close_device(struct ibv_context *ibv)
 {
+	UNDISTURBED_SCOPE;
 	struct context *context = to_context(ibv);
-	int saved_errno = errno;
 
 	if (host_enter(context->host)) {
-		objects_destroy_all(context);
+		objects_destroy_all(&context->objects);
 		host_leave(context->host);
-		close_descriptors(context);
 		host_release(context->host);
-		free(context);
 	} else {
-		/* The memory stays: without the lock, nothing here may change. */
-		objects_disown_all(context);
-		close_descriptors(context);
+		objects_disown_all(&context->objects);
 	}
-	errno = saved_errno;
+	objects_disown_all(&context->inherited_objects);
+	event_fd_close(&context->async_fd);
+	close(context->command_fd);
+	free(context);
 	return 0;
 }

@@ -26,24 +26,33 @@ static int check_range(const struct verbs_dm *dm, uint64_t offset, size_t length
 	return 0;
 }
 
-static int memcpy_to_dm(struct ibv_dm *dm, uint64_t offset, const void *from, size_t length)
+/* A ConnectX is reached in whole words, so a program that relied on more here would fail there. */
+static int check_copy(const char *verb, struct ibv_dm *dm, uint64_t offset, size_t length)
 {
 	struct refusal why;
+	int error = check_range(to_dm(dm), offset, length, EFAULT, &why);
 
-	if (check_range(to_dm(dm), offset, length, EFAULT, &why))
-		return verb_failed(EFAULT, &why, "ibv_memcpy_to_dm(DM %#x)", dm->handle);
-	memcpy(to_dm(dm)->memory + offset, from, length);
-	return 0;
+	if (!error && (offset | length) % sizeof(uint32_t))
+		error = refuse(&why, EINVAL, "the offset and the length must be multiples of 4");
+	return verb_result(error, &why, "%s(DM %#x)", verb, dm->handle);
+}
+
+static int memcpy_to_dm(struct ibv_dm *dm, uint64_t offset, const void *from, size_t length)
+{
+	int error = check_copy("ibv_memcpy_to_dm", dm, offset, length);
+
+	if (!error)
+		memcpy(to_dm(dm)->memory + offset, from, length);
+	return error;
 }
 
 static int memcpy_from_dm(void *to, struct ibv_dm *dm, uint64_t offset, size_t length)
 {
-	struct refusal why;
+	int error = check_copy("ibv_memcpy_from_dm", dm, offset, length);
 
-	if (check_range(to_dm(dm), offset, length, EFAULT, &why))
-		return verb_failed(EFAULT, &why, "ibv_memcpy_from_dm(DM %#x)", dm->handle);
-	memcpy(to, to_dm(dm)->memory + offset, length);
-	return 0;
+	if (!error)
+		memcpy(to, to_dm(dm)->memory + offset, length);
+	return error;
 }
 
 static void *allocate_zeroed(size_t alignment, size_t size)
@@ -141,8 +150,7 @@ void *alloc_buf(struct ibv_pd *pd, size_t size, void **handle)
 
 	*handle = allocate_zeroed((size_t)getpagesize(), size);
 	if (!*handle)
-		verb_failed(refuse_out_of_memory(&why), &why, "ibv_alloc_buf(%zu bytes)",
-			    size);
+		verb_failed(refuse_out_of_memory(&why), &why, "ibv_alloc_buf(%zu bytes)", size);
 	return *handle;
 }
 

@@ -58,12 +58,12 @@ void events_mute(struct object *object)
 		object->type->drop_events(object);
 }
 
-static int take_event(struct context *context, struct ibv_async_event *event)
+static bool take_event(struct context *context, struct ibv_async_event *event)
 {
 	struct queued_event *first;
 
 	if (list_is_empty(&context->async_events))
-		return EAGAIN;
+		return false;
 	first = queued_event_at(context->async_events.next);
 	*event = (struct ibv_async_event){
 		.element.qp = first->object->element,
@@ -71,7 +71,7 @@ static int take_event(struct context *context, struct ibv_async_event *event)
 	};
 	events_count_delivery(first->object);
 	dequeue(context, first);
-	return 0;
+	return true;
 }
 
 EXPORT int ibv_get_async_event(struct ibv_context *ibv, struct ibv_async_event *event)
@@ -80,14 +80,20 @@ EXPORT int ibv_get_async_event(struct ibv_context *ibv, struct ibv_async_event *
 	struct refusal why;
 	int error;
 
-	while ((error = context_locked(context, &why, take_event(context, event))) == EAGAIN) {
+	while (!(error = context_enter(context, &why))) {
+		bool is_taken = take_event(context, event);
+
+		host_leave(context->host);
+		if (is_taken)
+			return 0;
 		error = event_fd_wait(ibv->async_fd);
 		if (error) {
 			errno = error;
 			return -1;
 		}
 	}
-	return -!!verb_result(error, &why, "ibv_get_async_event(%s)", ibv->device->name);
+	verb_failed(error, &why, "ibv_get_async_event(%s)", ibv->device->name);
+	return -1;
 }
 
 EXPORT void ibv_ack_async_event(struct ibv_async_event *event)

@@ -8,8 +8,7 @@
 
 int refuse_inherited(struct refusal *why)
 {
-	return refuse(why, EIO,
-		      "the device was opened before fork(); a child must open it for itself");
+	return refuse(why, EIO, "it was created before fork(); a child must create its own");
 }
 
 void *object_new(struct ibv_context *context, const struct object_type *type, size_t size)
@@ -19,39 +18,41 @@ void *object_new(struct ibv_context *context, const struct object_type *type, si
 	if (!object)
 		return NULL;
 	object->context = to_context(context);
-	object->host = object->context->host;
 	object->type = type;
 	object->owner.async_event = events_queue_for_owner;
 	return object;
 }
 
-int object_check_context(const struct context *context, const struct object *object,
-			 struct refusal *why)
+int object_check_usable(const struct object *used, const struct context *context,
+			struct refusal *why)
 {
-	if (object && object->context != context)
+	if (used && used->context != context)
 		return refuse(why, EINVAL, "%s %#x belongs to another ibv_context",
-			      object->type->noun, object->number);
+			      used->type->noun, used->number);
+	if (used && used->host != context->host)
+		return refuse(why, EIO,
+			      "%s %#x was created before fork(); a child must create its own",
+			      used->type->noun, used->number);
 	return 0;
 }
 
 int object_begin(struct object *object, struct object *const used[OBJECT_MAX_USED],
 		 struct refusal *why)
 {
-	int error = 0;
+	int error = object ? context_enter(object->context, why) : refuse_out_of_memory(why);
 
-	if (!object)
-		return refuse_out_of_memory(why);
-	for (unsigned i = 0; i < OBJECT_MAX_USED && !error; i++) {
-		object->used[i] = used[i];
-		error = object_check_context(object->context, used[i], why);
-	}
-	if (!error)
-		error = context_enter(object->context, why);
 	if (error) {
 		free(object);
 		return error;
 	}
+	object->host = object->context->host;
 	object->number = ++object->context->last_handle;
+	for (unsigned i = 0; i < OBJECT_MAX_USED; i++) {
+		object->used[i] = used[i];
+		error = object_check_usable(used[i], object->context, why);
+		if (error)
+			return object_end(object, error);
+	}
 	return 0;
 }
 
@@ -162,15 +163,14 @@ int object_destroy(struct object *object)
  * Newest first does nearly all in one pass. A second is for a region that moved to a newer PD, or
  * that an older window is bound to.
  */
-void objects_destroy_all(struct context *context)
+void objects_destroy_all(struct list *objects)
 {
-	struct list *head = &context->objects;
 	struct refusal why;
 	bool made_progress;
 
 	do {
 		made_progress = false;
-		for (struct list *node = head->prev, *older; node != head; node = older) {
+		for (struct list *node = objects->prev, *older; node != objects; node = older) {
 			older = node->prev;
 			events_mute(object_at(node));
 			if (!object_at(node)->users && !object_retire(object_at(node), &why))
@@ -179,8 +179,8 @@ void objects_destroy_all(struct context *context)
 	} while (made_progress);
 }
 
-void objects_disown_all(struct context *context)
+void objects_disown_all(struct list *objects)
 {
-	list_for_each(node, &context->objects)
+	list_for_each(node, objects)
 		disown(object_at(node));
 }

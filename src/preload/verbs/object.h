@@ -41,6 +41,25 @@ struct object {
 	_Atomic int32_t acks_due;
 };
 
+int refuse_inherited(struct refusal *why) COLD;
+
+/* Takes the engine's lock, unless it refuses. */
+static inline int object_enter(const struct object *object, struct refusal *why)
+{
+	return likely(host_enter(object->host)) ? 0 : refuse_inherited(why);
+}
+
+/* Evaluates @call, which gives an errno, with the engine's lock held. */
+#define object_locked(object, why, call)                \
+	({                                              \
+		int error_ = object_enter(object, why); \
+		if (!error_) {                          \
+			error_ = (call);                \
+			host_leave((object)->host);     \
+		}                                       \
+		error_;                                 \
+	})
+
 /* @size zeroed bytes that begin with an object, or NULL, which object_create() will refuse. */
 void *object_new(struct ibv_context *context, const struct object_type *type, size_t size);
 
@@ -63,17 +82,18 @@ int object_end(struct object *object, int error);
 
 /* With the lock held: replaces the object that used[@index] names. */
 void object_use(struct object *object, unsigned index, struct object *used);
-int object_check_context(const struct context *context, const struct object *object,
-			 struct refusal *why);
+/* Whether @used, which may be NULL, can be used by an object of @context. */
+int object_check_usable(const struct object *used, const struct context *context,
+			struct refusal *why);
 
 /* The whole of a destroying verb: waits for acknowledgements, and reports a refusal. */
 int object_destroy(struct object *object);
 /* With the lock held, for an object that has no users and no events. */
 int object_retire(struct object *object, struct refusal *why);
 
-/* For ibv_close_device(): with the lock held, and in a child that inherited the context. */
-void objects_destroy_all(struct context *context);
-void objects_disown_all(struct context *context);
+/* For ibv_close_device(): with the lock held, and for objects that a child inherited. */
+void objects_destroy_all(struct list *objects);
+void objects_disown_all(struct list *objects);
 
 /* The object around a public struct, or NULL for NULL. */
 #define object_around(public, type) ((public) ? &container_of(public, type, ibv)->object : NULL)

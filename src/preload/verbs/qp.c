@@ -234,8 +234,8 @@ EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 {
 	enum ibv_qp_state from = qp->state;
 	struct refusal why;
-	int error = context_locked(to_context(qp->context), &why,
-				   modify_qp(to_qp(qp), attr, mask, &from, &why));
+	int error = object_locked(&to_qp(qp)->object, &why,
+				  modify_qp(to_qp(qp), attr, mask, &from, &why));
 
 	return verb_result(error, &why, "ibv_modify_qp(QP %#x, %s -> %s)", qp->qp_num,
 			   qp_state_name(from),
@@ -263,7 +263,7 @@ EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
 			struct ibv_qp_init_attr *init)
 {
 	struct refusal why;
-	int error = context_locked(to_context(qp->context), &why, query_qp(to_qp(qp), attr, init));
+	int error = object_locked(&to_qp(qp)->object, &why, query_qp(to_qp(qp), attr, init));
 
 	return verb_result(error, &why, "ibv_query_qp(QP %#x)", qp->qp_num);
 }

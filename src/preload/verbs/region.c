@@ -103,6 +103,8 @@ static int prepare_memory(const struct region_attr *attr, struct refusal *why)
 
 	if (error)
 		return error;
+	if (!attr->length)
+		return refuse(why, EINVAL, "the length is 0");
 	if (!(attr->access & IBV_ACCESS_ZERO_BASED) &&
 	    (attr->iova - attr->memory) % (size_t)getpagesize())
 		return refuse(why, EINVAL,
@@ -200,7 +202,7 @@ static int check_change(const struct verbs_mr *mr, int flags, const struct ibv_p
 static int change_mr(struct verbs_mr *mr, struct ibv_pd *pd, const struct region_attr *attr,
 		     struct refusal *why)
 {
-	int error = object_check_context(mr->object.context, pd_object(pd), why);
+	int error = object_check_usable(pd_object(pd), mr->object.context, why);
 
 	if (!error)
 		error = region_change(mr->engine, to_pd(pd)->engine, attr, why);
@@ -229,7 +231,7 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *new_pd, vo
 	if (!error)
 		error = prepare_memory(&attr, &why);
 	if (!error)
-		error = context_locked(mr->object.context, &why, change_mr(mr, pd, &attr, &why));
+		error = object_locked(&mr->object, &why, change_mr(mr, pd, &attr, &why));
 	return verb_result(error, &why, "ibv_rereg_mr(MR %#x)", ibv->lkey) ? code : 0;
 }
 
@@ -238,8 +240,8 @@ static int prefetch(struct verbs_pd *pd, enum ibv_advise_mr_advice advice, bool 
 {
 	bool for_write = advice == IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE;
 	struct page_fault fault;
-	int error = context_locked(pd->object.context, why,
-				   region_prefetch(pd->engine, range, for_write, &fault, why));
+	int error = object_locked(&pd->object, why,
+				  region_prefetch(pd->engine, range, for_write, &fault, why));
 
 	/* Pages that the OS already has cost the device next to nothing to find later. */
 	if (error || advice == IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)

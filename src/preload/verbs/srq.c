@@ -102,8 +102,8 @@ static struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq
 EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask)
 {
 	struct refusal why;
-	int error = context_locked(to_context(srq->context), &why,
-				   srq_modify(to_srq(srq)->engine, attr, mask, &why));
+	int error = object_locked(&to_srq(srq)->object, &why,
+				  srq_modify(to_srq(srq)->engine, attr, mask, &why));
 
 	return verb_result(error, &why, "ibv_modify_srq(SRQ %#x)", srq->handle);
 }
@@ -111,8 +111,8 @@ EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int ma
 EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
 {
 	struct refusal why;
-	int error = context_locked(to_context(srq->context), &why,
-				   (srq_query(to_srq(srq)->engine, attr), 0));
+	int error = object_locked(&to_srq(srq)->object, &why,
+				  (srq_query(to_srq(srq)->engine, attr), 0));
 
 	return verb_result(error, &why, "ibv_query_srq(SRQ %#x)", srq->handle);
 }
