@@ -8,9 +8,8 @@
 
 #include "host/copy.h"
 #include "host/guard_signals.h"
+#include "host/next.h"
 
-#include <dlfcn.h>
-#include <gnu/lib-names.h>
 #include <pthread.h>
 #include <string.h>
 
@@ -115,8 +114,7 @@ static bool recover(int number, ucontext_t *context)
 
 static void install(void)
 {
-	/* libc's own, where the name alone may give a sanitizer's. */
-	plain_memcpy = dlsym(dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD), "memcpy");
+	plain_memcpy = next_in_libc("memcpy");
 	guard_take_signals(recover);
 }
 

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <errno.h>
+#include <gnu/lib-names.h>
 
 /* The linker marks both ends of a section. */
 extern struct next_symbol first_symbol[] __asm__("__start_next_symbols")
@@ -17,6 +18,11 @@ void *next_resolve(struct next_symbol *symbol)
 	symbol->address = address;
 	errno = saved_errno;
 	return address;
+}
+
+void *next_in_libc(const char *name)
+{
+	return dlsym(dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD), name);
 }
 
 __attribute__((constructor)) static void resolve_all(void)

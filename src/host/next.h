@@ -12,12 +12,17 @@
 /* Marks a function that stands in for libc's. It is exported without a symbol version. */
 #define INTERPOSER __attribute__((visibility("default")))
 
+/* Exports an interposer under a second name, which in libc is the same function too. */
+#define INTERPOSER_TWIN(twin, function) __asm__(".globl " #twin "\n.set " #twin ", " #function)
+
 struct next_symbol {
 	const char *name;
 	void *_Atomic address;
 };
 
 void *next_resolve(struct next_symbol *symbol);
+/* libc's own definition, whatever allocator or sanitizer stands in front of it. */
+void *next_in_libc(const char *name);
 
 #define NEXT(function)                                                                         \
 	({                                                                                     \

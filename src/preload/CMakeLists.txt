@@ -9,6 +9,9 @@ set_target_properties(preload PROPERTIES
                       LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/symbols.map)
 target_compile_options(preload PRIVATE -ftls-model=initial-exec -fno-plt
                        -fno-semantic-interposition)
+# The C library's functions stay apart: our own call to free() has to reach the program's allocator.
+file(GLOB interposers CONFIGURE_DEPENDS libc/*.c)
+set_source_files_properties(${interposers} PROPERTIES COMPILE_OPTIONS -fno-lto)
 # It must not need libibverbs: loading the system's copy early breaks programs that bring their own.
 # nodelete: its thread and its signal handlers outlive a dlclose().
 target_link_options(preload PRIVATE
