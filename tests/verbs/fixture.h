@@ -127,7 +127,7 @@ struct work {
 	uint64_t remote_offset;
 	uint32_t immediate; /* or the key to invalidate */
 	uint64_t compare_add, swap;
-	uint32_t lkey, rkey; /* 0 for those of the buffers */
+	uint32_t lkey, rkey; /* 0 for those of the buffers; on UD the rkey is the Q_Key */
 };
 
 #define SPAN(offset, length) .span_count = 1, .spans = { { (offset), (length) } }

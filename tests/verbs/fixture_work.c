@@ -152,7 +152,8 @@ static void post(struct side *side, void *argument)
 
 	make_sges(side, work, sges);
 	if (side->ah)
-		wr.wr.ud = (typeof(wr.wr.ud)){ side->ah, side->peer.qpn, FIXTURE_QKEY };
+		wr.wr.ud =
+			(typeof(wr.wr.ud)){ side->ah, side->peer.qpn, work->rkey ?: FIXTURE_QKEY };
 	else if (wr.opcode == IBV_WR_ATOMIC_CMP_AND_SWP || wr.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
 		wr.wr.atomic =
 			(typeof(wr.wr.atomic)){ address, work->compare_add, work->swap, rkey };
