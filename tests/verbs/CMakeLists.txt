@@ -14,3 +14,7 @@ foreach(name errors memory posting threads transfer)
 endforeach()
 add_preloaded_test(verbs.sharing.infiniband test_verbs_sharing --set link-layer=infiniband)
 add_preloaded_test(verbs.sharing.connectx test_verbs_sharing --set gid-layout=connectx)
+
+add_test(NAME verbs.rdma-core
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/rdma-core-suite $<TARGET_FILE:cli>)
+set_tests_properties(verbs.rdma-core PROPERTIES TIMEOUT 300)
