@@ -1,0 +1,20 @@
+# These are programs as users bring them, so the sanitizers of this build do not apply to them.
+add_executable(cli-plain failing_verb.c)
+add_executable(cli-asan failing_verb.c)
+add_executable(cli-static empty.c)
+add_executable(cli-static-pie empty.c)
+foreach(program plain asan static static-pie)
+  target_compile_options(cli-${program} PRIVATE -fno-sanitize=all)
+  target_link_options(cli-${program} PRIVATE -fno-sanitize=all)
+endforeach()
+target_link_libraries(cli-plain ibverbs)
+target_compile_options(cli-asan PRIVATE -fsanitize=address)
+target_link_libraries(cli-asan -fsanitize=address ibverbs)
+target_link_libraries(cli-static -static)
+target_link_libraries(cli-static-pie -static-pie)
+
+add_executable(test_cli test_cli.c)
+target_link_libraries(test_cli test_support cmocka)
+add_test(NAME cli COMMAND test_cli)
+set_tests_properties(cli PROPERTIES TIMEOUT 120 ENVIRONMENT
+  "BUILT=${CMAKE_RUNTIME_OUTPUT_DIRECTORY};DOCS=${PROJECT_SOURCE_DIR}/docs")
