@@ -41,6 +41,10 @@ foreach(header infiniband/verbs.h rdma/rdma_cma.h isa-l/crc.h)
 endforeach()
 
 add_subdirectory(src)
+# The command finds the library by this layout.
+install(PROGRAMS $<TARGET_FILE:cli> DESTINATION bin)
+install(FILES $<TARGET_FILE:preload> DESTINATION lib)
+
 if(VERBATIM_TESTS)
   enable_testing()
   add_subdirectory(tests)
