@@ -2,11 +2,9 @@
 
 #include "host/cm/claim.h"
 #include "host/cm/lease.h"
+#include "host/system.h"
 
 #include <stdlib.h>
-#include <unistd.h>
-
-#define BACKOFF_MICROSECONDS 2000
 
 bool bindings_init(struct bindings *bindings, struct host *host)
 {
@@ -93,7 +91,7 @@ static int claim_port(struct bindings *bindings, struct binding *binding, struct
 		}
 		claim_destroy(claim);
 		if (error == EADDRINUSE) {
-			usleep(host_random(bindings->host) % BACKOFF_MICROSECONDS);
+			sleep_for(host_random(bindings->host) % MILLISECOND);
 			error = check_other_processes(bindings, use, why);
 		}
 	}

@@ -1,6 +1,7 @@
 #include "preload/cm/device_file.h"
 
 #include "host/process.h"
+#include "host/system.h"
 #include "preload/cm/commands.h"
 
 #include <fcntl.h>
@@ -137,6 +138,7 @@ static int add_channel(struct cm_file *file, const struct event_fd *events, stru
 
 static int open_channel(int flags, int *fd, struct refusal *why)
 {
+	UNDISTURBED_SCOPE;
 	struct event_fd events;
 	struct cm_file *file;
 	int error = get_file(&file, why);
@@ -156,25 +158,6 @@ static int open_channel(int flags, int *fd, struct refusal *why)
 	return error;
 }
 
-/* libc calls under our locks must neither be cancelled nor show in errno. */
-struct shelter {
-	int saved_errno, cancel_state;
-};
-
-static struct shelter take_shelter(void)
-{
-	struct shelter shelter = { .saved_errno = errno };
-
-	pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &shelter.cancel_state);
-	return shelter;
-}
-
-static void leave_shelter(struct shelter shelter)
-{
-	pthread_setcancelstate(shelter.cancel_state, NULL);
-	errno = shelter.saved_errno;
-}
-
 static int fail(int error)
 {
 	errno = error;
@@ -183,19 +166,17 @@ static int fail(int error)
 
 int cm_file_open(int flags)
 {
-	struct shelter shelter = take_shelter();
 	struct refusal why;
 	int fd, error = open_channel(flags, &fd, &why);
 
 	if (error)
 		log_line("rdma_create_event_channel: %s: %s", strerrorname_np(error), why.text);
-	leave_shelter(shelter);
 	return error ? fail(error) : fd;
 }
 
 int cm_file_close(int fd)
 {
-	struct shelter shelter = take_shelter();
+	UNDISTURBED_SCOPE;
 	struct channel *channel = slot_of(fd);
 	struct cm_file *file = channel->file;
 
@@ -207,13 +188,13 @@ int cm_file_close(int fd)
 			close_channel(channel);
 		cm_service_leave(file->service);
 	}
-	leave_shelter(shelter);
 	return 0;
 }
 
 /* EBADF if the channel is no longer the one with @inode. */
 static int execute(struct channel *channel, ino_t inode, const void *command, size_t length)
 {
+	UNDISTURBED_SCOPE;
 	struct cm_service *service = channel->file->service;
 	int error;
 
@@ -242,10 +223,8 @@ ssize_t cm_file_write(int fd, const void *command, size_t length)
 	if (!inode)
 		return fail(EBADF);
 	for (;;) {
-		struct shelter shelter = take_shelter();
 		int error = execute(channel, inode, command, length);
 
-		leave_shelter(shelter);
 		if (error != EAGAIN)
 			return error ? fail(error) : (ssize_t)length;
 		error = event_fd_wait(fd);
