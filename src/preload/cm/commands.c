@@ -24,7 +24,6 @@ struct write_event {
 };
 
 union request {
-	uint64_t response; /* where the reply goes: first in every command that has one */
 	struct rdma_ucm_create_id create_id;
 	struct rdma_ucm_destroy_id destroy_id;
 	struct rdma_ucm_bind_ip bind_ip;
@@ -44,6 +43,7 @@ union request {
 	struct rdma_ucm_join_ip_mcast join_ip;
 	struct rdma_ucm_join_mcast join;
 	struct rdma_ucm_migrate_id migrate;
+	struct rdma_ucm_get_event get_event;
 	struct write_event write_event;
 };
 
@@ -366,42 +366,47 @@ static int leave_group(struct call *call)
 	return 0;
 }
 
-#define NO_ID (-1)
-#define ID_IN(command) offsetof(union request, command.id)
+/* Where a request names its ID, and the place for its reply. */
+#define ID(request_type) .has_id = true, .id_offset = offsetof(union request, request_type.id)
+#define REPLY(request_type) \
+	.has_reply = true, .reply_offset = offsetof(union request, request_type.response)
 
 static const struct command {
 	const char *function; /* of librdmacm */
 	int (*run)(struct call *call);
-	int id_offset;
-	bool has_reply;
+	bool has_id, has_reply;
+	uint16_t id_offset, reply_offset;
 } commands[] = {
-	[RDMA_USER_CM_CMD_CREATE_ID] = { "rdma_create_id", create_id, NO_ID, true },
-	[RDMA_USER_CM_CMD_DESTROY_ID] = { "rdma_destroy_id", destroy_id, ID_IN(destroy_id), true },
-	[RDMA_USER_CM_CMD_MIGRATE_ID] = { "rdma_migrate_id", migrate_id, NO_ID, true },
-	[RDMA_USER_CM_CMD_BIND_IP] = { "rdma_bind_addr", bind_ip, ID_IN(bind_ip) },
-	[RDMA_USER_CM_CMD_BIND] = { "rdma_bind_addr", bind_address, ID_IN(bind) },
-	[RDMA_USER_CM_CMD_RESOLVE_IP] = { "rdma_resolve_addr", resolve_ip, ID_IN(resolve_ip) },
+	[RDMA_USER_CM_CMD_CREATE_ID] = { "rdma_create_id", create_id, REPLY(create_id) },
+	[RDMA_USER_CM_CMD_DESTROY_ID] = { "rdma_destroy_id", destroy_id, ID(destroy_id),
+					  REPLY(destroy_id) },
+	[RDMA_USER_CM_CMD_MIGRATE_ID] = { "rdma_migrate_id", migrate_id, REPLY(migrate) },
+	[RDMA_USER_CM_CMD_BIND_IP] = { "rdma_bind_addr", bind_ip, ID(bind_ip) },
+	[RDMA_USER_CM_CMD_BIND] = { "rdma_bind_addr", bind_address, ID(bind) },
+	[RDMA_USER_CM_CMD_RESOLVE_IP] = { "rdma_resolve_addr", resolve_ip, ID(resolve_ip) },
 	[RDMA_USER_CM_CMD_RESOLVE_ADDR] = { "rdma_resolve_addr", resolve_address,
-					    ID_IN(resolve_addr) },
+					    ID(resolve_addr) },
 	[RDMA_USER_CM_CMD_RESOLVE_ROUTE] = { "rdma_resolve_route", resolve_route,
-					     ID_IN(resolve_route) },
-	[COMMAND_RESOLVE_IB_SERVICE] = { "rdma_resolve_addrinfo", resolve_service, NO_ID },
-	[RDMA_USER_CM_CMD_QUERY_ROUTE] = { "rdma_cm query", query_route, ID_IN(query), true },
-	[RDMA_USER_CM_CMD_QUERY] = { "rdma_cm query", query, ID_IN(query), true },
-	[RDMA_USER_CM_CMD_LISTEN] = { "rdma_listen", listen_for_requests, ID_IN(listen) },
-	[RDMA_USER_CM_CMD_CONNECT] = { "rdma_connect", connect_to_peer, ID_IN(connect) },
-	[RDMA_USER_CM_CMD_ACCEPT] = { "rdma_accept", accept_peer, ID_IN(accept) },
-	[RDMA_USER_CM_CMD_REJECT] = { "rdma_reject", reject_peer, ID_IN(reject) },
-	[RDMA_USER_CM_CMD_DISCONNECT] = { "rdma_disconnect", disconnect, ID_IN(disconnect) },
-	[RDMA_USER_CM_CMD_NOTIFY] = { "rdma_notify", notify, ID_IN(notify) },
+					     ID(resolve_route) },
+	[COMMAND_RESOLVE_IB_SERVICE] = { "rdma_resolve_addrinfo", resolve_service },
+	[RDMA_USER_CM_CMD_QUERY_ROUTE] = { "rdma_cm query", query_route, ID(query), REPLY(query) },
+	[RDMA_USER_CM_CMD_QUERY] = { "rdma_cm query", query, ID(query), REPLY(query) },
+	[RDMA_USER_CM_CMD_LISTEN] = { "rdma_listen", listen_for_requests, ID(listen) },
+	[RDMA_USER_CM_CMD_CONNECT] = { "rdma_connect", connect_to_peer, ID(connect) },
+	[RDMA_USER_CM_CMD_ACCEPT] = { "rdma_accept", accept_peer, ID(accept) },
+	[RDMA_USER_CM_CMD_REJECT] = { "rdma_reject", reject_peer, ID(reject) },
+	[RDMA_USER_CM_CMD_DISCONNECT] = { "rdma_disconnect", disconnect, ID(disconnect) },
+	[RDMA_USER_CM_CMD_NOTIFY] = { "rdma_notify", notify, ID(notify) },
 	[RDMA_USER_CM_CMD_INIT_QP_ATTR] = { "rdma_init_qp_attr", init_qp_attributes,
-					    ID_IN(init_qp_attr), true },
-	[RDMA_USER_CM_CMD_GET_EVENT] = { "rdma_get_cm_event", get_event, NO_ID, true },
-	[COMMAND_WRITE_EVENT] = { "rdma_write_cm_event", write_event, ID_IN(write_event) },
-	[RDMA_USER_CM_CMD_SET_OPTION] = { "rdma_set_option", set_option, ID_IN(set_option) },
-	[RDMA_USER_CM_CMD_JOIN_IP_MCAST] = { "rdma_join_multicast", join_ip, ID_IN(join_ip), true },
-	[RDMA_USER_CM_CMD_JOIN_MCAST] = { "rdma_join_multicast", join_group, ID_IN(join), true },
-	[RDMA_USER_CM_CMD_LEAVE_MCAST] = { "rdma_leave_multicast", leave_group, NO_ID, true },
+					    ID(init_qp_attr), REPLY(init_qp_attr) },
+	[RDMA_USER_CM_CMD_GET_EVENT] = { "rdma_get_cm_event", get_event, REPLY(get_event) },
+	[COMMAND_WRITE_EVENT] = { "rdma_write_cm_event", write_event, ID(write_event) },
+	[RDMA_USER_CM_CMD_SET_OPTION] = { "rdma_set_option", set_option, ID(set_option) },
+	[RDMA_USER_CM_CMD_JOIN_IP_MCAST] = { "rdma_join_multicast", join_ip, ID(join_ip),
+					     REPLY(join_ip) },
+	[RDMA_USER_CM_CMD_JOIN_MCAST] = { "rdma_join_multicast", join_group, ID(join),
+					  REPLY(join) },
+	[RDMA_USER_CM_CMD_LEAVE_MCAST] = { "rdma_leave_multicast", leave_group, REPLY(destroy_id) },
 };
 
 /* A request may be shorter or longer than ours, as the library is older or newer. */
@@ -421,22 +426,25 @@ static int read_request(const uint8_t *bytes, size_t length, struct rdma_ucm_cmd
 
 static int run(const struct command *command, size_t reply_size, struct call *call)
 {
+	const char *request = (const char *)&call->in;
 	uint32_t handle;
+	void *reply;
 	int error;
 
-	if (command->id_offset != NO_ID) {
-		memcpy(&handle, (char *)&call->in + command->id_offset, sizeof(handle));
+	if (command->has_id) {
+		memcpy(&handle, request + command->id_offset, sizeof(handle));
 		error = id_find(call->channel, handle, &call->id, &call->why);
 		if (error)
 			return error;
 		call->endpoint = &call->id->endpoint;
 	}
 	error = command->run(call);
-	if (!error && command->has_reply &&
-	    guard_copy((void *)(uintptr_t)call->in.response, &call->out,
-		       MIN(reply_size, sizeof(call->out))))
-		error = refuse(&call->why, EFAULT, "the place for the reply is not writable");
-	return error;
+	if (error || !command->has_reply)
+		return error;
+	memcpy(&reply, request + command->reply_offset, sizeof(reply));
+	if (guard_copy(reply, &call->out, MIN(reply_size, sizeof(call->out))))
+		return refuse(&call->why, EFAULT, "the place for the reply is not writable");
+	return 0;
 }
 
 int command_execute(struct channel *channel, const void *bytes, size_t length)
