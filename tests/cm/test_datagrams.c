@@ -37,10 +37,10 @@ static void look_up_and_send(enum rdma_port_space space)
 	assert_string_equal(event.data, "hello");
 
 	server = event.is.id;
-	give_qp(server);
-	post_receive(server);
 	parameters.private_data_len = 137;
 	assert_int_equal(rdma_accept(server, &parameters), -1);
+	give_qp(server);
+	post_receive(server);
 	parameters.private_data_len = 6;
 	assert_ok(rdma_accept(server, &parameters));
 	event = expect(client_channel, RDMA_CM_EVENT_ESTABLISHED);
