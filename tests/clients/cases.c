@@ -15,11 +15,15 @@
 #define ALL_SIZES(test) PERFTEST(test "_bw") "-a -n 20", RESULT("8388608", "20")
 #define PERFTEST_REJECTED "Unexpected CM event bl blka 8"
 
-#define QPERF(tests, output) "qperf -lp $PORT", output, .client = "127.0.0.1 -t 1 " tests " quit"
-#define QPERF_RC                                                                   \
-	"rc_bw rc_bi_bw rc_lat rc_rdma_read_bw rc_rdma_read_lat rc_rdma_write_bw " \
-	"rc_rdma_write_lat rc_rdma_write_poll_lat rc_compare_swap_mr rc_fetch_add_mr"
-#define QPERF_RESULTS(count) "(^(ver_)?rc_[a-z_]+:\n +[a-z_]+ += +[1-9][0-9.]* .*\n){" #count "}"
+/* qperf frees its PD before its MR, and hardware refuses that too. */
+#define QPERF(arguments)                                                                  \
+	"qperf -lp $PORT", "(^(ver_)?rc_[a-z_]+:\n +[a-z_]+ += +[1-9][0-9.,]* .*\n){12}", \
+		.client = "127.0.0.1 -t 1 " arguments " " QPERF_TESTS " quit",            \
+		.refusals = "ibv_dealloc_pd.*EBUSY: MR"
+#define QPERF_TESTS                                                                    \
+	"rc_bw rc_bi_bw rc_lat rc_rdma_read_bw rc_rdma_read_lat rc_rdma_write_bw "     \
+	"rc_rdma_write_lat rc_rdma_write_poll_lat rc_compare_swap_mr rc_fetch_add_mr " \
+	"ver_rc_compare_swap ver_rc_fetch_add"
 
 #define UCX_ON_VERBS "env UCX_TLS=rc_verbs,ud_verbs"
 #define UCX(arguments)                                                              \
@@ -88,8 +92,8 @@ const struct client_case cases[] = {
 	{ "rdmacm: rstream", "rstream -T verify -S 65536 -C 100", "^custom +64k +100 ",
 	  .server = "-b 127.0.0.1", .client = "-s 127.0.0.1", .too_early = "Connection refused" },
 
-	{ "qperf: by rdma_cm", QPERF("-cm1 " QPERF_RC, QPERF_RESULTS(10)) },
-	{ "qperf: by LID", QPERF(QPERF_RC, QPERF_RESULTS(10)), .options = INFINIBAND },
+	{ "qperf: by rdma_cm", QPERF("-cm1") },
+	{ "qperf: by LID", QPERF(""), .options = INFINIBAND },
 
 	{ "ucx: tag latency", UCX("-t tag_lat -s 8") },
 	{ "ucx: tag rendezvous", UCX("-t tag_bw -s 262144") },

@@ -20,7 +20,7 @@ struct client_case {
 	 */
 	const char *too_early;
 	/* No verb may be refused, but for those whose explanation matches this. */
-	const char *probes;
+	const char *refusals;
 };
 
 extern const struct client_case cases[];

@@ -60,13 +60,13 @@ static void run_client(struct command *client, const struct client_case *test,
 	}
 }
 
-static bool has_unexpected_explanation(const struct command *end, const char *probes)
+static bool has_unexpected_explanation(const struct command *end, const char *refusals)
 {
 	char *rest = strdupa(end->err);
 	const char *line;
 
 	while ((line = strsep(&rest, "\n"))) {
-		if (strstr(line, "verbatim: ") && !(probes && text_matches(line, probes)))
+		if (strstr(line, "verbatim: ") && !(refusals && text_matches(line, refusals)))
 			return true;
 	}
 	return false;
@@ -76,7 +76,7 @@ static bool has_unexpected_explanation(const struct command *end, const char *pr
 static bool has_ended_well(const struct command *end, const struct client_case *test)
 {
 	return end->status == 0 && !has_said(end, "invalid data|UCX +(ERROR|WARN)") &&
-	       !has_unexpected_explanation(end, test->probes);
+	       !has_unexpected_explanation(end, test->refusals);
 }
 
 /* @ends are finished, and the last is the client. */
