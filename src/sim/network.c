@@ -62,21 +62,15 @@ void network_send(struct network *network, unsigned to, const void *bytes, size_
 	uint64_t arrival = network->now + conditions->latency + up_to(network, conditions->jitter);
 	uint64_t delay;
 
-	if (random_chance(&network->random, conditions->loss_percent)) {
-		network->lost++;
+	if (random_chance(&network->random, conditions->loss_percent))
 		return;
-	}
 	network->last_arrival = MAX(network->last_arrival, arrival);
 	delay = network->last_arrival - network->now;
-	if (random_chance(&network->random, conditions->duplicate_percent)) {
-		network->duplicated++;
+	if (random_chance(&network->random, conditions->duplicate_percent))
 		network_schedule(network, delay + up_to(network, conditions->reorder_delay), to,
 				 bytes, size);
-	}
-	if (random_chance(&network->random, conditions->reorder_percent)) {
-		network->reordered++;
+	if (random_chance(&network->random, conditions->reorder_percent))
 		delay += up_to(network, conditions->reorder_delay);
-	}
 	network_schedule(network, delay, to, bytes, size);
 }
 

@@ -37,7 +37,6 @@ struct network {
 	struct network_conditions conditions;
 	struct list frames;    /* in flight, by arrival */
 	uint64_t last_arrival; /* of the frames that keep their order */
-	uint64_t lost, duplicated, reordered;
 };
 
 void network_init(struct network *network, uint64_t seed,
