@@ -20,7 +20,7 @@ static char names[MAX_DEVICES][IBV_SYSFS_NAME_MAX];
 static struct gid_entry addresses[PORT_GID_TABLE_SIZE];
 static unsigned address_count;
 
-static union ibv_gid gid_of_ipv4(__be32 address)
+union ibv_gid gid_of_ipv4(__be32 address)
 {
 	union ibv_gid gid = { .raw = { [10] = 0xff, [11] = 0xff } };
 

@@ -23,6 +23,9 @@ __be64 device_guid(unsigned device);
 /* What ibv_query_port() answers. */
 void device_query_port(unsigned device, struct ibv_port_attr *attr);
 
+/* The IPv4-mapped address. */
+union ibv_gid gid_of_ipv4(__be32 address);
+
 /*
  * The device and the GID that stand for an IP address, which is IPv4-mapped if it is IPv4. False if
  * the address is not this host's. The GID is the address itself, with two exceptions: on

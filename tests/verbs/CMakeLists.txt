@@ -5,16 +5,25 @@ target_link_libraries(verbs_fixture PUBLIC ibverbs cmocka Threads::Threads)
 
 foreach(name abi errors events memory objects posting settings sharing threads transfer)
   add_verbs_program(test_verbs_${name} test_${name}.c)
-  add_preloaded_test(verbs.${name} test_verbs_${name})
 endforeach()
 target_link_libraries(test_verbs_abi efa mlx4 mlx5 ${CMAKE_DL_LIBS})
 
+foreach(name abi errors events memory objects posting sharing threads transfer)
+  add_preloaded_test(verbs.${name} test_verbs_${name})
+endforeach()
 foreach(name errors memory posting threads transfer)
   add_preloaded_test(verbs.${name}.rings_only test_verbs_${name} --set cross-memory=off)
 endforeach()
 add_preloaded_test(verbs.sharing.infiniband test_verbs_sharing --set link-layer=infiniband)
-add_preloaded_test(verbs.sharing.connectx test_verbs_sharing --set gid-layout=connectx)
 
-add_test(NAME verbs.rdma-core
-         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/rdma-core-suite $<TARGET_FILE:cli>)
-set_tests_properties(verbs.rdma-core PROPERTIES TIMEOUT 300)
+# These need addresses that the host may not have.
+function(add_namespace_test name)
+  add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/in-namespace ${ARGN})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300)
+endfunction()
+
+set(run $<TARGET_FILE:cli> run --fabric private)
+add_namespace_test(verbs.settings ${run} -- $<TARGET_FILE:test_verbs_settings>)
+add_namespace_test(verbs.sharing.connectx
+                   ${run} --set gid-layout=connectx -- $<TARGET_FILE:test_verbs_sharing>)
+add_namespace_test(verbs.rdma-core ${CMAKE_CURRENT_SOURCE_DIR}/rdma-core-suite $<TARGET_FILE:cli>)

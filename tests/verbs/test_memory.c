@@ -71,7 +71,7 @@ static void registration_needs_memory_with_the_rights_it_grants(void **state)
 	assert_refused(!ibv_reg_mr(pd, memory, pages(2) + 1, 0), EFAULT, "nothing is mapped at");
 	assert_refused(!ibv_reg_mr(pd, memory + pages(3), 1, 0), EFAULT, "is protected");
 	assert_refused(!ibv_reg_mr(pd, NULL, 64, 0), EFAULT, "nothing is mapped at 0");
-	assert_refused(!ibv_reg_mr(pd, NULL, SIZE_MAX, 0), EFAULT, "IBV_ACCESS_ON_DEMAND");
+	assert_refused(!ibv_reg_mr(pd, NULL, SIZE_MAX, 0), EFAULT, "nothing is mapped at 0");
 	assert_refused(!ibv_reg_mr(pd, memory, SIZE_MAX, 0), EINVAL, "wraps");
 	assert_refused(!ibv_reg_mr(pd, memory, 64, IBV_ACCESS_REMOTE_WRITE), EINVAL, "LOCAL_WRITE");
 	assert_refused(!ibv_reg_mr_iova(pd, memory, 64, 1, 0), EINVAL, "offset in a page");
@@ -370,7 +370,7 @@ static void prefetching_makes_pages_resident(void **state)
 	assert_refused(advise(mr, 0, memory, 11) == EFAULT, EFAULT, "not inside");
 	mprotect(memory + pages(9), pages(1), PROT_NONE);
 	assert_refused(advise(mr, IBV_ADVISE_MR_FLAG_FLUSH, memory, 10) == EFAULT, EFAULT,
-		       "paged in");
+		       "is protected");
 	assert_refused(advise(side->mr, 0, side->buffer, 1) == EINVAL, EINVAL, "ON_DEMAND");
 	assert_int_equal(ibv_dereg_mr(mr), 0);
 	munmap(memory, pages(12));

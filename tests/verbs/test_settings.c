@@ -5,9 +5,7 @@
 #include "verbs/suite.h"
 
 #include <arpa/inet.h>
-#include <ifaddrs.h>
 #include <net/if.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 
@@ -22,42 +20,34 @@ static void expect_gid(struct ibv_context *context, uint32_t index, const char *
 	assert_int_equal(entry.gid_type, type);
 }
 
-static bool is_address_of(const struct ibv_gid_entry *entry, const struct ifaddrs *interface)
-{
-	const struct sockaddr_in6 *ipv6 = (const void *)interface->ifa_addr;
-	const struct sockaddr_in *ipv4 = (const void *)interface->ifa_addr;
-
-	return entry->ndev_ifindex == if_nametoindex(interface->ifa_name) &&
-	       (ipv4->sin_family == AF_INET ? !memcmp(&entry->gid.raw[12], &ipv4->sin_addr, 4) :
-					      !memcmp(&entry->gid, &ipv6->sin6_addr, 16));
-}
-
+/* The addresses are those that the script in-namespace sets up. */
 static void by_default_every_local_address_has_a_gid(void **state)
 {
+	static const struct {
+		const char *address, *interface;
+	} table[] = {
+		{ "::ffff:127.0.0.1", "lo" },
+		{ "::ffff:198.51.100.1", "far" },
+		{ "::ffff:192.0.2.1", "near" },
+		{ "::ffff:192.0.2.9", "near" },
+		{ "::1", "lo" },
+		{ "2001:db8:1::1", "near" },
+	};
 	struct ibv_context *context = open_device(0);
-	struct ibv_gid_entry gids[256];
-	ssize_t count = ibv_query_gid_table(context, gids, ARRAY_SIZE(gids), 0);
-	struct ifaddrs *interfaces;
+	struct ibv_gid_entry gids[ARRAY_SIZE(table)];
 
 	assert_string_equal(ibv_get_device_name(context->device), "verbatim0");
-	expect_gid(context, 0, "::ffff:127.0.0.1", IBV_GID_TYPE_ROCE_V2);
-	assert_int_equal(ibv_query_gid_ex(context, 1, count, &gids[count], 0), ENODATA);
-	assert_int_equal(getifaddrs(&interfaces), 0);
-	for (const struct ifaddrs *i = interfaces; i; i = i->ifa_next) {
-		int family = i->ifa_addr ? i->ifa_addr->sa_family : AF_UNSPEC, found = 0;
+	assert_int_equal(ibv_query_gid_table(context, gids, ARRAY_SIZE(gids), 0),
+			 ARRAY_SIZE(table));
+	for (unsigned i = 0; i < ARRAY_SIZE(table); i++) {
+		struct pair p = pair_open(SETUP(setup.gid_index = i), true);
 
-		if (family != AF_INET6 && (family != AF_INET || (i->ifa_flags & IFF_LOOPBACK)))
-			continue;
-		for (int index = 0; index < count; index++)
-			found += is_address_of(&gids[index], i);
-		assert_int_equal(found, 1);
-	}
-	for (int index = 0; index < count; index++) {
-		struct pair p = pair_open(SETUP(setup.gid_index = index), index == count - 1);
-
+		expect_gid(context, i, table[i].address, IBV_GID_TYPE_ROCE_V2);
+		assert_int_equal(gids[i].ndev_ifindex, if_nametoindex(table[i].interface));
 		exchange(p.a, p.b, 100);
 		pair_close(p);
 	}
+	assert_int_equal(ibv_query_gid_ex(context, 1, ARRAY_SIZE(table), gids, 0), ENODATA);
 }
 
 static void several_devices_reach_one_another(void **state)

@@ -192,7 +192,7 @@ static void a_datagram_can_be_answered_from_its_completion(void **state)
 	assert_int_equal(wc.src_qp, p.b->self.qpn);
 	assert_int_equal(wc.slid, p.b->self.lid);
 	assert_int_equal(!!(wc.wc_flags & IBV_WC_GRH), is_roce(p.a));
-	if (is_roce(p.a))
+	if (!p.a->self.gid.global.subnet_prefix)
 		expect_ipv4_header(p.a);
 	assert_int_equal(ibv_destroy_ah(p.a->ah), 0);
 	p.a->ah = ibv_create_ah_from_wc(p.a->pd, &wc, (struct ibv_grh *)p.a->buffer, 1);

@@ -1,4 +1,5 @@
 /* Address handles, and the way back to the sender of a datagram. */
+#include "host/ports.h"
 #include "preload/verbs/objects.h"
 
 #include <arpa/inet.h>
@@ -25,14 +26,6 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 EXPORT int ibv_destroy_ah(struct ibv_ah *ah)
 {
 	return object_destroy(&to_ah(ah)->object);
-}
-
-static union ibv_gid gid_of_ipv4(__be32 address)
-{
-	union ibv_gid gid = { .raw = { [10] = 0xff, [11] = 0xff } };
-
-	memcpy(&gid.raw[12], &address, sizeof(address));
-	return gid;
 }
 
 /* The inverse of path_write_grh(): an IPv4 header comes after 20 bytes of zeros. */

@@ -24,7 +24,7 @@ static int check_mappings(FILE *maps, uintptr_t next, uintptr_t end, bool for_wr
 		if (for_write && rights[0] == 'r' && rights[1] != 'w')
 			return refuse(why, EFAULT,
 				      "the memory at %#" PRIxPTR
-				      " is read-only, and the access flags let the device write",
+				      " is read-only, and the device is to write it",
 				      next);
 		if (rights[for_write] == '-')
 			return refuse(why, EFAULT, "the memory at %#" PRIxPTR " is protected (%s)",
@@ -32,10 +32,7 @@ static int check_mappings(FILE *maps, uintptr_t next, uintptr_t end, bool for_wr
 		next = after;
 	}
 	if (next < end)
-		return refuse(why, EFAULT,
-			      "nothing is mapped at %#" PRIxPTR
-			      "; only an IBV_ACCESS_ON_DEMAND region may have holes",
-			      next);
+		return refuse(why, EFAULT, "nothing is mapped at %#" PRIxPTR, next);
 	return 0;
 }
 

@@ -78,11 +78,12 @@ static struct ibv_qp_init_attr_ex read_attr(const struct ibv_qp_init_attr_ex *gi
 			mask & IBV_QP_INIT_ATTR_SEND_OPS_FLAGS ? given->send_ops_flags : 0,
 	};
 
+	/* An XRC_RECV QP has no use for a PD, but librdmacm expects to find it in the ibv_qp. */
+	attr.pd = mask & IBV_QP_INIT_ATTR_PD ? given->pd : NULL;
 	if (attr.qp_type == IBV_QPT_XRC_RECV) {
 		attr.xrcd = mask & IBV_QP_INIT_ATTR_XRCD ? given->xrcd : NULL;
 		return attr;
 	}
-	attr.pd = mask & IBV_QP_INIT_ATTR_PD ? given->pd : NULL;
 	attr.send_cq = given->send_cq;
 	if (attr.qp_type != IBV_QPT_XRC_SEND) {
 		attr.recv_cq = given->recv_cq;
@@ -118,7 +119,7 @@ static int create_qp(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr
 	struct qp_init init = {
 		.type = attr->qp_type,
 		.port = context->port,
-		.pd = attr->pd ? to_pd(attr->pd)->engine : NULL,
+		.pd = attr->pd && !attr->xrcd ? to_pd(attr->pd)->engine : NULL,
 		.send_cq = attr->send_cq ? to_cq(attr->send_cq)->engine : NULL,
 		.receive_cq = attr->recv_cq ? to_cq(attr->recv_cq)->engine : NULL,
 		.srq = attr->srq ? to_srq(attr->srq)->engine : NULL,
@@ -141,7 +142,7 @@ static int create_qp(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr
 	qp->ibv.srq = attr->srq;
 	if (is_extended(attr))
 		batch_init(qp, (struct batch *)(qp + 1),
-			   attr->pd && to_pd(attr->pd)->is_single_threaded);
+			   init.pd && to_pd(attr->pd)->is_single_threaded);
 	return 0;
 }
 

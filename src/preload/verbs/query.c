@@ -33,6 +33,8 @@ int query_port_speed(struct ibv_context *context, uint32_t port, uint64_t *speed
 	EXPORT_AS(ibv_query_port_speed);
 int query_gid_type(struct ibv_context *context, uint8_t port, unsigned index,
 		   enum sysfs_gid_type *type) EXPORT_AS(ibv_query_gid_type);
+int query_counter_caps(struct ibv_context *context, void *caps, size_t size)
+	EXPORT_AS(_ibv_query_comp_cntr_caps);
 
 EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
@@ -92,6 +94,13 @@ static int query_device_ex(struct ibv_context *context,
 
 	ibv_query_device(context, &ours.orig_attr);
 	copy_out(attr, size, &ours, sizeof(ours));
+	return 0;
+}
+
+/* There are no completion counters. */
+int query_counter_caps(struct ibv_context *context, void *caps, size_t size)
+{
+	memset(caps, 0, size);
 	return 0;
 }
 

@@ -246,11 +246,11 @@ static int prefetch(struct verbs_pd *pd, enum ibv_advise_mr_advice advice, bool 
 	/* Pages that the OS already has cost the device next to nothing to find later. */
 	if (error || advice == IBV_ADVISE_MR_ADVICE_PREFETCH_NO_FAULT)
 		return error;
-	error = host_prefetch(pd->object.host, &fault, wait);
-	if (error)
-		return refuse(why, error, "the %u bytes at %#" PRIx64 " cannot all be paged in%s",
-			      range->length, range->addr, for_write ? " for writing" : "");
-	return 0;
+	if (wait)
+		error = pages_fault_in(fault.address, fault.length, for_write, why);
+	if (!error && host_prefetch(pd->object.host, &fault, wait))
+		error = refuse(why, EFAULT, "the memory was unmapped meanwhile");
+	return error;
 }
 
 static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32_t flags,
