@@ -15,6 +15,7 @@ target_link_libraries(cli-static-pie -static-pie)
 
 add_executable(test_cli test_cli.c)
 target_link_libraries(test_cli test_support cmocka)
+target_compile_definitions(test_cli PRIVATE
+  BUILT="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" MANUAL="${PROJECT_SOURCE_DIR}/docs/usage.md")
 add_test(NAME cli COMMAND test_cli)
-set_tests_properties(cli PROPERTIES TIMEOUT 120 ENVIRONMENT
-  "BUILT=${CMAKE_RUNTIME_OUTPUT_DIRECTORY};DOCS=${PROJECT_SOURCE_DIR}/docs")
+set_tests_properties(cli PROPERTIES TIMEOUT 120)

@@ -5,6 +5,7 @@
 #include <setjmp.h>
 #include <signal.h>
 #include <stdarg.h>
+#include <stdlib.h>
 
 #include <cmocka.h>
 
@@ -30,7 +31,7 @@ static const struct cli_case {
 	{ "the manual has every option and setting",
 	  "{ verbatim --help | grep -oE '^  --[a-z-]+|VERBATIM_[A-Z]+';"
 	  "  verbatim settings | grep -oE '^[a-z-]+'; } | while read -r name; do"
-	  "  grep -qe \"\\`$name\" \"$DOCS/usage.md\" || echo \"$name\"; done" },
+	  "  grep -qe \"\\`$name\" \"$MANUAL\" || echo \"$name\"; done" },
 
 	{ "no command", "verbatim", 2, NULL, "no command given" },
 	{ "no such command", "verbatim ib_write_bw", 2, NULL, "verbatim run -- ib_write_bw" },
@@ -140,6 +141,8 @@ int main(void)
 {
 	struct CMUnitTest tests[ARRAY_SIZE(cases)];
 
+	setenv("BUILT", BUILT, true);
+	setenv("MANUAL", MANUAL, true);
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
 		tests[i] = (struct CMUnitTest){ cases[i].name, run_case, sandbox_enter,
 						sandbox_leave, (void *)&cases[i] };

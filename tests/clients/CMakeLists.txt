@@ -4,8 +4,8 @@ target_link_libraries(mpi-job MPI::MPI_C)
 
 add_executable(test_clients test_clients.c cases.c)
 target_link_libraries(test_clients test_support cmocka)
-foreach(group ibv perftest)
+target_compile_definitions(test_clients PRIVATE MPI_JOB="$<TARGET_FILE:mpi-job>")
+foreach(group ibv perftest ucx libfabric mpi)
   add_test(NAME clients.${group} COMMAND test_clients "${group}:*")
-  set_tests_properties(clients.${group} PROPERTIES TIMEOUT 300 PROCESSORS 2
-    ENVIRONMENT "BUILT=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
+  set_tests_properties(clients.${group} PROPERTIES TIMEOUT 300 PROCESSORS 2)
 endforeach()

@@ -30,9 +30,11 @@
 	"ucx_perftest -p $PORT -n 1000 -w 100 -f -v " arguments, "^1000,[0-9.,]+$", \
 		.launcher = UCX_ON_VERBS
 
-#define FI_PINGPONG(endpoint)                                          \
-	"fi_pingpong -c -p verbs -I 20 -e " endpoint, "^64 +20 +=20 ", \
-		.server = "-B $PORT", .client = "-P $PORT 127.0.0.1", .needs_interface = true
+/* libfabric finds the limit on inline data by trying. */
+#define FI_PINGPONG(endpoint)                                                                  \
+	"fi_pingpong -c -p verbs -I 20 -e " endpoint, "^64 +20 +=20 ",                         \
+		.server = "-B $PORT", .client = "-P $PORT 127.0.0.1", .needs_interface = true, \
+		.refusals = "max_inline_data"
 
 /* clang-format off */
 const struct client_case cases[] = {
@@ -107,7 +109,7 @@ const struct client_case cases[] = {
 	{ "mpi: four ranks",
 	  "mpirun --allow-run-as-root --oversubscribe -np 4 --mca oob_tcp_if_include lo --mca pml ucx "
 	  "--mca osc ucx --mca btl self --mca pml_ucx_tls any --mca pml_ucx_devices any "
-	  "\"$BUILT/mpi-job\"",
+	  "'" MPI_JOB "'",
 	  "^4 ranks, 0 wrong values$", .launcher = UCX_ON_VERBS, .has_no_server = true },
 };
 /* clang-format on */
