@@ -10,3 +10,31 @@ foreach(name access signals)
   add_test(NAME guard.${name} COMMAND test_guard_${name})
   set_tests_properties(guard.${name} PROPERTIES LABELS core TIMEOUT 60)
 endforeach()
+
+# The rest goes through the verbs.
+include(../verbs/preloaded.cmake)
+add_library(mishap STATIC mishap.c)
+target_link_libraries(mishap fragile verbs_fixture)
+
+foreach(name faults reuse)
+  add_verbs_program(test_guard_${name} test_${name}.c)
+  add_preloaded_test(guard.${name} test_guard_${name} --quiet)
+  add_preloaded_test(guard.${name}.rings test_guard_${name} --quiet --set cross-memory=off)
+endforeach()
+target_link_libraries(test_guard_faults mishap)
+
+add_executable(sanitized_guest guest.c)
+target_compile_options(sanitized_guest PRIVATE -fsanitize=address)
+target_link_libraries(sanitized_guest mishap -fsanitize=address)
+add_library(java_guest MODULE guest.c)
+target_link_libraries(java_guest mishap)
+
+add_executable(test_guard_runtimes test_runtimes.c)
+target_link_libraries(test_guard_runtimes test_support cmocka)
+target_compile_definitions(test_guard_runtimes PRIVATE
+                           SANITIZED_GUEST="$<TARGET_FILE:sanitized_guest>"
+                           JAVA_GUEST="$<TARGET_FILE:java_guest>"
+                           JAVA_SOURCE="${CMAKE_CURRENT_SOURCE_DIR}/Faults.java")
+add_dependencies(test_guard_runtimes preload sanitized_guest java_guest)
+add_test(NAME guard.runtimes COMMAND test_guard_runtimes)
+set_tests_properties(guard.runtimes PROPERTIES TIMEOUT 120)

@@ -92,6 +92,9 @@ INTERPOSER int statx(int fd, const char *path, int flags, unsigned mask, struct 
 		*extended = extend(&status);
 		return 0;
 	}
+	/* What view_recognise() goes by. A caller may always be given more than it asked for. */
+	if (flags & AT_EMPTY_PATH)
+		mask |= STATX_TYPE | STATX_NLINK | STATX_MTIME;
 	if (NEXT(statx)(fd, lookup.path, flags, mask, extended))
 		return -1;
 	status = (struct stat){

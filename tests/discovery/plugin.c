@@ -1,0 +1,1 @@
+__attribute__((visibility("default"))) const int plugin_is_loaded = 1;
