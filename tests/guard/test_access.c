@@ -1,4 +1,4 @@
-/* The three guarded accesses, with no engine around them. */
+/* The guarded accesses, with no engine around them. */
 #include "guard/fragile.h"
 #include "host/guard.h"
 
@@ -16,7 +16,7 @@
 
 typedef enum cause copy_function(void *to, const void *from, size_t length);
 
-static copy_function *const copies[] = { guard_copy, guard_place };
+static copy_function *const copies[] = { guard_copy, guard_place, guard_stream };
 static _Alignas(64) uint8_t source[2 * LARGE], target[2 * LARGE];
 
 static void every_length_and_alignment_is_copied_exactly(void **state)
