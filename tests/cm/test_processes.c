@@ -47,6 +47,17 @@ static void hold_a_request(const char *ip, unsigned port)
 	pause();
 }
 
+static void listen_once(const char *ip, unsigned port)
+{
+	struct rdma_cm_id *listener = listen_on(RDMA_PS_TCP, ip, port);
+
+	say("ready", port);
+	id_close(expect(server_channel, RDMA_CM_EVENT_CONNECT_REQUEST).is.id);
+	id_close(listener);
+	say("closed", 0);
+	pause();
+}
+
 static void connect_and_stay(const char *ip, unsigned port)
 {
 	struct rdma_cm_id *id = route_to(RDMA_PS_TCP, ip, port);
@@ -122,8 +133,8 @@ static const struct role {
 	const char *name;
 	void (*play)(const char *ip, unsigned port);
 } roles[] = {
-	ROLE(serve),	      ROLE(hold_a_request), ROLE(connect_and_stay), ROLE(try_to_bind),
-	ROLE(talk_to_itself), ROLE(fork_a_client),  ROLE(fork_and_exit),
+	ROLE(serve),	   ROLE(listen_once),	 ROLE(hold_a_request), ROLE(connect_and_stay),
+	ROLE(try_to_bind), ROLE(talk_to_itself), ROLE(fork_a_client),  ROLE(fork_and_exit),
 };
 
 static void launch(struct command *other, const char *role, const char *ip, unsigned port)
@@ -265,6 +276,22 @@ static void a_listener_is_found_wherever_it_is_now(void **state)
 	end(&server);
 }
 
+static void a_former_listener_is_not_asked_again(void **state)
+{
+	struct command former, server;
+
+	start(&former, "listen_once", "0.0.0.0", PORT);
+	ask("127.0.0.1", PORT);
+	expect_status(client_channel, RDMA_CM_EVENT_REJECTED, CONSUMER);
+	assert_true(command_wait_for_text(&former, "closed", FIXTURE_PATIENCE_SECONDS));
+	stop(&former);
+	start(&server, "serve", "0.0.0.0", PORT);
+	ask("127.0.0.1", PORT);
+	expect_answer_from(&server);
+	end(&server);
+	end(&former);
+}
+
 static void a_killed_server_disconnects_or_rejects(void **state)
 {
 	struct command server;
@@ -374,6 +401,7 @@ int main(int argc, char **argv)
 		scenario(an_ephemeral_port_is_taken_and_its_neighbours_are_not),
 		scenario(a_stopped_process_keeps_nobody_from_a_free_port),
 		scenario(a_listener_is_found_wherever_it_is_now),
+		scenario(a_former_listener_is_not_asked_again),
 		scenario(a_killed_server_disconnects_or_rejects),
 		scenario(a_killed_client_rejects_the_reply),
 		scenario(a_stopped_server_is_waited_for),

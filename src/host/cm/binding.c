@@ -144,26 +144,43 @@ struct binding *bindings_find_listener(struct bindings *bindings, const struct c
 	return NULL;
 }
 
-static bool holder_serves(const struct holder *holder, struct port_use wanted)
+static const struct holder *recall_holder(struct bindings *bindings, struct port_use wanted)
 {
-	struct port_use use;
+	for (size_t i = 0; i < ARRAY_SIZE(bindings->known); i++) {
+		struct known_claim *known = &bindings->known[i];
 
-	return claim_parse(holder, &use) && !use.is_shared && port_use_serves(use, wanted) &&
-	       claim_is_live(holder);
+		if (!known->holder.member || !port_use_serves(known->use, wanted))
+			continue;
+		if (tether_holds(&known->tether) ||
+		    tether_tie(&known->tether, bindings->host, &known->holder))
+			return &known->holder;
+		known->holder.member = 0;
+	}
+	return NULL;
 }
 
-static int find_holder(struct port_use wanted, struct holder *found, struct refusal *why)
+static int find_holder(struct bindings *bindings, struct port_use wanted,
+		       const struct holder **found, struct refusal *why)
 {
+	struct known_claim *known =
+		&bindings->known[bindings->next_known % ARRAY_SIZE(bindings->known)];
 	struct holder *holders;
+	struct port_use use;
 	size_t count;
 	int error = claims_list(&holders, &count, why);
 
 	if (error)
 		return error;
-	*found = (struct holder){ 0 };
-	for (size_t i = 0; i < count && !found->member; i++)
-		if (holder_serves(&holders[i], wanted))
-			*found = holders[i];
+	for (size_t i = 0; i < count && !*found; i++) {
+		if (!claim_parse(&holders[i], &use) || use.is_shared ||
+		    !port_use_serves(use, wanted) ||
+		    !tether_tie(&known->tether, bindings->host, &holders[i]))
+			continue;
+		known->holder = holders[i];
+		known->use = use;
+		bindings->next_known++;
+		*found = &known->holder;
+	}
 	free(holders);
 	return 0;
 }
@@ -171,21 +188,16 @@ static int find_holder(struct port_use wanted, struct holder *found, struct refu
 int bindings_find_member(struct bindings *bindings, const struct cm_address *address,
 			 uint32_t *member, struct refusal *why)
 {
-	struct port_use wanted = port_use_of(address);
-	size_t slot =
-		hash_of(key_of(address), wanted.address) % ARRAY_SIZE(bindings->recent_listeners);
-	struct holder *holder = &bindings->recent_listeners[slot];
+	const struct holder *holder = NULL;
+	int error = 0;
 
-	*member = 0;
 	if (!bindings_find_listener(bindings, address)) {
-		int error = holder_serves(holder, wanted) ? 0 : find_holder(wanted, holder, why);
-
-		if (error)
-			return error;
-		if (holder->member)
-			*member = host_member_of(bindings->host, holder->member);
+		holder = recall_holder(bindings, port_use_of(address));
+		if (!holder)
+			error = find_holder(bindings, port_use_of(address), &holder, why);
 	}
+	*member = holder ? host_member_of(bindings->host, holder->member) : 0;
 	if (!*member)
 		*member = host_member(bindings->host);
-	return 0;
+	return error;
 }

@@ -13,9 +13,7 @@
 
 #include "base/list.h"
 #include "cm/hash_table.h"
-#include "host/cm/address.h"
-#include "host/host.h"
-#include "host/registry.h"
+#include "host/cm/claim.h"
 
 /* The caller sets the first four. */
 struct binding {
@@ -33,7 +31,13 @@ struct bindings {
 	struct host *host;
 	struct hash_table by_port;
 	struct list leases;
-	struct holder recent_listeners[64]; /* a cache, checked at each use */
+	/* Other processes' claims that we have lately connected to. */
+	struct known_claim {
+		struct holder holder;
+		struct port_use use;
+		struct tether tether;
+	} known[16];
+	unsigned next_known;
 };
 
 bool bindings_init(struct bindings *bindings, struct host *host);

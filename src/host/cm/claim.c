@@ -1,7 +1,9 @@
 #include "host/cm/claim.h"
 
 #include "cm/hash_table.h"
+#include "host/engine.h"
 
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -13,6 +15,8 @@ struct claim {
 	struct host_watch watch;
 	struct host *host;
 	uint64_t use;
+	struct tether callers[16]; /* the latest; one that is let go will tie itself again */
+	unsigned next_caller;
 };
 
 struct port_use port_use_of(const struct cm_address *address)
@@ -85,20 +89,68 @@ int name_hold(struct host *host, const char *name, struct host_watch *watch, str
 	return error;
 }
 
-void name_release(struct host *host, struct host_watch *watch)
+int name_accept(struct host *host, struct host_watch *watch)
 {
-	/* A child between fork() and exec() has a copy of the socket, which must not hold the name.
-	 */
+	int fd = registry_accept(watch->fd);
+
+	if (fd < 0 && (errno == EMFILE || errno == ENFILE))
+		host->link.is_out_of_descriptors = true;
+	return fd;
+}
+
+void hang_up(struct host *host, struct host_watch *watch)
+{
+	/* Closing is not enough while a child that is about to exec has a copy. */
 	shutdown(watch->fd, SHUT_RDWR);
 	host_unwatch(host, watch);
 }
 
-static void dismiss_callers(struct host_watch *watch)
+/* Nothing is ever sent on a tether, so it is readable only once the other end has let go. */
+static void loosen(struct host_watch *watch)
 {
+	struct tether *tether = container_of(watch, struct tether, watch);
+
+	if (tether->host)
+		hang_up(tether->host, watch);
+	tether->host = NULL;
+}
+
+static void fasten(struct tether *tether, struct host *host, int fd)
+{
+	struct refusal why;
+
+	loosen(&tether->watch);
+	tether->watch = (struct host_watch){ .fd = fd, .ready = loosen };
+	if (host_watch(host, &tether->watch, &why))
+		close(fd);
+	else
+		tether->host = host;
+}
+
+bool tether_tie(struct tether *tether, struct host *host, const struct holder *holder)
+{
+	int fd, error = registry_connect(holder, &fd);
+
+	if (error)
+		loosen(&tether->watch);
+	else
+		fasten(tether, host, fd);
+	return error != ECONNREFUSED;
+}
+
+bool tether_holds(const struct tether *tether)
+{
+	return tether->host && poll(&(struct pollfd){ tether->watch.fd, POLLIN }, 1, 0) == 0;
+}
+
+static void accept_callers(struct host_watch *watch)
+{
+	struct claim *claim = container_of(watch, struct claim, watch);
 	int fd;
 
-	while ((fd = registry_accept(watch->fd)) >= 0)
-		close(fd);
+	while ((fd = name_accept(claim->host, watch)) >= 0)
+		fasten(&claim->callers[claim->next_caller++ % ARRAY_SIZE(claim->callers)],
+		       claim->host, fd);
 }
 
 int claim_create(struct host *host, struct port_use use, struct claim **claim, struct refusal *why)
@@ -109,7 +161,7 @@ int claim_create(struct host *host, struct port_use use, struct claim **claim, s
 	*claim = malloc(sizeof(**claim));
 	if (!*claim)
 		return refuse_out_of_memory(why);
-	**claim = (struct claim){ .watch.ready = dismiss_callers, .host = host, .use = pack(use) };
+	**claim = (struct claim){ .watch.ready = accept_callers, .host = host, .use = pack(use) };
 	snprintf(name, sizeof(name), PORT_PREFIX "%016llx.%08x", (unsigned long long)pack(use),
 		 host_random(host));
 	error = name_hold(host, name, &(*claim)->watch, why);
@@ -120,8 +172,11 @@ int claim_create(struct host *host, struct port_use use, struct claim **claim, s
 
 void claim_destroy(struct claim *claim)
 {
-	if (claim)
-		name_release(claim->host, &claim->watch);
+	if (!claim)
+		return;
+	for (size_t i = 0; i < ARRAY_SIZE(claim->callers); i++)
+		loosen(&claim->callers[i].watch);
+	hang_up(claim->host, &claim->watch);
 	free(claim);
 }
 

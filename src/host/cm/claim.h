@@ -35,6 +35,23 @@ bool claim_parse(const struct holder *holder, struct port_use *use);
 /* Whether it is still held, and by our user. */
 bool claim_is_live(const struct holder *holder);
 
-/* Holds a name, and calls @watch->ready() to accept those who connect to it. */
+/*
+ * A connection to another process's claim. It is hung up before the port can pass to anybody else,
+ * so while it is open the claim need not be looked up again. It starts as zeros.
+ */
+struct tether {
+	struct host_watch watch;
+	struct host *host; /* NULL while loose */
+};
+
+/* False if the claim is not live. Otherwise the tether may still be loose, for want of resources.
+ */
+bool tether_tie(struct tether *tether, struct host *host, const struct holder *holder);
+bool tether_holds(const struct tether *tether);
+
+/* Holds a name, and calls @watch->ready() when somebody has connected to it. */
 int name_hold(struct host *host, const char *name, struct host_watch *watch, struct refusal *why);
-void name_release(struct host *host, struct host_watch *watch);
+/* The next such connection, or -1. */
+int name_accept(struct host *host, struct host_watch *watch);
+/* Of a name or a connection. */
+void hang_up(struct host *host, struct host_watch *watch);

@@ -60,7 +60,7 @@ static void answer_claimants(struct host_watch *watch)
 	struct lease *lease = container_of(watch, struct lease, watch);
 	int fd;
 
-	while ((fd = registry_accept(watch->fd)) >= 0) {
+	while ((fd = name_accept(lease->host, watch)) >= 0) {
 		lease->are_claims_known = false;
 		send(fd, lease->used, sizeof(lease->used), MSG_DONTWAIT | MSG_NOSIGNAL);
 		close(fd);
@@ -187,7 +187,7 @@ void lease_return_port(struct list *leases, struct lease *lease, const struct cm
 		struct lease *other = container_of(node, struct lease, node);
 
 		if (other != lease && is_idle(other)) {
-			name_release(other->host, &other->watch);
+			hang_up(other->host, &other->watch);
 			list_remove(node);
 			free(other);
 		}
