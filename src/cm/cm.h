@@ -135,6 +135,12 @@ static inline uint64_t cm_deadline(const struct cm *cm)
 struct cm_connection *cm_connect(struct cm *cm, const struct cm_peer *peer,
 				 const struct cm_message *request, void *owner);
 
+/*
+ * In the event that says nobody listens: takes the answer back, and after @delay puts the same
+ * request to @member.
+ */
+void cm_redirect(struct cm_connection *connection, uint32_t member, uint64_t delay);
+
 /* The next four return false, and do nothing, in a state that does not allow them. */
 
 /* Sends @reply as a REP or a SIDR_REP, likewise completed. */

@@ -204,6 +204,14 @@ struct cm_connection *cm_connect(struct cm *cm, const struct cm_peer *peer,
 	return connection;
 }
 
+void cm_redirect(struct cm_connection *connection, uint32_t member, uint64_t delay)
+{
+	connection->peer.member = member;
+	connection->retries_left = connection->max_retries + 1;
+	connection_enter(connection, CM_REQ_SENT);
+	connection_wait(connection, delay);
+}
+
 bool cm_accept(struct cm_connection *connection, const struct cm_message *reply)
 {
 	struct cm_message message = *reply;

@@ -67,6 +67,13 @@ static void connect_and_stay(const char *ip, unsigned port)
 	pause();
 }
 
+static void connect_and_stop(const char *ip, unsigned port)
+{
+	assert_ok(rdma_connect(route_to(RDMA_PS_TCP, ip, port), without_qp()));
+	raise(SIGSTOP);
+	pause();
+}
+
 static void try_to_bind(const char *ip, unsigned port)
 {
 	say("ready",
@@ -133,8 +140,9 @@ static const struct role {
 	const char *name;
 	void (*play)(const char *ip, unsigned port);
 } roles[] = {
-	ROLE(serve),	   ROLE(listen_once),	 ROLE(hold_a_request), ROLE(connect_and_stay),
-	ROLE(try_to_bind), ROLE(talk_to_itself), ROLE(fork_a_client),  ROLE(fork_and_exit),
+	ROLE(serve),	      ROLE(connect_and_stop), ROLE(listen_once),
+	ROLE(hold_a_request), ROLE(connect_and_stay), ROLE(try_to_bind),
+	ROLE(talk_to_itself), ROLE(fork_a_client),    ROLE(fork_and_exit),
 };
 
 static void launch(struct command *other, const char *role, const char *ip, unsigned port)
@@ -168,12 +176,17 @@ static void end(struct command *other)
 	command_free(other);
 }
 
-static void stop(const struct command *other)
+static void await_stop(const struct command *other)
 {
 	siginfo_t info;
 
-	assert_ok(kill(other->pid, SIGSTOP));
 	assert_ok(waitid(P_PID, other->pid, &info, WSTOPPED));
+}
+
+static void stop(const struct command *other)
+{
+	assert_ok(kill(other->pid, SIGSTOP));
+	await_stop(other);
 }
 
 static struct rdma_cm_id *ask(const char *ip, unsigned port)
@@ -292,6 +305,26 @@ static void a_former_listener_is_not_asked_again(void **state)
 	end(&former);
 }
 
+/* The client is stopped so that it cannot give up, however long this process takes to listen. */
+static void a_client_may_come_just_before_the_listener(void **state)
+{
+	struct rdma_cm_id *bound = id_open(server_channel, RDMA_PS_TCP);
+	struct command client;
+
+	assert_ok(rdma_bind_addr(bound, address("0.0.0.0", PORT)));
+	for (unsigned port = PORT; port <= PORT + 1; port++) {
+		launch(&client, "connect_and_stop", "127.0.0.1", port);
+		await_stop(&client);
+		if (port == PORT)
+			assert_ok(rdma_listen(bound, 0));
+		else
+			listen_on(RDMA_PS_TCP, "0.0.0.0", port);
+		assert_ok(kill(client.pid, SIGCONT));
+		expect(server_channel, RDMA_CM_EVENT_CONNECT_REQUEST);
+		end(&client);
+	}
+}
+
 static void a_killed_server_disconnects_or_rejects(void **state)
 {
 	struct command server;
@@ -402,6 +435,7 @@ int main(int argc, char **argv)
 		scenario(a_stopped_process_keeps_nobody_from_a_free_port),
 		scenario(a_listener_is_found_wherever_it_is_now),
 		scenario(a_former_listener_is_not_asked_again),
+		scenario(a_client_may_come_just_before_the_listener),
 		scenario(a_killed_server_disconnects_or_rejects),
 		scenario(a_killed_client_rejects_the_reply),
 		scenario(a_stopped_server_is_waited_for),

@@ -290,6 +290,20 @@ static void a_dropped_request_comes_again(void **state)
 	assert_int_equal(far->sent[CM_REJ], 0);
 }
 
+static void a_redirected_request_gets_all_its_tries_again(void **state)
+{
+	far->verdict = CM_REJECT_INVALID_SERVICE_ID;
+	send_request(request_from(ACTIVE_QPN));
+	near->to_lose[CM_REQ] = CM_MAX_RETRIES;
+	cm_redirect(active->connection, 2, SECOND);
+	world_run(world, SECOND - 1);
+	assert_int_equal(near->sent[CM_REQ], 1);
+	world_run(world, CM_MAX_RETRIES * ONE_REPEAT);
+	assert_true(client_accept(world->nodes[2].newest, PASSIVE_QPN));
+	world_run(world, A_MOMENT);
+	assert_true(active->events[CM_EVENT_REPLIED]);
+}
+
 static void a_third_party_cannot_end_a_connection(void **state)
 {
 	struct cm_peer stranger = peer_at(2);
@@ -364,6 +378,7 @@ int main(void)
 		scenario(a_connected_qp_makes_a_reply_stale),
 		scenario(bad_requests_are_rejected_with_their_reason),
 		scenario(a_dropped_request_comes_again),
+		scenario(a_redirected_request_gets_all_its_tries_again),
 		scenario(a_third_party_cannot_end_a_connection),
 		scenario(lookups_succeed_fail_and_repeat),
 		scenario(a_dead_member_ends_its_connections_and_no_others),

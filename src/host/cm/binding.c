@@ -6,6 +6,8 @@
 
 #include <stdlib.h>
 
+#define MISS_LIFETIME (2 * MILLISECOND)
+
 bool bindings_init(struct bindings *bindings, struct host *host)
 {
 	bindings->host = host;
@@ -167,8 +169,11 @@ static int find_holder(struct bindings *bindings, struct port_use wanted,
 	struct holder *holders;
 	struct port_use use;
 	size_t count;
-	int error = claims_list(&holders, &count, why);
+	int error;
 
+	if (host_now() < bindings->missed_until && port_use_serves(bindings->missed, wanted))
+		return 0;
+	error = claims_list(&holders, &count, why);
 	if (error)
 		return error;
 	for (size_t i = 0; i < count && !*found; i++) {
@@ -180,6 +185,10 @@ static int find_holder(struct bindings *bindings, struct port_use wanted,
 		known->use = use;
 		bindings->next_known++;
 		*found = &known->holder;
+	}
+	if (!*found) {
+		bindings->missed = wanted;
+		bindings->missed_until = host_now() + MISS_LIFETIME;
 	}
 	free(holders);
 	return 0;

@@ -38,6 +38,9 @@ struct bindings {
 		struct tether tether;
 	} known[16];
 	unsigned next_known;
+	/* The last search that found nothing, which stands for a moment: searching is slow. */
+	struct port_use missed;
+	uint64_t missed_until;
 };
 
 bool bindings_init(struct bindings *bindings, struct host *host);

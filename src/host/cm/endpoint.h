@@ -77,6 +77,7 @@ struct endpoint {
 	bool has_type_of_service, has_ack_timeout, has_family_option;
 
 	struct cm_connection *connection;
+	unsigned misses; /* answers that nobody listens */
 };
 
 enum endpoint_option {

@@ -6,6 +6,7 @@
 #include "wire/packet.h"
 
 #define RETRY_MAX 7
+#define MISSES_FORGIVEN 7 /* with pauses that double from a millisecond: 127 ms in all */
 
 /* Where the program's private data starts in a request. */
 static size_t header_size(const struct endpoint *endpoint)
@@ -305,13 +306,43 @@ int endpoint_handle_request(struct cm_connection *connection, const struct cm_me
 	return CM_REQUEST_TAKEN;
 }
 
+static bool says_nobody_listens(const struct endpoint_event *event)
+{
+	return (event->type == ENDPOINT_EVENT_REJECTED &&
+		event->status == CM_REJECT_INVALID_SERVICE_ID) ||
+	       (event->type == ENDPOINT_EVENT_UNREACHABLE && event->status == CM_SIDR_UNSUPPORTED);
+}
+
+/*
+ * Servers, perftest's and qperf's among them, tell a client to connect and only then listen. On
+ * hardware the client needs milliseconds to make its QP and so never comes first; here it would.
+ */
+static bool ask_again(struct endpoint *endpoint)
+{
+	struct cm_connection *connection = endpoint->connection;
+	struct refusal why;
+	uint32_t member;
+
+	if (!connection->is_active || connection->remote_id || endpoint->misses > MISSES_FORGIVEN ||
+	    bindings_find_member(&endpoint->service->bindings, &endpoint->remote, &member, &why))
+		return false;
+	if (member != connection->peer.member)
+		cm_redirect(connection, member, 0);
+	else if (endpoint->misses < MISSES_FORGIVEN)
+		cm_redirect(connection, member, MILLISECOND << endpoint->misses);
+	else
+		return false;
+	endpoint->misses++;
+	return true;
+}
+
 /* Why a handshake failed, unless the peer's program chose so. */
 static void explain(const struct endpoint *endpoint, const struct endpoint_event *event)
 {
 	bool is_rejected = event->type == ENDPOINT_EVENT_REJECTED;
 	const char *cause;
 
-	if (event->status == (is_rejected ? CM_REJECT_INVALID_SERVICE_ID : CM_SIDR_UNSUPPORTED))
+	if (says_nobody_listens(event))
 		cause = "nothing on this fabric listens on that address and port, in that port "
 			"space";
 	else if (event->status == CM_REJECT_STALE_CONNECTION)
@@ -354,6 +385,8 @@ void endpoint_handle_event(struct cm_connection *connection, enum cm_event event
 			translated.status ? ENDPOINT_EVENT_UNREACHABLE : ENDPOINT_EVENT_ESTABLISHED;
 		translated.vector = path_address_vector(&endpoint->path, endpoint->attachment);
 	}
+	if (says_nobody_listens(&translated) && ask_again(endpoint))
+		return;
 	if (translated.type == ENDPOINT_EVENT_REJECTED ||
 	    translated.type == ENDPOINT_EVENT_UNREACHABLE)
 		explain(endpoint, &translated);
