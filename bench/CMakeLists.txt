@@ -10,3 +10,9 @@ foreach(program connect post)
   add_executable(bench-${program} ${program}.c endpoint.c)
   target_link_libraries(bench-${program} PRIVATE rdmacm ibverbs)
 endforeach()
+
+# One row for each kind of program, to show that it still runs and its figure is still found.
+if(VERBATIM_TESTS)
+  add_test(NAME bench COMMAND bench --rounds 1 --unpinned send-bw wr-rate connect)
+  set_tests_properties(bench PROPERTIES TIMEOUT 120 PROCESSORS 2)
+endif()
