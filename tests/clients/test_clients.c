@@ -16,8 +16,7 @@
 
 #define START_SECONDS 20
 #define RUN_SECONDS 60
-#define MOST_ATTEMPTS 500
-#define RETRY_MICROSECONDS 20000
+#define MOST_ATTEMPTS 100
 
 #define CREATE_NAMESPACE                                                                  \
 	"unshare --map-root-user --net sh -ec 'ip link add near type veth peer name far;" \
@@ -56,7 +55,6 @@ static void run_client(struct command *client, const struct client_case *test,
 		    !command_is_running(server) || attempt == MOST_ATTEMPTS)
 			return;
 		command_free(client);
-		usleep(RETRY_MICROSECONDS);
 	}
 }
 
