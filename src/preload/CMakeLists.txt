@@ -16,5 +16,5 @@ set_source_files_properties(${interposers} PROPERTIES COMPILE_OPTIONS -fno-lto)
 # nodelete: its thread and its signal handlers outlive a dlclose().
 target_link_options(preload PRIVATE
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/symbols.map
-                    LINKER:--as-needed LINKER:-z,nodelete)
+                    LINKER:--as-needed LINKER:-z,defs LINKER:-z,nodelete)
 target_link_libraries(preload PRIVATE Threads::Threads ${CMAKE_DL_LIBS})

@@ -316,7 +316,9 @@ static void on_demand_pages_are_untouched_until_a_transfer_needs_them(void **sta
 	expect_written(memory + 9, pages(3));
 
 	/* The region follows the mapping, as an ordinary one could not. */
-	mmap(memory, pages(4), READ_WRITE, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	assert_ptr_equal(
+		mmap(memory, pages(4), READ_WRITE, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
+		memory);
 	assert_int_equal(write_to(p.b, mr->rkey, (uintptr_t)memory, pages(2)), IBV_WC_SUCCESS);
 	expect_written(memory, pages(2));
 

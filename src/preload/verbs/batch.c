@@ -270,7 +270,6 @@ void batch_init(struct verbs_qp *qp, struct batch *batch, bool is_single_threade
 
 	qp->batch = batch;
 	qp->needs_batch_lock = !is_single_threaded;
-	pthread_spin_init(&batch->lock, PTHREAD_PROCESS_PRIVATE);
 	batch->wr.sg_list = batch->sges;
 	batch->inline_room = inline_room();
 

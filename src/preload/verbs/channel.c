@@ -143,8 +143,10 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *ibv, struct ibv_cq **event_
 		}
 		may_spin = false;
 	}
-	if (verb_result(error, &why, "ibv_get_cq_event(channel %#x)", channel->object.number))
+	if (error) {
+		verb_failed(error, &why, "ibv_get_cq_event(channel %#x)", channel->object.number);
 		return -1;
+	}
 	*event_cq = &cq->ibv;
 	*cq_context = cq->ibv.cq_context;
 	return 0;

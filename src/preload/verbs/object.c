@@ -6,11 +6,6 @@
 
 #define object_at(node) container_of(node, struct object, link)
 
-int refuse_inherited(struct refusal *why)
-{
-	return refuse(why, EIO, "it was created before fork(); a child must create its own");
-}
-
 void *object_new(struct ibv_context *context, const struct object_type *type, size_t size)
 {
 	struct object *object = calloc(1, size);
@@ -30,9 +25,7 @@ int object_check_usable(const struct object *used, const struct context *context
 		return refuse(why, EINVAL, "%s %#x belongs to another ibv_context",
 			      used->type->noun, used->number);
 	if (used && used->host != context->host)
-		return refuse(why, EIO,
-			      "%s %#x was created before fork(); a child must create its own",
-			      used->type->noun, used->number);
+		return refuse(why, EIO, "%s %#x " INHERITED_REASON, used->type->noun, used->number);
 	return 0;
 }
 

@@ -41,7 +41,8 @@ struct object {
 	_Atomic int32_t acks_due;
 };
 
-int refuse_inherited(struct refusal *why) COLD;
+#define INHERITED_REASON "was created before fork(); a child must create its own"
+#define refuse_inherited(why) refuse(why, EIO, "it " INHERITED_REASON)
 
 /* Takes the engine's lock, unless it refuses. */
 static inline int object_enter(const struct object *object, struct refusal *why)

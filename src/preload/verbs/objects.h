@@ -2,6 +2,7 @@
  */
 #pragma once
 
+#include "host/lock.h"
 #include "nic/qp.h"
 #include "preload/verbs/object.h"
 
@@ -41,7 +42,7 @@ struct verbs_cq {
 
 	/* From ibv_start_poll() to ibv_end_poll(). */
 	bool needs_lock;
-	pthread_spinlock_t lock;
+	struct lock lock;
 	struct ibv_wc current;
 	uint64_t timestamp;
 };
@@ -63,7 +64,7 @@ struct newest_qp_ex {
 
 /* From ibv_wr_start() to ibv_wr_complete(): see batch.c. */
 struct batch {
-	pthread_spinlock_t lock;
+	struct lock lock;
 	bool is_building;
 	bool has_staged;
 	unsigned send_flags; /* of all its requests together */

@@ -14,8 +14,8 @@ static int check_mappings(FILE *maps, uintptr_t next, uintptr_t end, bool for_wr
 	uintptr_t first, after;
 	char rights[5];
 
-	/* NOLINTNEXTLINE(cert-err34-c): the kernel wrote the numbers. */
 	while (next < end &&
+	       /* NOLINTNEXTLINE(cert-err34-c): the kernel wrote the numbers. */
 	       fscanf(maps, "%" SCNxPTR "-%" SCNxPTR " %4s%*[^\n]", &first, &after, rights) == 3) {
 		if (after <= next)
 			continue;

@@ -68,7 +68,7 @@ static int next_poll(struct ibv_cq_ex *ex)
 static void end_poll(struct ibv_cq_ex *ex)
 {
 	if (to_cq_ex(ex)->needs_lock)
-		pthread_spin_unlock(&to_cq_ex(ex)->lock);
+		lock_drop(&to_cq_ex(ex)->lock);
 }
 
 static COLD int fail_poll_attr(const struct verbs_cq *cq, const struct ibv_poll_cq_attr *attr)
@@ -87,7 +87,7 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 	if (unlikely(attr && attr->comp_mask))
 		return fail_poll_attr(cq, attr);
 	if (cq->needs_lock)
-		pthread_spin_lock(&cq->lock);
+		lock_take(&cq->lock);
 	error = next_poll(ex);
 	if (error)
 		end_poll(ex);
@@ -129,7 +129,6 @@ void poll_init_extended(struct verbs_cq *cq)
 {
 	struct ibv_cq_ex *ex = &cq->ex;
 
-	pthread_spin_init(&cq->lock, PTHREAD_PROCESS_PRIVATE);
 	ex->start_poll = start_poll;
 	ex->next_poll = next_poll;
 	ex->end_poll = end_poll;

@@ -23,11 +23,11 @@ static inline void post_ring(struct verbs_qp *qp, unsigned send_flags)
 static inline void post_lock_batch(struct verbs_qp *qp)
 {
 	if (qp->needs_batch_lock)
-		pthread_spin_lock(&qp->batch->lock);
+		lock_take(&qp->batch->lock);
 }
 
 static inline void post_unlock_batch(struct verbs_qp *qp)
 {
 	if (qp->needs_batch_lock)
-		pthread_spin_unlock(&qp->batch->lock);
+		lock_drop(&qp->batch->lock);
 }

@@ -142,7 +142,7 @@ static int create_qp(struct verbs_qp *qp, const struct ibv_qp_init_attr_ex *attr
 	qp->ibv.srq = attr->srq;
 	if (is_extended(attr))
 		batch_init(qp, (struct batch *)(qp + 1),
-			   init.pd && to_pd(attr->pd)->is_single_threaded);
+			   attr->pd && to_pd(attr->pd)->is_single_threaded);
 	return 0;
 }
 
