@@ -13,6 +13,7 @@
 
 #define PORT 7174
 #define CONSUMER 28
+#define BACKLOG_GRACE_MICROSECONDS 101000
 
 /* A thread that makes one call. */
 struct caller {
@@ -187,6 +188,7 @@ static void a_request_beyond_the_backlog_comes_later(void **state)
 	assert_ok(rdma_listen(listener, 1));
 	capture_begin();
 	send_unread_request();
+	usleep(BACKLOG_GRACE_MICROSECONDS);
 	send_unread_request();
 	assert_true(capture_wait_for("the backlog of 1 is full"));
 	capture_end();

@@ -11,7 +11,7 @@
 #define PORT 7174
 #define NO_LISTENER 8
 #define CONSUMER 28
-#define BURST 3000
+#define BURST 10000
 
 static const char *program;
 
@@ -44,6 +44,15 @@ static void hold_a_request(const char *ip, unsigned port)
 	say("ready", port_of(listen_on(RDMA_PS_TCP, ip, port)));
 	expect(server_channel, RDMA_CM_EVENT_CONNECT_REQUEST);
 	say("asked", 0);
+	pause();
+}
+
+static void count_requests(const char *ip, unsigned port)
+{
+	say("ready", port_of(listen_on(RDMA_PS_TCP, ip, port)));
+	for (size_t i = 0; i < BURST; i++)
+		id_close(expect(server_channel, RDMA_CM_EVENT_CONNECT_REQUEST).is.id);
+	say("counted", BURST);
 	pause();
 }
 
@@ -140,9 +149,9 @@ static const struct role {
 	const char *name;
 	void (*play)(const char *ip, unsigned port);
 } roles[] = {
-	ROLE(serve),	      ROLE(connect_and_stop), ROLE(listen_once),
-	ROLE(hold_a_request), ROLE(connect_and_stay), ROLE(try_to_bind),
-	ROLE(talk_to_itself), ROLE(fork_a_client),    ROLE(fork_and_exit),
+	ROLE(serve),	      ROLE(count_requests),   ROLE(connect_and_stop), ROLE(listen_once),
+	ROLE(hold_a_request), ROLE(connect_and_stay), ROLE(try_to_bind),      ROLE(talk_to_itself),
+	ROLE(fork_a_client),  ROLE(fork_and_exit),
 };
 
 static void launch(struct command *other, const char *role, const char *ip, unsigned port)
@@ -368,26 +377,38 @@ static void a_stopped_server_is_waited_for(void **state)
 	end(&server);
 }
 
+/* The requests are withdrawn at once, so none is ever repeated. */
 static void a_burst_that_fills_the_link_is_not_lost(void **state)
+{
+	struct command server;
+
+	start(&server, "count_requests", "0.0.0.0", PORT);
+	stop(&server);
+	for (size_t i = 0; i < BURST; i++)
+		id_close(ask("127.0.0.1", PORT));
+	assert_ok(kill(server.pid, SIGCONT));
+	assert_true(command_wait_for_text(&server, "counted", FIXTURE_PATIENCE_SECONDS));
+	end(&server);
+}
+
+static void thousands_of_connections_live_at_once(void **state)
 {
 	static struct rdma_cm_id *ids[BURST];
 	struct command server;
 
-	start(&server, "hold_a_request", "0.0.0.0", PORT);
+	start(&server, "serve", "0.0.0.0", PORT);
 	for (size_t i = 0; i < BURST; i++) {
 		assert_ok(rdma_create_id(client_channel, &ids[i], NULL, RDMA_PS_TCP));
 		resolve(ids[i], NULL, address("127.0.0.1", PORT));
 	}
-	stop(&server);
-	for (size_t i = 0; i < BURST; i++) {
+	for (size_t i = 0; i < BURST; i++)
 		assert_ok(rdma_connect(ids[i], without_qp()));
-		assert_ok(rdma_destroy_id(ids[i]));
-	}
-	assert_ok(kill(server.pid, SIGCONT));
-	/* Nobody repeats these, and the listener says when it has had more than its backlog. */
-	assert_true(command_wait_for_text(&server, "backlog of 1024 is full",
-					  FIXTURE_PATIENCE_SECONDS));
+	for (size_t i = 0; i < BURST; i++)
+		expect_answer_from(&server);
 	end(&server);
+	for (size_t i = 0; i < BURST; i++)
+		assert_ok(
+			rdma_destroy_id(expect(client_channel, RDMA_CM_EVENT_DISCONNECTED).is.id));
 }
 
 static void a_forked_child_starts_afresh(void **state)
@@ -440,6 +461,7 @@ int main(int argc, char **argv)
 		scenario(a_killed_client_rejects_the_reply),
 		scenario(a_stopped_server_is_waited_for),
 		scenario(a_burst_that_fills_the_link_is_not_lost),
+		scenario(thousands_of_connections_live_at_once),
 		scenario(a_forked_child_starts_afresh),
 		scenario(a_forked_child_does_not_keep_its_parents_port),
 		scenario(sixteen_private_fabrics_use_one_port),

@@ -5,6 +5,12 @@
 
 #include <stdlib.h>
 
+/*
+ * Clients here connect far faster than on hardware, and a dropped request costs seconds. So a full
+ * backlog drops requests only once its listener has read none for this long.
+ */
+#define BACKLOG_GRACE (100 * MILLISECOND)
+
 struct queued_event {
 	struct list in_channel, in_id;
 	struct cm_id *id;      /* that it counts against */
@@ -66,6 +72,7 @@ bool channel_take_event(struct channel *channel, struct rdma_ucm_event_resp *rep
 		event->group->events_reported++;
 	if (event->request) {
 		event->id->requests--;
+		event->id->last_progress = host_now();
 		event->request->listener = NULL;
 	}
 	drop_event(event);
@@ -100,7 +107,10 @@ static struct endpoint *spawn(struct endpoint *endpoint)
 	struct cm_id *listener = container_of(endpoint, struct cm_id, endpoint), *id;
 	struct refusal why;
 
-	if (listener->requests >= listener->backlog) {
+	if (!listener->requests)
+		listener->last_progress = host_now();
+	if (listener->requests >= listener->backlog &&
+	    host_now() - listener->last_progress > BACKLOG_GRACE) {
 		log_line(
 			"rdma_listen(%s): the backlog of %u is full: a request is dropped, and its "
 			"sender will repeat it in 5 s",

@@ -35,6 +35,7 @@ struct cm_id {
 	uint64_t cookie; /* librdmacm's. It gives one for a new connection only when it accepts */
 	uint32_t events_reported;
 	uint32_t backlog, requests; /* a listener's limit, and its unreported requests */
+	uint64_t last_progress;	    /* when one was last reported, or there were none */
 	struct cm_id *listener;	    /* until the request is reported */
 };
 
