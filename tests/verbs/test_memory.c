@@ -132,6 +132,18 @@ static void a_key_dies_with_its_region(void **state)
 	pair_close(p);
 }
 
+static void an_empty_region_allows_only_empty_transfers(void **state)
+{
+	struct pair p = pair_for(state, &default_setup);
+	struct ibv_mr *mr = ibv_reg_mr(p.a->pd, p.a->buffer + 100, 0, ACCESS_ALL);
+
+	assert_non_null(mr);
+	assert_int_equal(write_to(p.b, mr->rkey, p.a->self.address + 100, 0), IBV_WC_SUCCESS);
+	expect_refused_write(p, mr->rkey, p.a->self.address + 100, 1);
+	assert_int_equal(ibv_dereg_mr(mr), 0);
+	pair_close(p);
+}
+
 static void a_null_region_reads_zeros_and_discards_writes(void **state)
 {
 	struct pair p = pair_for(state, &default_setup);
@@ -386,6 +398,7 @@ int main(void)
 		cmocka_unit_test(a_file_must_cover_its_region),
 		both_ways(a_region_is_addressed_by_its_iova),
 		both_ways(a_key_dies_with_its_region),
+		both_ways(an_empty_region_allows_only_empty_transfers),
 		both_ways(a_null_region_reads_zeros_and_discards_writes),
 		both_ways(reregistration_changes_what_it_is_asked_to),
 		both_ways(device_memory_is_reached_by_copies_and_by_rdma),

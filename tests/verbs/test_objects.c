@@ -103,6 +103,20 @@ static void objects_of_two_contexts_do_not_mix(void **state)
 	pair_close(p);
 }
 
+static void an_overwritten_handle_is_refused(void **state)
+{
+	struct side *side = side_open(&default_setup);
+
+	side->pd->handle ^= 0x1000;
+	side->qp->handle ^= 0x1000;
+	assert_refused(!ibv_reg_mr(side->pd, side->buffer, 8, 0), EINVAL, "handle of PD");
+	assert_refused(to_rtr_without_grh(side->qp) == EINVAL, EINVAL, "handle of QP");
+	assert_refused(ibv_destroy_qp(side->qp) == ENOENT, ENOENT, "handle of QP");
+	side->pd->handle ^= 0x1000;
+	side->qp->handle ^= 0x1000;
+	side_close(side);
+}
+
 static void ebusy_names_a_user(void **state)
 {
 	struct side *side = side_open(SETUP(setup.has_srq = true));
@@ -262,6 +276,7 @@ int main(void)
 		cmocka_unit_test(repeated_refusals_are_folded),
 		cmocka_unit_test(bad_arguments_are_named),
 		cmocka_unit_test(objects_of_two_contexts_do_not_mix),
+		cmocka_unit_test(an_overwritten_handle_is_refused),
 		cmocka_unit_test(ebusy_names_a_user),
 		both_ways(a_parent_domain_shares_the_keys_of_its_pd),
 		cmocka_unit_test(closing_a_device_frees_what_was_left),

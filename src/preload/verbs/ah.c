@@ -5,7 +5,11 @@
 #include <arpa/inet.h>
 #include <netinet/ip.h>
 
-static const struct object_type ah_type = { "AH", "ibv_destroy_ah" };
+static const struct object_type ah_type = {
+	.noun = "AH",
+	.destroy_verb = "ibv_destroy_ah",
+	.handle_offset = offsetof(struct verbs_ah, ibv.handle),
+};
 
 EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 {
@@ -19,7 +23,8 @@ EXPORT struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *attr)
 
 	if (error)
 		return verb_failed_null(error, &why, "ibv_create_ah(PD %#x)", pd->handle);
-	ah->ibv = (struct ibv_ah){ .context = pd->context, .pd = pd, .handle = ah->object.number };
+	ah->ibv.context = pd->context;
+	ah->ibv.pd = pd;
 	return &ah->ibv;
 }
 

@@ -17,6 +17,7 @@ static int destroy_cq(struct object *object, struct refusal *why)
 static const struct object_type cq_type = {
 	.noun = "CQ",
 	.destroy_verb = "ibv_destroy_cq",
+	.handle_offset = offsetof(struct verbs_cq, ibv.handle),
 	.drop_events = channel_drop_events,
 	.destroy = destroy_cq,
 };
@@ -60,7 +61,6 @@ static int create_cq(struct verbs_cq *cq, const struct ibv_cq_init_attr_ex *attr
 	cq->ibv.context = &context->verbs.context;
 	cq->ibv.channel = attr->channel;
 	cq->ibv.cq_context = attr->cq_context;
-	cq->ibv.handle = cq->object.number;
 	cq->ibv.cqe = (int)cq->engine->mask;
 	if (attr->channel)
 		attr->channel->refcnt++;

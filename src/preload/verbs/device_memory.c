@@ -96,7 +96,12 @@ static int destroy_dm(struct object *object, struct refusal *why)
 	return 0;
 }
 
-static const struct object_type dm_type = { "DM", "ibv_free_dm", .destroy = destroy_dm };
+static const struct object_type dm_type = {
+	.noun = "DM",
+	.destroy_verb = "ibv_free_dm",
+	.handle_offset = offsetof(struct verbs_dm, ibv.handle),
+	.destroy = destroy_dm,
+};
 
 static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_attr *attr)
 {
@@ -106,13 +111,10 @@ static struct ibv_dm *alloc_dm(struct ibv_context *context, struct ibv_alloc_dm_
 
 	if (error)
 		return verb_failed_null(error, &why, "ibv_alloc_dm(%zu bytes)", attr->length);
-	dm->ibv = (struct ibv_dm){
-		.context = context,
-		.memcpy_to_dm = memcpy_to_dm,
-		.memcpy_from_dm = memcpy_from_dm,
-		.comp_mask = IBV_DM_MASK_HANDLE,
-		.handle = dm->object.number,
-	};
+	dm->ibv.context = context;
+	dm->ibv.memcpy_to_dm = memcpy_to_dm;
+	dm->ibv.memcpy_from_dm = memcpy_from_dm;
+	dm->ibv.comp_mask = IBV_DM_MASK_HANDLE;
 	return &dm->ibv;
 }
 

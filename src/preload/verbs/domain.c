@@ -11,7 +11,13 @@ static int destroy_pd(struct object *object, struct refusal *why)
 	return pd_destroy(((struct verbs_pd *)object)->engine, why);
 }
 
-static const struct object_type pd_type = { "PD", "ibv_dealloc_pd", .destroy = destroy_pd };
+static const struct object_type pd_type = {
+	.noun = "PD",
+	.destroy_verb = "ibv_dealloc_pd",
+	.handle_offset = offsetof(struct verbs_pd, ibv.handle),
+	.destroy = destroy_pd,
+};
+
 static const struct object_type parent_type = { "parent domain", "ibv_dealloc_pd" };
 static const struct object_type td_type = { "thread domain", "ibv_dealloc_td" };
 
@@ -24,7 +30,7 @@ EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 
 	if (error)
 		return verb_failed_null(error, &why, "ibv_alloc_pd(%s)", context->device->name);
-	pd->ibv = (struct ibv_pd){ .context = context, .handle = pd->object.number };
+	pd->ibv.context = context;
 	return &pd->ibv;
 }
 

@@ -18,15 +18,30 @@ void *object_new(struct ibv_context *context, const struct object_type *type, si
 	return object;
 }
 
+static uint32_t *public_handle(const struct object *object)
+{
+	return (uint32_t *)((char *)object + object->type->handle_offset);
+}
+
+int object_check_handle(const struct object *object, int error, struct refusal *why)
+{
+	if (object->type->handle_offset && *public_handle(object) != object->handle)
+		return refuse(why, error, "the handle of %s %#x has been overwritten with %#x",
+			      object->type->noun, object->number, *public_handle(object));
+	return 0;
+}
+
 int object_check_usable(const struct object *used, const struct context *context,
 			struct refusal *why)
 {
-	if (used && used->context != context)
+	if (!used)
+		return 0;
+	if (used->context != context)
 		return refuse(why, EINVAL, "%s %#x belongs to another ibv_context",
 			      used->type->noun, used->number);
-	if (used && used->host != context->host)
+	if (used->host != context->host)
 		return refuse(why, EIO, "%s %#x " INHERITED_REASON, used->type->noun, used->number);
-	return 0;
+	return object_check_handle(used, EINVAL, why);
 }
 
 int object_begin(struct object *object, struct object *const used[OBJECT_MAX_USED],
@@ -39,7 +54,9 @@ int object_begin(struct object *object, struct object *const used[OBJECT_MAX_USE
 		return error;
 	}
 	object->host = object->context->host;
-	object->number = ++object->context->last_handle;
+	object->number = object->handle = ++object->context->last_handle;
+	if (object->type->handle_offset)
+		*public_handle(object) = object->handle;
 	for (unsigned i = 0; i < OBJECT_MAX_USED; i++) {
 		object->used[i] = used[i];
 		error = object_check_usable(used[i], object->context, why);
@@ -147,7 +164,9 @@ int object_destroy(struct object *object)
 		disown(object);
 		return 0;
 	}
-	error = object->users ? refuse_busy(object, &why) : destroy_unused(object, &why);
+	error = object_check_handle(object, ENOENT, &why);
+	if (!error)
+		error = object->users ? refuse_busy(object, &why) : destroy_unused(object, &why);
 	host_leave(host);
 	return verb_result(error, &why, "%s(%s %#x)", type->destroy_verb, type->noun, number);
 }

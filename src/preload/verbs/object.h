@@ -17,6 +17,7 @@ struct object;
 struct object_type {
 	const char *noun;	  /* "CQ" */
 	const char *destroy_verb; /* "ibv_destroy_cq" */
+	size_t handle_offset;	  /* of the public struct's handle, if it has one */
 	/* Forgets queued events other than asynchronous ones. */
 	void (*drop_events)(struct object *object);
 	/* Frees all but the object's own memory. */
@@ -30,6 +31,7 @@ struct object {
 	struct context *context;
 	const struct object_type *type;
 	struct list link;
+	uint32_t handle;
 	uint32_t number; /* what messages call it: its handle, unless it has a better number */
 	uint32_t users;
 	struct object *used[OBJECT_MAX_USED]; /* any may be NULL */
@@ -83,6 +85,8 @@ int object_end(struct object *object, int error);
 
 /* With the lock held: replaces the object that used[@index] names. */
 void object_use(struct object *object, unsigned index, struct object *used);
+/* As the kernel does, refuses with @error if the program has overwritten the public handle. */
+int object_check_handle(const struct object *object, int error, struct refusal *why);
 /* Whether @used, which may be NULL, can be used by an object of @context. */
 int object_check_usable(const struct object *used, const struct context *context,
 			struct refusal *why);

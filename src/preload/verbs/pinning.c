@@ -60,8 +60,8 @@ int pages_fault_in(uintptr_t address, size_t length, bool for_write, struct refu
 	size_t offset = address % (size_t)getpagesize();
 	int saved_errno = errno, error = 0;
 
-	if (madvise((void *)(address - offset), offset + length,
-		    for_write ? MADV_POPULATE_WRITE : MADV_POPULATE_READ))
+	if (length && madvise((void *)(address - offset), offset + length,
+			      for_write ? MADV_POPULATE_WRITE : MADV_POPULATE_READ))
 		error = explain_failure(errno, address, length, for_write, why);
 	errno = saved_errno;
 	return error;

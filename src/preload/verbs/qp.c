@@ -45,7 +45,12 @@ static int destroy_qp(struct object *object, struct refusal *why)
 	return 0;
 }
 
-static const struct object_type qp_type = { "QP", "ibv_destroy_qp", .destroy = destroy_qp };
+static const struct object_type qp_type = {
+	.noun = "QP",
+	.destroy_verb = "ibv_destroy_qp",
+	.handle_offset = offsetof(struct verbs_qp, ibv.handle),
+	.destroy = destroy_qp,
+};
 
 static void publish(struct verbs_qp *qp, struct qp *engine, void *qp_context)
 {
@@ -54,7 +59,6 @@ static void publish(struct verbs_qp *qp, struct qp *engine, void *qp_context)
 	list_init(&qp->groups);
 	qp->ibv.context = &qp->object.context->verbs.context;
 	qp->ibv.qp_context = qp_context;
-	qp->ibv.handle = qp->object.number;
 	qp->ibv.qp_num = engine->qpn;
 	qp->ibv.state = engine->state;
 	qp->ibv.qp_type = engine->type;
@@ -225,7 +229,9 @@ static int modify_qp(struct verbs_qp *qp, const struct ibv_qp_attr *attr, int ma
 	int error;
 
 	*from = qp->engine->state;
-	error = qp_modify(qp->engine, attr, mask, why);
+	error = object_check_handle(&qp->object, EINVAL, why);
+	if (!error)
+		error = qp_modify(qp->engine, attr, mask, why);
 	if (!error && (mask & IBV_QP_STATE))
 		qp->ibv.state = attr->qp_state;
 	return error;
@@ -243,8 +249,13 @@ EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 			   qp_state_name(mask & IBV_QP_STATE ? attr->qp_state : from));
 }
 
-static int query_qp(struct verbs_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init)
+static int query_qp(struct verbs_qp *qp, struct ibv_qp_attr *attr, struct ibv_qp_init_attr *init,
+		    struct refusal *why)
 {
+	int error = object_check_handle(&qp->object, EINVAL, why);
+
+	if (error)
+		return error;
 	qp_query(qp->engine, attr);
 	qp->ibv.state = attr->qp_state;
 	*init = (struct ibv_qp_init_attr){
@@ -264,7 +275,7 @@ EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
 			struct ibv_qp_init_attr *init)
 {
 	struct refusal why;
-	int error = object_locked(&to_qp(qp)->object, &why, query_qp(to_qp(qp), attr, init));
+	int error = object_locked(&to_qp(qp)->object, &why, query_qp(to_qp(qp), attr, init, &why));
 
 	return verb_result(error, &why, "ibv_query_qp(QP %#x)", qp->qp_num);
 }

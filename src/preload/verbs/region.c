@@ -47,7 +47,12 @@ static int destroy_mr(struct object *object, struct refusal *why)
 	return region_destroy(((struct verbs_mr *)object)->engine, why);
 }
 
-static const struct object_type mr_type = { "MR", "ibv_dereg_mr", .destroy = destroy_mr };
+static const struct object_type mr_type = {
+	.noun = "MR",
+	.destroy_verb = "ibv_dereg_mr",
+	.handle_offset = offsetof(struct verbs_mr, ibv.handle),
+	.destroy = destroy_mr,
+};
 
 static void publish(struct verbs_mr *mr, struct ibv_pd *pd, const struct region_attr *attr)
 {
@@ -66,11 +71,9 @@ static int create_mr(struct verbs_mr *mr, struct ibv_pd *pd, const struct region
 {
 	int error = region_create(to_pd(pd)->engine, attr, &mr->engine, why);
 
-	if (error)
-		return error;
-	mr->ibv.handle = mr->object.number;
-	publish(mr, pd, attr);
-	return 0;
+	if (!error)
+		publish(mr, pd, attr);
+	return error;
 }
 
 int region_register(struct ibv_pd *pd, const struct region_attr *attr, struct object *device_memory,
@@ -103,8 +106,6 @@ static int prepare_memory(const struct region_attr *attr, struct refusal *why)
 
 	if (error)
 		return error;
-	if (!attr->length)
-		return refuse(why, EINVAL, "the length is 0");
 	if (!(attr->access & IBV_ACCESS_ZERO_BASED) &&
 	    (attr->iova - attr->memory) % (size_t)getpagesize())
 		return refuse(why, EINVAL,
@@ -185,13 +186,15 @@ EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 	return object_destroy(&to_mr(mr)->object);
 }
 
-static int check_change(const struct verbs_mr *mr, int flags, const struct ibv_pd *pd, int access,
-			struct refusal *why)
+static int check_change(const struct verbs_mr *mr, int flags, const struct ibv_pd *pd,
+			size_t length, int access, struct refusal *why)
 {
 	if (mr->attr.is_null || mr->object.used[1])
 		return refuse(why, EINVAL, "only a region of the program's memory can be changed");
 	if (!flags)
 		return refuse(why, EINVAL, "flags asks for no change");
+	if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) && !length)
+		return refuse(why, EINVAL, "length is 0, but flags has CHANGE_TRANSLATION");
 	if (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS))
 		return refuse(why, EINVAL, "access is not 0, but flags lacks CHANGE_ACCESS");
 	if (!pd)
@@ -225,7 +228,7 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *new_pd, vo
 			describe_memory(address, length, (uintptr_t)address, rights) :
 			describe_memory(ibv->addr, ibv->length, mr->attr.iova, rights);
 	struct refusal why;
-	int error = check_change(mr, flags, pd, access, &why);
+	int error = check_change(mr, flags, pd, length, access, &why);
 	int code = error ? IBV_REREG_MR_ERR_INPUT : IBV_REREG_MR_ERR_CMD;
 
 	if (!error)

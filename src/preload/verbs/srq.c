@@ -8,7 +8,12 @@ static int destroy_srq(struct object *object, struct refusal *why)
 	return srq_destroy(((struct verbs_srq *)object)->engine, why);
 }
 
-static const struct object_type srq_type = { "SRQ", "ibv_destroy_srq", .destroy = destroy_srq };
+static const struct object_type srq_type = {
+	.noun = "SRQ",
+	.destroy_verb = "ibv_destroy_srq",
+	.handle_offset = offsetof(struct verbs_srq, ibv.handle),
+	.destroy = destroy_srq,
+};
 
 /* Gives the attributes with all that comp_mask and the type leave out set to zero. */
 static int read_attr(const struct ibv_srq_init_attr_ex *given, struct ibv_srq_init_attr_ex *attr,
@@ -58,7 +63,6 @@ static int create_srq(struct verbs_srq *srq, const struct ibv_srq_init_attr_ex *
 	srq->ibv.context = attr->pd->context;
 	srq->ibv.srq_context = attr->srq_context;
 	srq->ibv.pd = attr->pd;
-	srq->ibv.handle = srq->object.number;
 	return 0;
 }
 

@@ -14,13 +14,10 @@ static int create_mw(struct verbs_mw *mw, struct ibv_pd *pd, enum ibv_mw_type ty
 
 	if (error)
 		return error;
-	mw->ibv = (struct ibv_mw){
-		.context = pd->context,
-		.pd = pd,
-		.rkey = mw->engine->key->rkey,
-		.handle = mw->object.number,
-		.type = type,
-	};
+	mw->ibv.context = pd->context;
+	mw->ibv.pd = pd;
+	mw->ibv.rkey = mw->engine->key->rkey;
+	mw->ibv.type = type;
 	return 0;
 }
 
@@ -30,7 +27,12 @@ static int destroy_mw(struct object *object, struct refusal *why)
 	return 0;
 }
 
-static const struct object_type mw_type = { "MW", "ibv_dealloc_mw", .destroy = destroy_mw };
+static const struct object_type mw_type = {
+	.noun = "MW",
+	.destroy_verb = "ibv_dealloc_mw",
+	.handle_offset = offsetof(struct verbs_mw, ibv.handle),
+	.destroy = destroy_mw,
+};
 
 static struct ibv_mw *alloc_mw(struct ibv_pd *pd, enum ibv_mw_type type)
 {
