@@ -10,6 +10,9 @@
 #define unlikely(condition) __builtin_expect(!!(condition), 0)
 
 #define COLD __attribute__((cold, noinline))
+/* A stretch of the data path: one function, with all that it calls inlined but what is marked. */
+#define FLAT __attribute__((flatten, noinline))
+#define OUT_OF_LINE __attribute__((noinline))
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))

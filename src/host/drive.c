@@ -114,6 +114,19 @@ void host_leave(struct host *host)
 	lock_drop(&host->lock);
 }
 
+static OUT_OF_LINE void leave_with_work(struct host *host)
+{
+	host_leave(host);
+}
+
+void host_leave_quietly(struct host *host)
+{
+	if (unlikely(nic_has_work(&host->nic)))
+		leave_with_work(host);
+	else
+		lock_drop(&host->lock);
+}
+
 static COLD void attend(struct host *host)
 {
 	host->attendance.is_attended = true;
@@ -152,6 +165,14 @@ static void count_poll(struct attendance *attendance)
 	atomic_store_explicit(&attendance->polls, polls + 1, memory_order_relaxed);
 }
 
+static void set_polling(struct host *host, bool is_polling)
+{
+	if (host->attendance.is_polling != is_polling) {
+		host->attendance.is_polling = is_polling;
+		publish_attention(host);
+	}
+}
+
 void host_poll(struct host *host, struct cq *cq)
 {
 	struct attendance *attendance = &host->attendance;
@@ -160,21 +181,21 @@ void host_poll(struct host *host, struct cq *cq)
 		count_poll(attendance);
 		if (unlikely(!attendance->is_attended) && !--attendance->polls_until_attended)
 			attend(host);
-		if (drive(host))
+		if (drive(host)) {
 			attendance->idle_polls = 0;
-		else if (unlikely(++attendance->idle_polls % POLLS_PER_CLOCK_READING == 0))
+			hand_over(host);
+		} else if (unlikely(++attendance->idle_polls % POLLS_PER_CLOCK_READING == 0)) {
 			idle(host);
+		}
 		if (unlikely(lock_is_wanted(&host->lock)) && cq_is_empty(cq))
 			lock_step_back(&host->lock);
 	}
-	attendance->is_polling = cq_is_empty(cq);
-	publish_attention(host);
+	set_polling(host, cq_is_empty(cq));
 }
 
 void host_expect_poll(struct host *host)
 {
-	host->attendance.is_polling = true;
-	publish_attention(host);
+	set_polling(host, true);
 }
 
 void host_expect_sleep(struct host *host)

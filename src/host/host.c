@@ -55,9 +55,19 @@ static void op_connect(struct nic *nic, struct qp *qp)
 	local_connect(link_of(nic), qp);
 }
 
-static struct transfer op_transmit(struct nic *nic, struct qp *qp, const struct burst *burst)
+struct transfer bound_transmit(struct nic *nic, struct qp *qp, const struct burst *burst)
 {
 	return local_transmit(link_of(nic), qp, burst);
+}
+
+enum cause bound_copy(void *to, const void *from, size_t length)
+{
+	return guard_copy(to, from, length);
+}
+
+enum cause bound_place(void *to, const void *from, size_t length)
+{
+	return guard_place(to, from, length);
 }
 
 static uint32_t op_execute(struct nic *nic, struct qp *qp, const struct burst *burst)
@@ -89,13 +99,13 @@ static int start_nic(struct host *host, struct refusal *why)
 			.random = op_random,
 			.lease_qpn_block = op_lease_qpn_block,
 			.connect = op_connect,
-			.transmit = op_transmit,
+			.transmit = bound_transmit,
 			.execute = op_execute,
 			.revoke = op_revoke,
 			.is_in_transit = op_is_in_transit,
 			.want_multicast = op_want_multicast,
-			.copy = guard_copy,
-			.place = guard_place,
+			.copy = bound_copy,
+			.place = bound_place,
 			.atomic = guard_atomic,
 			.resolve_pages = pager_resolve,
 			.observe = explain,

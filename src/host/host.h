@@ -22,6 +22,9 @@ struct nic *host_enter(struct host *host);
 /* Sends what the call has made ready, and drops the lock. */
 void host_leave(struct host *host);
 
+/* The same, and quicker, after a call that can have sent nothing and armed no timer. */
+void host_leave_quietly(struct host *host);
+
 /* The next four are called with the lock held. */
 
 /* Before cq_poll(): drives the engine if the CQ is empty. May drop the lock for a moment. */

@@ -21,7 +21,7 @@ static void back_off(unsigned attempt)
 		sleep_for(NAP);
 }
 
-bool lock_wait(struct lock *lock, uint64_t deadline)
+COLD bool lock_wait(struct lock *lock, uint64_t deadline)
 {
 	bool is_taken = false;
 
@@ -39,7 +39,7 @@ bool lock_wait(struct lock *lock, uint64_t deadline)
 	return is_taken;
 }
 
-void lock_step_back(struct lock *lock)
+COLD void lock_step_back(struct lock *lock)
 {
 	lock_drop(lock);
 	/* The waiter may need this very core, but a waiter that naps is not worth waiting for long.

@@ -67,7 +67,7 @@ void fail_send(struct qp *qp, const struct failure *failure)
 	cq_commit(qp->send_cq, true);
 }
 
-void flush_send_queue(struct qp *qp)
+COLD void flush_send_queue(struct qp *qp)
 {
 	while (qp->sq.done != qp->sq.posted)
 		fail_send(qp, &flushed);
@@ -165,7 +165,7 @@ void fail_receive(struct qp *qp, const struct failure *failure)
 }
 
 /* Of an SRQ's requests, only the one that the QP had taken is flushed. */
-void flush_receive_queue(struct qp *qp)
+COLD void flush_receive_queue(struct qp *qp)
 {
 	while (take_receive(qp, NULL))
 		fail_receive(qp, &flushed);

@@ -31,7 +31,7 @@ static inline void mapping_add(struct mapping *mapping, uintptr_t memory, uint32
 }
 
 /* Adds one range. */
-enum cause dma_map(const struct qp *qp, const struct access *access, struct mapping *mapping);
+enum cause dma_map(struct qp *qp, const struct access *access, struct mapping *mapping);
 
 /* A stretch of a work request's scatter/gather list. */
 struct local_range {
@@ -40,8 +40,7 @@ struct local_range {
 	uint32_t offset, length; /* within the list */
 };
 
-enum cause dma_map_local(const struct qp *qp, const struct local_range *range,
-			 struct mapping *mapping);
+enum cause dma_map_local(struct qp *qp, const struct local_range *range, struct mapping *mapping);
 
 /* Stops that part of the QP until the mapping's absent page is there. */
 enum cause dma_pause(struct qp *qp, const struct mapping *mapping, enum stall stall);

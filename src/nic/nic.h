@@ -89,6 +89,20 @@ struct nic_ops {
 	void (*observe)(struct nic *nic, const struct event *event);
 };
 
+/*
+ * A build that has only one environment can bind the operations of the data path by name, so that
+ * they inline.
+ */
+#ifdef NIC_BOUND_OPS
+#define nic_op(nic, name) bound_##name
+#else
+#define nic_op(nic, name) (nic)->config.ops.name
+#endif
+
+struct transfer bound_transmit(struct nic *nic, struct qp *qp, const struct burst *burst);
+enum cause bound_copy(void *to, const void *from, size_t length);
+enum cause bound_place(void *to, const void *from, size_t length);
+
 /* Embedded by whoever creates a CQ, QP or SRQ, to hear of it. Neither may call the engine. */
 struct nic_owner {
 	void (*async_event)(struct nic_owner *owner, enum ibv_event_type type);
@@ -164,10 +178,8 @@ void nic_memory_unmapped(struct nic *nic, uintptr_t address, size_t length);
 bool nic_memory_is_registered(const struct nic *nic, uintptr_t address, size_t length);
 
 /* For transmit(): copies part of a burst's payload. */
+enum cause dma_gather(struct nic *nic, const struct burst *burst, uint32_t offset, void *to,
+		      uint32_t length);
+/* The same with a copy of the link's own. */
 enum cause dma_gather_with(enum cause (*copy)(void *to, const void *from, size_t length),
-const struct burst *burst, uint32_t offset, void *to, uint32_t length);
-
-static inline enum cause dma_gather(struct nic *nic, const struct burst *burst, uint32_t offset, void *to, uint32_t length)
-{
-	return dma_gather_with(nic->config.ops.copy, burst, offset, to, length);
-}
+			   const struct burst *burst, uint32_t offset, void *to, uint32_t length);

@@ -87,11 +87,13 @@ static int allocate_send_queue(struct qp *qp, struct ibv_qp_cap *cap, struct ref
 	cap->max_send_sge = MAX(cap->max_send_sge, 1);
 
 	size_t data = MAX(cap->max_send_sge * sizeof(struct ibv_sge), cap->max_inline_data);
+	size_t fixed =
+		sizeof(struct send_wqe) + (qp->transport == TRANSPORT_UD ? sizeof(struct path) : 0);
 	uint32_t slots = round_up_to_power_of_two(cap->max_send_wr);
 
-	qp->sq.stride = roundup(sizeof(struct send_wqe) + data, CACHE_LINE);
+	qp->sq.stride = roundup(fixed + MAX(data, sizeof(struct window_bind)), CACHE_LINE);
 	qp->sq.mask = slots - 1;
-	cap->max_inline_data = MIN(qp->sq.stride - sizeof(struct send_wqe), limits->max_inline);
+	cap->max_inline_data = MIN(qp->sq.stride - fixed, limits->max_inline);
 	qp->sq.wqes = aligned_alloc(CACHE_LINE, (size_t)slots * qp->sq.stride);
 	return qp->sq.wqes ? 0 : refuse_out_of_memory(why);
 }
@@ -213,6 +215,7 @@ int qp_create(struct nic *nic, struct qp_init *init, struct nic_owner *owner, st
 		.receive_cq = init->receive_cq,
 		.srq = init->srq,
 		.domain = init->domain,
+		.recent_keys = { nic->keys, nic->keys, nic->keys },
 		.owner = owner,
 	};
 	list_init(&fresh->turn);

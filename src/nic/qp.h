@@ -99,6 +99,9 @@ struct qp {
 	struct xrc_domain *domain;
 	struct responder responder;
 
+	/* Where the last lookups led: a local read, a local write, and a remote access. */
+	const struct key_entry *recent_keys[3];
+
 	struct list turn; /* on the ready list, or on a link's list of waiters */
 	struct qp_link link;
 	struct path path;

@@ -99,7 +99,7 @@ static const struct attribute {
 	FIELD(IBV_QP_RATE_LIMIT, rate_limit, false),
 };
 
-const char *qp_state_name(enum ibv_qp_state state)
+COLD const char *qp_state_name(enum ibv_qp_state state)
 {
 	static const char *const names[STATES] = { "RESET", "INIT", "RTR", "RTS",
 						   "SQD",   "SQE",  "ERR" };

@@ -30,14 +30,9 @@ int receive_queue_post(struct receive_queue *queue, const struct ibv_recv_wr *wr
 			      wr->num_sge, queue->max_sge);
 
 	struct receive_wqe *wqe = receive_queue_at(queue, queue->posted++);
-	uint64_t capacity = 0;
 
-	for (int i = 0; i < wr->num_sge; i++) {
-		wqe->sges[i] = wr->sg_list[i];
-		capacity += wr->sg_list[i].length;
-	}
 	wqe->wr_id = wr->wr_id;
 	wqe->sge_count = wr->num_sge;
-	wqe->capacity = MIN(capacity, UINT32_MAX);
+	wqe->capacity = sges_copy(wqe->sges, wr->sg_list, wr->num_sge);
 	return 0;
 }

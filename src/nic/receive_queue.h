@@ -56,6 +56,22 @@ int srq_post(struct srq *srq, const struct ibv_recv_wr *wr, struct refusal *why)
 
 /* The rest is for the engine. */
 
+/* Returns their length, or UINT32_MAX if that is less. */
+static inline uint32_t sges_copy(struct ibv_sge *to, const struct ibv_sge *from, uint32_t count)
+{
+	uint64_t length = 0;
+
+	if (likely(count == 1)) {
+		*to = *from;
+		return from->length;
+	}
+	for (uint32_t i = 0; i < count; i++) {
+		to[i] = from[i];
+		length += from[i].length;
+	}
+	return MIN(length, UINT32_MAX);
+}
+
 static inline size_t receive_wqe_size(uint32_t sge_count)
 {
 	return sizeof(struct receive_wqe) + sge_count * sizeof(struct ibv_sge);

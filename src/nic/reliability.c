@@ -83,7 +83,7 @@ static void go_back(struct qp *qp)
 	qp->sq.next = qp->sq.done;
 }
 
-void reliability_check_drained(struct qp *qp)
+COLD void reliability_check_drained(struct qp *qp)
 {
 	if (qp->sq.done != qp->sq.started)
 		return;
@@ -162,7 +162,7 @@ static void retry(struct qp *qp, enum event_kind reason)
 	schedule(qp);
 }
 
-void reliability_recover(struct qp *qp, enum event_kind sign)
+COLD void reliability_recover(struct qp *qp, enum event_kind sign)
 {
 	if (!qp->requester.is_recovering && !qp->requester.awaits_rnr_timer)
 		retry(qp, sign);
@@ -191,7 +191,7 @@ void reliability_wait_for_receiver(struct qp *qp, unsigned rnr_timer)
 		  nic->config.ops.now(nic) + 10 * MICROSECOND * rnr_delays[rnr_timer]);
 }
 
-void reliability_arm_timer(struct qp *qp)
+COLD void reliability_arm_timer(struct qp *qp)
 {
 	struct nic *nic = qp->nic;
 

@@ -21,7 +21,7 @@ static const struct fault_rule {
 	[FAULT_HOST_MEMORY] = { SYNDROME_NAK_OPERATION, IBV_WC_LOC_QP_OP_ERR, IBV_EVENT_QP_FATAL },
 };
 
-static void apply_fault(struct qp *qp)
+static COLD void apply_fault(struct qp *qp)
 {
 	const struct responder *responder = &qp->responder;
 	struct failure failure = {
@@ -49,6 +49,7 @@ COLD void responder_fail(struct qp *qp, enum fault_class fault, enum cause cause
 	responder->fault_access = qp->nic->failed_access;
 	if (transport_is_reliable(qp->transport)) {
 		responder_update_gate(qp);
+		responder_update_busy(qp);
 		schedule(qp);
 	} else {
 		apply_fault(qp);
@@ -69,13 +70,6 @@ COLD void responder_fail_access(struct qp *qp, enum cause cause, uint32_t psn)
 {
 	responder_fail(qp, cause == CAUSE_MEMORY_FAILED ? FAULT_HOST_MEMORY : FAULT_ACCESS, cause,
 		       psn);
-}
-
-void responder_owe_ack(struct qp *qp, uint8_t syndrome)
-{
-	qp->responder.owes_ack = true;
-	qp->responder.syndrome = syndrome;
-	schedule(qp);
 }
 
 /* The resources from the oldest, which is the next to be overwritten. */
@@ -108,7 +102,7 @@ struct reply *responder_claim_reply(struct qp *qp)
 }
 
 /* At once if it can be, so that a READ does not see the WRITEs behind it. */
-void responder_owe_reply(struct qp *qp, struct reply *reply)
+OUT_OF_LINE void responder_owe_reply(struct qp *qp, struct reply *reply)
 {
 	struct responder *responder = &qp->responder;
 	int32_t budget = TURN_BYTES;
@@ -245,7 +239,7 @@ static enum turn send_reply(struct qp *qp, struct reply *reply, int32_t *budget)
 	return TURN_OVER;
 }
 
-static enum turn send_replies(struct qp *qp, int32_t *budget)
+static FLAT enum turn send_replies(struct qp *qp, int32_t *budget)
 {
 	if (qp->stalls & STALL_REPLIES)
 		return TURN_IDLE;
@@ -266,37 +260,64 @@ static enum turn send_replies(struct qp *qp, int32_t *budget)
 }
 
 /* An ACK names the newest PSN that was executed, and a NAK the one that was not. */
-static enum turn send_ack(struct qp *qp)
+static bool send_ack(struct qp *qp, uint8_t syndrome, uint64_t sequence)
 {
-	struct responder *responder = &qp->responder;
-	uint64_t sequence = responder_sequence(qp);
-	struct burst burst = response(qp, OP_ACK, sequence_psn(sequence), sequence_msn(sequence));
+	uint32_t psn = sequence_psn(sequence) - (syndrome == SYNDROME_ACK);
+	struct burst burst = response(qp, OP_ACK, psn, sequence_msn(sequence));
 	int32_t unmetered = TURN_BYTES;
 
-	if (unlikely(responder->fault)) {
-		burst.header.psn = responder->fault_psn;
-		burst.header.syndrome = responder->fault->nak;
-		burst.header.cause = responder->fault_cause;
-	} else if (likely(responder->syndrome == SYNDROME_ACK)) {
-		burst.header.psn = psn_add(burst.header.psn, PSN_MASK);
-	} else {
-		burst.header.syndrome = responder->syndrome;
-	}
-	if (unlikely(transmit_burst(qp, &burst, &unmetered).status == TRANSFER_BLOCKED))
-		return TURN_BLOCKED;
-	responder->owes_ack = false;
-	if (unlikely(responder->fault))
-		apply_fault(qp);
-	return TURN_IDLE;
+	burst.header.syndrome = syndrome;
+	return transmit_burst(qp, &burst, &unmetered).status != TRANSFER_BLOCKED;
 }
 
-enum turn responder_transmit(struct qp *qp, int32_t *budget)
+static COLD bool send_fatal_nak(struct qp *qp)
+{
+	const struct responder *responder = &qp->responder;
+	struct burst burst =
+		response(qp, OP_ACK, responder->fault_psn, sequence_msn(responder_sequence(qp)));
+	int32_t unmetered = TURN_BYTES;
+
+	burst.header.syndrome = responder->fault->nak;
+	burst.header.cause = responder->fault_cause;
+	if (transmit_burst(qp, &burst, &unmetered).status == TRANSFER_BLOCKED)
+		return false;
+	qp->responder.owes_ack = false;
+	apply_fault(qp);
+	return true;
+}
+
+static OUT_OF_LINE bool send_owed_ack(struct qp *qp)
+{
+	struct responder *responder = &qp->responder;
+
+	if (responder->fault)
+		return send_fatal_nak(qp);
+	responder->owes_ack = !send_ack(qp, responder->syndrome, responder_sequence(qp));
+	return !responder->owes_ack;
+}
+
+COLD void responder_owe_ack(struct qp *qp, uint8_t syndrome)
+{
+	qp->responder.owes_ack = true;
+	qp->responder.syndrome = syndrome;
+	responder_update_busy(qp);
+	schedule(qp);
+}
+
+void responder_acknowledge(struct qp *qp, uint64_t sequence)
+{
+	if (unlikely(qp->responder.owes_ack || qp->responder.replies_owed) ||
+	    unlikely(!send_ack(qp, SYNDROME_ACK, sequence)))
+		responder_owe_ack(qp, SYNDROME_ACK);
+}
+
+OUT_OF_LINE enum turn responder_transmit(struct qp *qp, int32_t *budget)
 {
 	const struct responder *responder = &qp->responder;
 	enum turn turn = responder->replies_owed ? send_replies(qp, budget) : TURN_IDLE;
 
 	if (!responder->replies_owed && responder_owes(responder))
-		turn = send_ack(qp);
+		turn = send_owed_ack(qp) ? TURN_IDLE : TURN_BLOCKED;
 	responder_update_busy(qp);
 	return turn;
 }
@@ -308,7 +329,7 @@ void responder_stop(struct qp *qp)
 	/* Requests that were executed must not end in a timeout at their sender. */
 	responder->fault = NULL;
 	if (responder->owes_ack && !responder->replies_owed)
-		send_ack(qp);
+		send_owed_ack(qp);
 	responder->owes_ack = false;
 	responder_forget_replies(qp);
 }

@@ -5,6 +5,8 @@
 #include "nic/emit.h"
 #include "nic/reliability.h"
 
+#include <string.h>
+
 static bool may_start(const struct qp *qp, const struct send_wqe *wqe)
 {
 	unsigned responses_due = qp->requester.responses_due;
@@ -22,10 +24,15 @@ static bool may_start(const struct qp *qp, const struct send_wqe *wqe)
 
 static COLD void run_local(struct qp *qp, struct send_wqe *wqe)
 {
-	enum cause cause = wqe->rule->completion == IBV_WC_BIND_MW ?
-				   window_bind(qp, &wqe->bind) :
-				   window_invalidate(qp, qp->pd->id, wqe->immediate);
+	struct window_bind bind;
+	enum cause cause;
 
+	if (wqe->rule->completion == IBV_WC_BIND_MW) {
+		memcpy(&bind, wqe->sges, sizeof(bind));
+		cause = window_bind(qp, &bind);
+	} else {
+		cause = window_invalidate(qp, qp->pd->id, wqe->header.invalidate_key);
+	}
 	if (cause)
 		reliability_mark_failed(qp, wqe, cause);
 }
@@ -34,13 +41,14 @@ static void start(struct qp *qp, struct send_wqe *wqe)
 {
 	struct requester *requester = &qp->requester;
 	uint32_t psns =
-		wqe->rule->operation == OP_FLUSH ? 1 : psn_count(wqe->length, qp->mtu_shift);
+		wqe->header.operation == OP_FLUSH ? 1 : psn_count(wqe->length, qp->mtu_shift);
 
 	if (unlikely(wqe->rule->is_local)) {
 		psns = 0;
 		if (!wqe->failure)
 			run_local(qp, wqe);
 	}
+	wqe->header.psn = requester->new_psn & PSN_MASK;
 	wqe->first_psn = requester->new_psn;
 	wqe->opening_psn = requester->new_psn;
 	wqe->end_psn = requester->new_psn + psns;
@@ -48,64 +56,33 @@ static void start(struct qp *qp, struct send_wqe *wqe)
 	qp->sq.started++;
 }
 
-/* A burst for all of the request that is still to be sent, without its payload. */
-static void describe(const struct qp *qp, const struct send_wqe *wqe, struct burst *burst)
+/* Makes a request's header into that of its remainder. */
+static COLD void skip_sent_part(const struct qp *qp, const struct send_wqe *wqe,
+				struct packet_header *header)
 {
-	struct packet_header *header = &burst->header;
-	enum operation operation = wqe->rule->operation;
-	uint32_t psn = qp->requester.next_psn;
-	uint32_t offset = wqe_offset(qp, wqe, psn);
+	uint32_t psn = qp->requester.next_psn, offset = wqe_offset(qp, wqe, psn);
 
-	*header = (struct packet_header){
-		.operation = operation,
-		.flags = wqe->rule->flags | PACKET_LAST,
-		.transport = qp->transport,
-		.incarnation = qp->incarnation,
-		.mtu_shift = qp->mtu_shift,
-		.dest_qpn = qp->attr.dest_qp_num,
-		.psn = psn & PSN_MASK,
-		.length = wqe->length - offset,
-		.immediate = wqe->immediate,
-	};
-	burst->path = &qp->path;
-	burst->pieces = NULL;
-	burst->piece_count = 0;
-	if (psn == wqe->opening_psn || operation == OP_READ)
-		header->flags |= PACKET_FIRST;
-	if (unlikely(wqe->flags & IBV_SEND_SOLICITED) && (operation == OP_SEND || wqe->rule->flags))
-		header->flags |= PACKET_SOLICITED;
-
-	if (qp->transport == TRANSPORT_UD) {
-		header->dest_qpn = wqe->datagram.qpn;
-		header->qkey = wqe->datagram.qkey;
-		header->source_qpn = qp->qpn;
-		burst->path = &wqe->datagram.path;
-		return;
+	header->psn = psn & PSN_MASK;
+	if (header->operation != OP_SEND) {
+		header->address += offset;
+		header->total_length -= offset;
 	}
-	if (qp->transport == TRANSPORT_XRC)
-		header->srq_number = wqe->remote.srq_number & QPN_MASK;
-	if (operation == OP_SEND)
+	if (header->operation == OP_READ)
 		return;
-
-	header->rkey = wqe->remote.rkey;
-	header->address = wqe->remote.address + offset;
-	if (operation == OP_COMPARE_SWAP || operation == OP_FETCH_ADD) {
-		header->swap_add = wqe->remote.swap_add;
-		header->compare = wqe->remote.compare;
-	} else {
-		header->total_length = wqe->length - offset;
-	}
+	header->length -= offset;
+	if (psn != wqe->opening_psn)
+		header->flags &= ~PACKET_FIRST;
 }
 
 /* Checks the keys of all the request's remaining data, and maps @wanted bytes of it. */
-static enum cause map_data(const struct qp *qp, const struct send_wqe *wqe, uint32_t wanted,
+static enum cause map_data(struct qp *qp, const struct send_wqe *wqe, uint32_t wanted,
 			   struct mapping *mapping)
 {
 	uint32_t offset = wqe_offset(qp, wqe, qp->requester.next_psn);
 	struct local_range range = {
 		.sges = wqe->sges,
 		.pd = qp->pd->id,
-		.rights = wqe->rule->operation == OP_READ ? IBV_ACCESS_LOCAL_WRITE : 0,
+		.rights = wqe->header.operation == OP_READ ? IBV_ACCESS_LOCAL_WRITE : 0,
 		.offset = offset,
 		.length = wqe->length - offset,
 	};
@@ -148,7 +125,7 @@ static void advance(struct qp *qp, const struct send_wqe *wqe, uint32_t psns)
 static bool may_go_direct(const struct qp *qp, const struct send_wqe *wqe)
 {
 	const struct requester *requester = &qp->requester;
-	enum operation operation = wqe->rule->operation;
+	enum operation operation = wqe->header.operation;
 
 	return (operation == OP_READ || (operation == OP_WRITE && !wqe->rule->flags)) &&
 	       qp->transport == TRANSPORT_RC && wqe->length &&
@@ -157,8 +134,8 @@ static bool may_go_direct(const struct qp *qp, const struct send_wqe *wqe)
 	       requester->responses_due == (operation == OP_READ) && qp->nic->config.ops.execute;
 }
 
-static bool go_direct(struct qp *qp, struct send_wqe *wqe, const struct burst *burst,
-		      int32_t *budget)
+static OUT_OF_LINE bool go_direct(struct qp *qp, struct send_wqe *wqe, const struct burst *burst,
+				  int32_t *budget)
 {
 	uint32_t bytes = qp->nic->config.ops.execute(qp->nic, qp, burst);
 	uint32_t psn = qp->requester.next_psn, psns = psn_count(bytes, qp->mtu_shift);
@@ -169,7 +146,7 @@ static bool go_direct(struct qp *qp, struct send_wqe *wqe, const struct burst *b
 	*budget -= (int32_t)MAX(bytes, MIN_BURST_COST);
 	wqe->opening_psn += psns;
 	advance(qp, wqe, psns);
-	if (wqe->rule->operation == OP_READ) {
+	if (wqe->header.operation == OP_READ) {
 		count_received(qp->port, psns, bytes);
 		reliability_acknowledge(qp, psn);
 		reliability_take_response(qp, psns);
@@ -181,10 +158,13 @@ static bool go_direct(struct qp *qp, struct send_wqe *wqe, const struct burst *b
 }
 
 /* The local buffer of a READ is checked only when the response comes, unless it goes direct. */
-static bool read_directly(struct qp *qp, struct send_wqe *wqe, struct burst burst, int32_t *budget)
+static OUT_OF_LINE bool read_directly(struct qp *qp, struct send_wqe *wqe,
+				      const struct burst *request, int32_t *budget)
 {
+	struct burst burst = *request;
 	struct mapping mapping;
 
+	burst.header.length = burst.header.total_length;
 	return map_data(qp, wqe, TURN_BYTES, &mapping) == CAUSE_NONE && !mapping.fault.length &&
 	       dma_attach(qp, &mapping, &burst, STALL_REQUESTS) == CAUSE_NONE &&
 	       go_direct(qp, wqe, &burst, budget);
@@ -193,12 +173,16 @@ static bool read_directly(struct qp *qp, struct send_wqe *wqe, struct burst burs
 /* Sends the request's next burst. TURN_OVER means only that there is no reason to stop. */
 static enum turn send_burst(struct qp *qp, struct send_wqe *wqe, int32_t *budget)
 {
-	enum operation operation = wqe->rule->operation;
+	enum operation operation = wqe->header.operation;
 	bool is_direct = may_go_direct(qp, wqe);
 	struct mapping mapping;
-	struct burst burst;
+	struct burst burst = {
+		.header = wqe->header,
+		.path = qp->transport == TRANSPORT_UD ? send_wqe_path(&qp->sq, wqe) : &qp->path,
+	};
 
-	describe(qp, wqe, &burst);
+	if (unlikely(qp->requester.next_psn != wqe->first_psn))
+		skip_sent_part(qp, wqe, &burst.header);
 	if (operation <= OP_WRITE || operation == OP_ATOMIC_WRITE) {
 		enum cause cause = map_data(qp, wqe, burst_limit(qp, wqe), &mapping);
 
@@ -211,13 +195,9 @@ static enum turn send_burst(struct qp *qp, struct send_wqe *wqe, int32_t *budget
 		}
 		if (is_direct && go_direct(qp, wqe, &burst, budget))
 			return TURN_OVER;
-	} else {
-		if (is_direct && read_directly(qp, wqe, burst, budget))
-			return TURN_OVER;
-		burst.header.length = 0;
+	} else if (is_direct && read_directly(qp, wqe, &burst, budget)) {
+		return TURN_OVER;
 	}
-	if (transport_is_reliable(qp->transport))
-		burst.header.flags |= PACKET_ACK_REQUEST;
 
 	struct transfer transfer = transmit_burst(qp, &burst, budget);
 

@@ -9,7 +9,7 @@ void requester_receive(struct qp *qp, const struct packet_header *response, cons
 /* Whether only a response of its own can complete the request, and no acknowledgement. */
 static inline bool wqe_draws_response(const struct send_wqe *wqe)
 {
-	return operation_draws_response(wqe->rule->operation);
+	return operation_draws_response(wqe->header.operation);
 }
 
 /* How far into the request's data @psn is. */

@@ -25,7 +25,7 @@ struct request {
 };
 
 /* UC answers nothing. It drops the rest of the message, and keeps its receive for the next. */
-static void drop_message(struct qp *qp, enum cause cause)
+static COLD void drop_message(struct qp *qp, enum cause cause)
 {
 	qp->responder.is_mid_message = false;
 	emit(qp, EVENT_DROPPED, cause);
@@ -167,7 +167,7 @@ static bool check_access(struct qp *qp, const struct request *request, const str
 }
 
 /* The data is fetched when the response leaves. An empty READ needs no valid key. */
-static bool execute_read(struct qp *qp, struct request *request)
+static OUT_OF_LINE bool execute_read(struct qp *qp, struct request *request)
 {
 	struct access access = remote_access(request, request->header->total_length);
 
@@ -185,7 +185,7 @@ static bool execute_read(struct qp *qp, struct request *request)
 
 /* Earlier writes are globally visible once they have executed, so there is only the key to check.
  */
-static bool execute_flush(struct qp *qp, const struct request *request)
+static OUT_OF_LINE bool execute_flush(struct qp *qp, const struct request *request)
 {
 	uint32_t type = request->header->flush_type;
 	struct access access = remote_access(request, request->header->total_length);
@@ -203,7 +203,7 @@ static bool execute_flush(struct qp *qp, const struct request *request)
 	return check_access(qp, request, &access);
 }
 
-static bool execute_atomic(struct qp *qp, const struct request *request)
+static OUT_OF_LINE bool execute_atomic(struct qp *qp, const struct request *request)
 {
 	const struct packet_header *header = request->header;
 	struct access access = remote_access(request, sizeof(uint64_t));
@@ -314,7 +314,7 @@ static void finish(struct qp *qp, const struct request *request)
 	}
 	if (transport_is_reliable(qp->transport) &&
 	    (header->flags & (PACKET_LAST | PACKET_ACK_REQUEST)))
-		responder_owe_ack(qp, SYNDROME_ACK);
+		responder_acknowledge(qp, sequence);
 	if (is_last && (header->operation == OP_SEND || (header->flags & PACKET_IMMEDIATE))) {
 		receive_completion(qp, header, responder->received);
 		complete_receive(qp, header->flags & PACKET_SOLICITED);
@@ -334,7 +334,7 @@ static bool resynchronise(struct qp *qp, const struct packet_header *header, int
 }
 
 /* One NAK for each gap: each further one would cost the requester a retry. */
-static void answer_gap(struct qp *qp)
+static COLD void answer_gap(struct qp *qp)
 {
 	if (qp->responder.has_sent_nak) {
 		emit(qp, EVENT_DROPPED, CAUSE_OUT_OF_SEQUENCE);
@@ -346,7 +346,7 @@ static void answer_gap(struct qp *qp)
 }
 
 /* A duplicate is never executed again, except that a READ fetches again. */
-static void answer_duplicate(struct qp *qp, const struct packet_header *header)
+static COLD void answer_duplicate(struct qp *qp, const struct packet_header *header)
 {
 	emit(qp, EVENT_DUPLICATE_REQUEST, CAUSE_NONE);
 	if (operation_draws_response(header->operation))

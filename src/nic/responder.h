@@ -40,6 +40,8 @@ static inline uint64_t responder_sequence(const struct qp *qp)
 	return atomic_load_explicit(&qp->responder.view->sequence, memory_order_acquire);
 }
 
+/* At once if nothing is owed before it, so the link has it before the receive completes. */
+void responder_acknowledge(struct qp *qp, uint64_t sequence);
 void responder_owe_ack(struct qp *qp, uint8_t syndrome);
 /* The resource for a new request, or NULL if all hold replies that have yet to leave. */
 struct reply *responder_claim_reply(struct qp *qp);

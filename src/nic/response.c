@@ -4,7 +4,7 @@
 #include "nic/reliability.h"
 #include "nic/requester.h"
 
-static void take_nak(struct qp *qp, const struct packet_header *nak)
+static COLD void take_nak(struct qp *qp, const struct packet_header *nak)
 {
 	enum cause cause;
 
@@ -55,7 +55,7 @@ static bool response_fits(const struct qp *qp, const struct send_wqe *wqe,
 	}
 }
 
-static void take_data(struct qp *qp, const struct packet_header *response, const void *payload)
+static FLAT void take_data(struct qp *qp, const struct packet_header *response, const void *payload)
 {
 	struct send_wqe *wqe = send_queue_at(&qp->sq, qp->sq.done);
 	struct local_range range = {

@@ -35,7 +35,7 @@ void nic_wake(struct nic *nic, struct list *waiters)
 
 struct transfer transmit_burst(struct qp *qp, const struct burst *burst, int32_t *budget)
 {
-	struct transfer transfer = qp->nic->config.ops.transmit(qp->nic, qp, burst);
+	struct transfer transfer = nic_op(qp->nic, transmit)(qp->nic, qp, burst);
 
 	if (likely(transfer.bytes || transfer.status == TRANSFER_DONE)) {
 		count_sent(qp->port, psn_count(transfer.bytes, qp->mtu_shift), transfer.bytes);
@@ -44,33 +44,26 @@ struct transfer transmit_burst(struct qp *qp, const struct burst *burst, int32_t
 	return transfer;
 }
 
-static void take_turn(struct qp *qp)
+/* A QP that filled the link goes behind the others before it waits for more room. */
+static void take_turn_with(struct qp *qp, enum turn (*transmit)(struct qp *qp, int32_t *budget))
 {
 	int32_t budget = TURN_BYTES;
-	enum turn turn = TURN_IDLE;
+	enum turn turn = transmit(qp, &budget);
 
-	if (responder_owes(&qp->responder)) {
-		/* The two sides have a budget each, so that neither can starve the other. */
-		int32_t reply_budget = TURN_BYTES;
-
-		turn = responder_transmit(qp, &reply_budget);
-		if (turn == TURN_BLOCKED && reply_budget < (int32_t)TURN_BYTES)
-			turn = TURN_OVER;
-	}
-	if (qp->sq.next != qp->sq.posted) {
-		enum turn requests = requester_transmit(qp, &budget);
-
-		/* A QP that filled the link goes behind the others before it waits for more room.
-		 */
-		if (requests == TURN_OVER ||
-		    (requests == TURN_BLOCKED && budget < (int32_t)TURN_BYTES))
-			turn = TURN_OVER;
-	}
-	if (turn == TURN_OVER)
+	if (unlikely(turn == TURN_OVER || (turn == TURN_BLOCKED && budget < (int32_t)TURN_BYTES)))
 		schedule(qp);
 }
 
-void scheduler_run_round(struct nic *nic)
+/* The two sides have a budget each, so that neither can starve the other. */
+static void take_turn(struct qp *qp)
+{
+	if (responder_owes(&qp->responder))
+		take_turn_with(qp, responder_transmit);
+	if (qp->sq.next != qp->sq.posted)
+		take_turn_with(qp, requester_transmit);
+}
+
+FLAT void scheduler_run_round(struct nic *nic)
 {
 	struct list round;
 
@@ -86,7 +79,7 @@ void qp_ring_doorbell(struct qp *qp)
 	if (unlikely(qp->state >= IBV_QPS_SQE))
 		flush_send_queue(qp);
 	else if (likely(list_is_empty(&qp->nic->ready) && !qp->is_waiting))
-		take_turn(qp);
+		take_turn_with(qp, requester_transmit);
 	else if (!qp->is_waiting)
 		schedule(qp);
 }

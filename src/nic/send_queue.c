@@ -2,6 +2,7 @@
 #include "nic/qp.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 #define RELIABLE (1 << TRANSPORT_RC | 1 << TRANSPORT_XRC)
 #define CONNECTED (RELIABLE | 1 << TRANSPORT_UC)
@@ -31,23 +32,25 @@ static const struct work_rule work_rules[] = {
 	[IBV_WR_BIND_MW] = { "window bind", 0, 0, CONNECTED, IBV_WC_BIND_MW, true },
 };
 
-static int check_request(const struct qp *qp, const struct ibv_send_wr *wr, struct refusal *why)
+static bool is_full(const struct qp *qp)
 {
-	const struct ibv_qp_cap *cap = &qp->attr.cap;
+	return qp->sq.staged - qp->sq.released >= qp->attr.cap.max_send_wr;
+}
 
-	if (unlikely(!qp->sq.wqes))
+static COLD int refuse_request(const struct qp *qp, const struct ibv_send_wr *wr,
+			       struct refusal *why)
+{
+	if (!qp->sq.wqes)
 		return refuse(why, EINVAL, "an XRC receiving QP has no send queue");
-	if (unlikely(qp->state < IBV_QPS_RTS))
+	if (qp->state < IBV_QPS_RTS)
 		return refuse(why, EINVAL, "the QP is in %s, and must reach RTS before it can send",
 			      qp_state_name(qp->state));
-	if (unlikely(qp->sq.staged - qp->sq.released >= cap->max_send_wr))
+	if (is_full(qp))
 		return refuse(why, ENOMEM,
 			      "the send queue is full: its %u slots come free when a later "
 			      "signalled completion is polled",
-			      cap->max_send_wr);
-	if (unlikely(wr->opcode >= ARRAY_SIZE(work_rules) || !work_rules[wr->opcode].name))
-		return refuse(why, EINVAL, "opcode %d is not one that this device has", wr->opcode);
-	return 0;
+			      qp->attr.cap.max_send_wr);
+	return refuse(why, EINVAL, "opcode %d is not one that this device has", wr->opcode);
 }
 
 static int copy_inline_data(struct qp *qp, const struct ibv_send_wr *wr, struct send_wqe *wqe,
@@ -67,9 +70,9 @@ static int copy_inline_data(struct qp *qp, const struct ibv_send_wr *wr, struct 
 				why, ENOMEM,
 				"the inline data is longer than the QP's max_inline_data of %u",
 				qp->attr.cap.max_inline_data);
-		if (unlikely(qp->nic->config.ops.copy((char *)wqe->sges + wqe->length,
-						      (const void *)(uintptr_t)sge->addr,
-						      sge->length)))
+		if (unlikely(nic_op(qp->nic, copy)((char *)wqe->sges + wqe->length,
+						   (const void *)(uintptr_t)sge->addr,
+						   sge->length)))
 			return refuse(why, EFAULT, "the inline data at %#" PRIx64 " cannot be read",
 				      sge->addr);
 		wqe->length += sge->length;
@@ -80,24 +83,17 @@ static int copy_inline_data(struct qp *qp, const struct ibv_send_wr *wr, struct 
 static int copy_sges(const struct qp *qp, const struct ibv_send_wr *wr, struct send_wqe *wqe,
 		     struct refusal *why)
 {
-	uint64_t length = 0;
-
 	if (unlikely((uint32_t)wr->num_sge > qp->attr.cap.max_send_sge))
 		return refuse(why, ENOMEM, "num_sge is %d, and the QP's max_send_sge is %u",
 			      wr->num_sge, qp->attr.cap.max_send_sge);
-	for (int i = 0; i < wr->num_sge; i++) {
-		wqe->sges[i] = wr->sg_list[i];
-		length += wr->sg_list[i].length;
-	}
-	wqe->length = MIN(length, UINT32_MAX);
+	wqe->length = sges_copy(wqe->sges, wr->sg_list, wr->num_sge);
 	return 0;
 }
 
-static void copy_bind(const struct ibv_send_wr *wr, struct send_wqe *wqe)
+static COLD void copy_bind(const struct ibv_send_wr *wr, struct send_wqe *wqe)
 {
 	const struct ibv_mw_bind_info *info = &wr->bind_mw.bind_info;
-
-	wqe->bind = (struct window_bind){
+	struct window_bind bind = {
 		.address = info->addr,
 		.length = info->length,
 		.window_key = wr->bind_mw.mw ? wr->bind_mw.mw->rkey : 0,
@@ -105,84 +101,115 @@ static void copy_bind(const struct ibv_send_wr *wr, struct send_wqe *wqe)
 		.region_key = info->mr ? info->mr->lkey : 0,
 		.access = info->mw_access_flags,
 	};
+
+	memcpy(wqe->sges, &bind, sizeof(bind));
 }
 
-static void copy_remote(const struct ibv_send_wr *wr, struct send_wqe *wqe)
+static void describe_target(const struct ibv_send_wr *wr, struct send_wqe *wqe)
 {
-	wqe->remote.srq_number = wr->qp_type.xrc.remote_srqn;
-	switch (wqe->rule->operation) {
-	case OP_COMPARE_SWAP:
-	case OP_FETCH_ADD:
-		wqe->remote.address = wr->wr.atomic.remote_addr;
-		wqe->remote.rkey = wr->wr.atomic.rkey;
-		wqe->remote.swap_add = wr->wr.atomic.compare_add;
-		wqe->remote.compare = 0;
-		if (wqe->rule->operation == OP_COMPARE_SWAP) {
-			wqe->remote.swap_add = wr->wr.atomic.swap;
-			wqe->remote.compare = wr->wr.atomic.compare_add;
-		}
-		break;
-	default:
-		wqe->remote.address = wr->wr.rdma.remote_addr;
-		wqe->remote.rkey = wr->wr.rdma.rkey;
+	struct packet_header *header = &wqe->header;
+
+	if (unlikely(operation_draws_response(header->operation))) {
+		if (operation_is_atomic(header->operation) && wqe->length != sizeof(uint64_t))
+			wqe->failure = CAUSE_ATOMIC_LENGTH;
+		if (header->operation != OP_ATOMIC_WRITE)
+			header->length = 0;
+	}
+	if (header->operation == OP_COMPARE_SWAP || header->operation == OP_FETCH_ADD) {
+		bool compares = header->operation == OP_COMPARE_SWAP;
+
+		header->address = wr->wr.atomic.remote_addr;
+		header->rkey = wr->wr.atomic.rkey;
+		header->swap_add = compares ? wr->wr.atomic.swap : wr->wr.atomic.compare_add;
+		header->compare = compares ? wr->wr.atomic.compare_add : 0;
+	} else {
+		header->address = wr->wr.rdma.remote_addr;
+		header->rkey = wr->wr.rdma.rkey;
+		header->total_length = wqe->length;
 	}
 }
 
-/* What hardware finds only when it fetches the request, and so reports in a completion. */
-static enum cause find_failure(const struct qp *qp, const struct send_wqe *wqe)
+static int describe_datagram(struct qp *qp, const struct ibv_send_wr *wr, const struct path *path,
+			     struct send_wqe *wqe, struct refusal *why)
 {
-	enum operation operation = wqe->rule->operation;
+	uint32_t qkey = wr->wr.ud.remote_qkey;
 
-	if (unlikely(!(wqe->rule->transports & (1 << qp->transport))))
-		return CAUSE_OPCODE_UNSUPPORTED;
-	if (unlikely(qp->transport == TRANSPORT_UD && wqe->length > 1U << qp->mtu_shift))
-		return CAUSE_DATAGRAM_TOO_LONG;
+	if (unlikely(!path))
+		return refuse(why, EINVAL, "wr.ud.ah is NULL");
+	if (unlikely(wqe->length > 1U << qp->mtu_shift))
+		wqe->failure = CAUSE_DATAGRAM_TOO_LONG;
+	*send_wqe_path(&qp->sq, wqe) = *path;
+	wqe->header.dest_qpn = wr->wr.ud.remote_qpn & QPN_MASK;
+	wqe->header.source_qpn = qp->qpn;
+	wqe->header.qkey = qkey & QKEY_OF_QP ? qp->attr.qkey : qkey;
+	return 0;
+}
+
+/* What hardware finds only when it fetches the request, it reports in a completion, and so do we.
+ */
+static int describe(struct qp *qp, const struct ibv_send_wr *wr, const struct path *path,
+		    struct send_wqe *wqe, struct refusal *why)
+{
+	const struct work_rule *rule = wqe->rule;
+
+	wqe->header = (struct packet_header){
+		.operation = rule->operation,
+		.flags = rule->flags | PACKET_ONLY |
+			 (transport_is_reliable(qp->transport) ? PACKET_ACK_REQUEST : 0),
+		.transport = qp->transport,
+		.incarnation = qp->incarnation,
+		.mtu_shift = qp->mtu_shift,
+		.dest_qpn = qp->attr.dest_qp_num,
+		.length = wqe->length,
+		.immediate = wr->imm_data,
+	};
+	if (unlikely(wqe->flags & IBV_SEND_SOLICITED) &&
+	    (rule->operation == OP_SEND || rule->flags))
+		wqe->header.flags |= PACKET_SOLICITED;
 	if (unlikely(wqe->length > qp->nic->config.limits.max_message))
-		return CAUSE_MESSAGE_TOO_LONG;
-	if (unlikely(operation_is_atomic(operation) && wqe->length != sizeof(uint64_t)))
-		return CAUSE_ATOMIC_LENGTH;
-	return CAUSE_NONE;
+		wqe->failure = CAUSE_MESSAGE_TOO_LONG;
+	if (unlikely(!(rule->transports & (1 << qp->transport)))) {
+		wqe->failure = CAUSE_OPCODE_UNSUPPORTED;
+		return 0;
+	}
+	if (qp->transport == TRANSPORT_UD)
+		return describe_datagram(qp, wr, path, wqe, why);
+	if (unlikely(qp->transport == TRANSPORT_XRC))
+		wqe->header.srq_number = wr->qp_type.xrc.remote_srqn & QPN_MASK;
+	if (rule->operation != OP_SEND)
+		describe_target(wr, wqe);
+	return 0;
 }
 
 int qp_stage_send(struct qp *qp, const struct ibv_send_wr *wr, const struct path *path,
 		  struct refusal *why)
 {
-	int error = check_request(qp, wr, why);
-
-	if (unlikely(error))
-		return error;
+	if (unlikely(qp->state < IBV_QPS_RTS || is_full(qp) ||
+		     wr->opcode >= ARRAY_SIZE(work_rules) || !work_rules[wr->opcode].name))
+		return refuse_request(qp, wr, why);
 
 	struct send_wqe *wqe = send_queue_at(&qp->sq, qp->sq.staged);
+	int error = 0;
 
 	wqe->wr_id = wr->wr_id;
 	wqe->rule = &work_rules[wr->opcode];
 	wqe->flags = wr->send_flags | (qp->signals_all ? IBV_SEND_SIGNALED : 0);
-	wqe->immediate = wr->imm_data;
+	wqe->failure = CAUSE_NONE;
 	wqe->length = 0;
-	if (wr->opcode == WR_ATOMIC_WRITE)
+	if (unlikely(wqe->rule->is_local)) {
+		if (wr->opcode == IBV_WR_BIND_MW)
+			copy_bind(wr, wqe);
+	} else if ((wr->send_flags & IBV_SEND_INLINE) || unlikely(wr->opcode == WR_ATOMIC_WRITE)) {
 		wqe->flags |= IBV_SEND_INLINE;
-	if (!wqe->rule->is_local) {
-		error = wqe->flags & IBV_SEND_INLINE ? copy_inline_data(qp, wr, wqe, why) :
-						       copy_sges(qp, wr, wqe, why);
-		if (unlikely(error))
-			return error;
+		error = copy_inline_data(qp, wr, wqe, why);
+	} else {
+		error = copy_sges(qp, wr, wqe, why);
 	}
-	wqe->failure = find_failure(qp, wqe);
-
-	if (unlikely(wr->opcode == IBV_WR_BIND_MW)) {
-		copy_bind(wr, wqe);
-	} else if (qp->transport != TRANSPORT_UD) {
-		copy_remote(wr, wqe);
-	} else if (!wqe->failure) {
-		if (unlikely(!path))
-			return refuse(why, EINVAL, "wr.ud.ah is NULL");
-		wqe->datagram.path = *path;
-		wqe->datagram.qpn = wr->wr.ud.remote_qpn & QPN_MASK;
-		wqe->datagram.qkey =
-			wr->wr.ud.remote_qkey & QKEY_OF_QP ? qp->attr.qkey : wr->wr.ud.remote_qkey;
-	}
-	qp->sq.staged++;
-	return 0;
+	if (likely(!error))
+		error = describe(qp, wr, path, wqe, why);
+	if (likely(!error))
+		qp->sq.staged++;
+	return error;
 }
 
 void qp_discard_staged(struct qp *qp)

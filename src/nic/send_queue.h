@@ -25,30 +25,23 @@ struct work_rule {
 	bool is_local;	    /* sends nothing */
 };
 
+struct window_bind {
+	uint64_t address, length;
+	uint32_t window_key, new_key, region_key, access;
+};
+
 struct send_wqe {
+	/* The whole request as one burst. Its PSN is set when it starts. */
+	struct packet_header header;
 	uint64_t wr_id;
 	const struct work_rule *rule;
-	uint32_t length;
-	uint8_t flags;	    /* enum ibv_send_flags */
-	uint8_t failure;    /* enum cause; reported when earlier requests have completed */
-	uint32_t immediate; /* or the key to invalidate, or the flush type */
+	uint32_t length; /* of the local data */
+	uint8_t flags;	 /* enum ibv_send_flags */
+	uint8_t failure; /* enum cause; reported when earlier requests have completed */
 	/* Set when it starts. What lies before opening_psn went by the direct path. */
 	uint32_t first_psn, opening_psn, end_psn;
-	union {
-		struct {
-			uint64_t address, swap_add, compare;
-			uint32_t rkey, srq_number;
-		} remote;
-		struct {
-			struct path path;
-			uint32_t qpn, qkey;
-		} datagram;
-		struct window_bind {
-			uint64_t address, length;
-			uint32_t window_key, new_key, region_key, access;
-		} bind;
-	};
-	struct ibv_sge sges[]; /* or the inline data */
+	/* Or the inline data, or a struct window_bind. On UD, a struct path ends the slot. */
+	struct ibv_sge sges[];
 };
 
 /* released <= reported <= done <= next <= started <= posted <= staged, all running freely. */
@@ -67,4 +60,9 @@ struct send_queue {
 static inline struct send_wqe *send_queue_at(const struct send_queue *queue, uint32_t index)
 {
 	return (struct send_wqe *)(queue->wqes + (size_t)(index & queue->mask) * queue->stride);
+}
+
+static inline struct path *send_wqe_path(const struct send_queue *queue, struct send_wqe *wqe)
+{
+	return (struct path *)((char *)wqe + queue->stride) - 1;
 }

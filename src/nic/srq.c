@@ -156,8 +156,7 @@ bool srq_take(struct srq *srq, struct receive_wqe *wqe)
 	const struct receive_wqe *oldest = receive_queue_at(queue, queue->taken++);
 
 	*wqe = *oldest;
-	for (uint32_t i = 0; i < oldest->sge_count; i++)
-		wqe->sges[i] = oldest->sges[i];
+	sges_copy(wqe->sges, oldest->sges, oldest->sge_count);
 	if (unlikely(queue->posted - queue->taken < srq->limit)) {
 		srq->limit = 0;
 		srq->owner->async_event(srq->owner, IBV_EVENT_SRQ_LIMIT_REACHED);

@@ -53,7 +53,7 @@ void timer_arm(struct timer_heap *heap, struct timer *timer, uint64_t deadline)
 	settle(heap, timer, timer_is_armed(timer) ? timer->place : ++heap->count);
 }
 
-void timer_disarm(struct timer_heap *heap, struct timer *timer)
+OUT_OF_LINE void timer_disarm(struct timer_heap *heap, struct timer *timer)
 {
 	if (!timer_is_armed(timer))
 		return;

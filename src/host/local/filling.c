@@ -6,8 +6,8 @@
 #define CHUNKS_PER_TRIAL 64
 
 /*
- * Streaming moves work to the receiver, so it has to win by a margin. The margin to go on with it is
- * wider, since a lone ordinary chunk costs more than one of many.
+ * Streaming moves work to the receiver, so it has to win by a margin. The margin to go on with it
+ * is wider, since a lone ordinary chunk costs more than one of many.
  */
 #define MARGIN_TO_START 2
 #define MARGIN_TO_GO_ON 3
@@ -24,14 +24,15 @@ static void judge(struct filling *filling, uint64_t trial_cost)
 	filling->chunks = filling->has_doubt ? CHUNKS_PER_TRIAL - 2 : 0;
 }
 
-enum cause filling_gather(struct filling *filling, const struct burst *burst, uint32_t offset,
-			  void *to, uint32_t length)
+OUT_OF_LINE enum cause filling_gather(struct filling *filling, const struct burst *burst,
+				      uint32_t offset, void *to, uint32_t length)
 {
 	bool is_timed = ++filling->chunks >= CHUNKS_PER_TRIAL - 1;
 	bool is_trial = filling->chunks == CHUNKS_PER_TRIAL;
 	uint64_t start = is_timed ? host_now() : 0;
-	enum cause cause = dma_gather_with(filling->is_streaming != is_trial ? guard_stream : guard_copy,
-					   burst, offset, to, length);
+	enum cause cause =
+		dma_gather_with(filling->is_streaming != is_trial ? guard_stream : guard_copy,
+				burst, offset, to, length);
 
 	if (!is_timed)
 		return cause;

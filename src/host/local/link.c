@@ -1,7 +1,7 @@
 /* Driving all the peers: polling, doorbells, and what must be true before a timer may fire. */
 #include "host/local/peer.h"
 
-void local_release_acks(struct local_link *link)
+OUT_OF_LINE void local_release_acks(struct local_link *link)
 {
 	unsigned kept = 0;
 
@@ -16,23 +16,29 @@ void local_release_acks(struct local_link *link)
 	link->held_ack_count = kept;
 }
 
+static OUT_OF_LINE bool relieve_congested(struct local_link *link)
+{
+	bool has_relieved = false;
+
+	list_for_each(node, &link->congested)
+		has_relieved |= peer_relieve(link, container_of(node, struct peer, congested_link));
+	return has_relieved;
+}
+
 bool local_poll(struct local_link *link)
 {
 	bool has_worked = false;
 
-	if (link->patient_with)
-		patience_tick(link);
 	list_for_each(node, &link->peers) {
 		struct peer *peer = container_of(node, struct peer, link);
 
-		if (!peer->in.channel || !peer_receive(link, peer))
-			continue;
-		has_worked = true;
-		if (link->patient_with == peer)
-			local_end_patience(link);
+		if (likely(peer->in.channel))
+			has_worked |= peer_receive(link, peer);
 	}
-	list_for_each(node, &link->congested)
-		has_worked |= peer_relieve(link, container_of(node, struct peer, congested_link));
+	if (unlikely(!list_is_empty(&link->congested)))
+		has_worked |= relieve_congested(link);
+	if (link->patient_with)
+		patience_tick(link);
 	link->idle_polls += !has_worked;
 	return has_worked;
 }
@@ -62,17 +68,6 @@ static bool needs_doorbell(struct peer *peer)
  */
 void local_flush(struct local_link *link)
 {
-	list_for_each(node, &link->touched) {
-		struct peer *peer = container_of(node, struct peer, touched_link);
-		struct inbound *in = &peer->in;
-
-		if (peer->errands & ERRAND_CONSUMED) {
-			atomic_store_explicit(&in->channel->data_consumed, in->data,
-					      memory_order_release);
-			atomic_store_explicit(&in->channel->slots_consumed, in->slots,
-					      memory_order_release);
-		}
-	}
 	atomic_thread_fence(memory_order_seq_cst);
 	while (!list_is_empty(&link->touched)) {
 		struct peer *peer =

@@ -364,7 +364,7 @@ void peer_meet_multicast_members(struct local_link *link)
 	}
 }
 
-void peer_ring_doorbell(struct peer *peer)
+COLD void peer_ring_doorbell(struct peer *peer)
 {
 	UNDISTURBED_SCOPE;
 	const struct connection *connection =

@@ -33,6 +33,7 @@ struct inbound {
 	struct channel *channel; /* NULL until it first sends */
 	uint64_t slots, data;	 /* consumed */
 	uint64_t last_ack;
+	uint64_t run_end;	/* as last seen */
 	uint64_t resting_until; /* or 0 */
 	struct path path;
 };

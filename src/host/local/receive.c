@@ -8,17 +8,13 @@
 #define BATCH_BYTES (256U << 10)
 
 /* Having caught up with a run, the receiver lets the sender get ahead for this long. */
-#define REST (2 * MICROSECOND)
+#define REST MICROSECOND
 #define FETCH_AHEAD 8
 
 #define LARGEST_MTU_SHIFT 12
 
-static bool deliver_ack(struct local_link *link, struct inbound *in, uint64_t ack)
+static FLAT bool deliver_ack(struct local_link *link, struct inbound *in, uint64_t ack)
 {
-	/* An ACK comes twice, as the latest and in a slot. */
-	if (!ack || ack == in->last_ack)
-		return true;
-
 	struct packet_header header = ack_unpack(ack);
 
 	if (unlikely(!nic_receive(link->nic, &header, NULL, NULL)))
@@ -47,12 +43,12 @@ static bool deliver(struct local_link *link, struct peer *peer, struct packet_he
 	/* Its length lay where the payload is now. */
 	if (header->length && header->length <= SLOT_INLINE_SIZE)
 		header->total_length = header->length;
-	link->took_one_sided |= packet_is_one_sided(header);
-	link->took_bulk |= !(header->flags & PACKET_LAST);
+	if (header->operation != OP_SEND)
+		link->took_one_sided |= packet_is_one_sided(header);
 	return nic_receive(link->nic, header, payload, &peer->in.path);
 }
 
-static const struct slot *next_slot(const struct inbound *in)
+static struct slot *next_slot(const struct inbound *in)
 {
 	return &in->channel->slots[in->slots % CHANNEL_SLOTS];
 }
@@ -67,10 +63,10 @@ static bool is_written(const struct inbound *in, uint64_t *stamp)
 static bool take_slot(struct local_link *link, struct peer *peer, uint64_t stamp)
 {
 	struct inbound *in = &peer->in;
-	const struct slot *slot = next_slot(in);
+	struct slot *slot = next_slot(in);
 	struct packet_header header = slot->header;
-	const void *payload = (const char *)&slot->header + SLOT_INLINE_OFFSET;
-	uint64_t data_end = in->data;
+	const void *payload = slot_inline_data(slot);
+	uint64_t data_end = in->data, ack = stamp >> 1;
 
 	/* A stray write of the program's, at either end, must not take us outside the channel. */
 	if (unlikely(header.length > CHUNK_SIZE || header.mtu_shift > LARGEST_MTU_SHIFT)) {
@@ -83,8 +79,12 @@ static bool take_slot(struct local_link *link, struct peer *peer, uint64_t stamp
 		payload = &in->channel->data[start % CHANNEL_DATA_SIZE];
 		data_end = start + header.length;
 		__builtin_prefetch(payload);
+		link->took_bulk |= !(header.flags & PACKET_LAST);
 	}
-	if (unlikely(!deliver_ack(link, in, stamp >> 1) || !deliver(link, peer, &header, payload)))
+	/* An ACK may come twice, as the latest and in a slot. */
+	if (ack && ack != in->last_ack && unlikely(!deliver_ack(link, in, ack)))
+		return false;
+	if (unlikely(!deliver(link, peer, &header, payload)))
 		return false;
 	in->slots++;
 	in->data = data_end;
@@ -107,34 +107,56 @@ static bool is_resting(const struct local_link *link, struct inbound *in)
 	return false;
 }
 
+/*
+ * In a run, the lines just ahead are the sender's, and each look at one would stall it. So we learn
+ * how far it has got, go that far and no further, and then let it get ahead again.
+ */
+static void follow_run(struct inbound *in)
+{
+	if (in->slots >= in->run_end) {
+		in->run_end = atomic_load_explicit(&in->channel->run_end, memory_order_relaxed);
+		for (uint64_t i = in->slots + 1; i < MIN(in->run_end, in->slots + FETCH_AHEAD); i++)
+			__builtin_prefetch(&in->channel->slots[i % CHANNEL_SLOTS]);
+	}
+	if (in->slots + FETCH_AHEAD < in->run_end)
+		__builtin_prefetch(&in->channel->slots[(in->slots + FETCH_AHEAD) % CHANNEL_SLOTS]);
+	if (in->slots + 1 >= in->run_end)
+		in->resting_until = host_now() + REST;
+}
+
+static FLAT bool take_batch(struct local_link *link, struct peer *peer, uint64_t stamp)
+{
+	struct inbound *in = &peer->in;
+	uint64_t slots = in->slots, data = in->data;
+
+	do {
+		if (next_slot(in)->header.flags & SLOT_IN_RUN)
+			follow_run(in);
+	} while (take_slot(link, peer, stamp) && !in->resting_until &&
+		 in->slots - slots < BATCH_SLOTS && in->data - data < BATCH_BYTES &&
+		 is_written(in, &stamp));
+	if (unlikely(in->slots == slots))
+		return false;
+	/* Release: we have finished with them, and have answered them or said that we are busy. */
+	atomic_store_explicit(&in->channel->data_consumed, in->data, memory_order_release);
+	atomic_store_explicit(&in->channel->slots_consumed, in->slots, memory_order_release);
+	peer_add_errand(link, peer, ERRAND_CONSUMED);
+	peer->out.run = 0;
+	if (link->patient_with == peer)
+		local_end_patience(link);
+	return true;
+}
+
 bool peer_receive(struct local_link *link, struct peer *peer)
 {
 	struct inbound *in = &peer->in;
-	uint64_t slots = in->slots, data = in->data, stamp;
+	uint64_t stamp;
 
 	if (unlikely(in->resting_until) && is_resting(link, in))
 		return false;
-	if (!is_written(in, &stamp))
-		return link->patient_with != peer && take_latest_ack(link, in);
-
-	for (;;) {
-		bool is_in_run = next_slot(in)->header.flags & SLOT_IN_RUN;
-
-		if (is_in_run)
-			__builtin_prefetch(&in->channel->slots[(in->slots + FETCH_AHEAD) % CHANNEL_SLOTS]);
-		if (!take_slot(link, peer, stamp) || in->slots - slots == BATCH_SLOTS || in->data - data >= BATCH_BYTES)
-			break;
-		if (is_written(in, &stamp))
-			continue;
-		if (is_in_run)
-			in->resting_until = host_now() + REST;
-		break;
-	}
-	if (in->slots == slots)
-		return false;
-	peer->out.run = 0;
-	peer_add_errand(link, peer, ERRAND_CONSUMED);
-	return true;
+	if (is_written(in, &stamp))
+		return take_batch(link, peer, stamp);
+	return link->patient_with != peer && take_latest_ack(link, in);
 }
 
 void peer_drain(struct local_link *link, struct peer *peer)

@@ -1,7 +1,6 @@
 /* The sending end of a channel. */
 #include "host/local/peer.h"
 
-#include "host/guard.h"
 #include "host/system.h"
 
 #include <string.h>
@@ -45,42 +44,42 @@ static struct slot *next_slot(const struct outbound *out)
 	return &out->channel->slots[out->slots % CHANNEL_SLOTS];
 }
 
-/*
- * The receiver is spinning on the slot, and takes its line back whenever it can. So a slot is put
- * together elsewhere and written in one go.
- */
-static void publish(struct outbound *out, const struct packet_header *header)
+static void publish(struct outbound *out)
 {
-	struct slot *slot = next_slot(out);
-
-	slot->header = *header;
-	atomic_store_explicit(&slot->stamp, out->pending_ack << 1 | lap_bit(out->slots),
+	atomic_store_explicit(&next_slot(out)->stamp, out->pending_ack << 1 | lap_bit(out->slots),
 			      memory_order_release);
 	out->slots++;
 	out->pending_ack = 0;
 }
 
-/* Where the payload of the slot with this header goes. */
-static void *claim_payload(struct outbound *out, struct packet_header *header)
+/* Puts the next stretch of the payload where the receiver will look for it, but for its slot. */
+static enum cause fill_data(struct local_link *link, struct outbound *out,
+			    const struct burst *burst, uint32_t offset, uint32_t length)
 {
-	if (header->length <= SLOT_INLINE_SIZE)
-		return (char *)header + SLOT_INLINE_OFFSET;
-	return &out->channel->data[data_start(out->data, header->length) % CHANNEL_DATA_SIZE];
+	uint64_t start = data_start(out->data, length);
+	void *to = &out->channel->data[start % CHANNEL_DATA_SIZE];
+	enum cause cause = length < FILLING_MIN ?
+				   dma_gather(link->nic, burst, offset, to, length) :
+				   filling_gather(&out->filling, burst, offset, to, length);
+
+	if (likely(!cause))
+		out->data = start + length;
+	return cause;
 }
 
-static void commit_payload(struct outbound *out, uint32_t length)
+static OUT_OF_LINE void send_bytes(struct outbound *out, uint8_t kind, const void *bytes,
+				   uint32_t length)
 {
-	if (length > SLOT_INLINE_SIZE)
+	struct slot *slot = next_slot(out);
+	void *to = slot_inline_data(slot);
+
+	if (length > SLOT_INLINE_SIZE) {
 		out->data = data_start(out->data, length) + length;
-}
-
-static void send_bytes(struct outbound *out, uint8_t kind, const void *bytes, uint32_t length)
-{
-	struct packet_header header = { .operation = kind, .length = length };
-
-	memcpy(claim_payload(out, &header), bytes, length);
-	commit_payload(out, length);
-	publish(out, &header);
+		to = &out->channel->data[(out->data - length) % CHANNEL_DATA_SIZE];
+	}
+	slot->header = (struct packet_header){ .operation = kind, .length = length };
+	memcpy(to, bytes, length);
+	publish(out);
 }
 
 /* The receiver keeps the last path, so a run of datagrams sends it once. */
@@ -93,6 +92,12 @@ static bool send_path(struct outbound *out, const struct path *path)
 	memcpy(&out->path, path, sizeof(*path));
 	send_bytes(out, SLOT_PATH, path, sizeof(*path));
 	return true;
+}
+
+/* Sent, or lost as on a network. */
+static struct transfer done(const struct burst *burst)
+{
+	return (struct transfer){ .status = TRANSFER_DONE, .bytes = burst->header.length };
 }
 
 static void note_congestion(struct local_link *link, struct peer *peer)
@@ -130,7 +135,7 @@ void peer_wake_waiters(struct local_link *link, struct peer *peer)
 	nic_wake(link->nic, &peer->out.waiters);
 }
 
-bool peer_relieve(struct local_link *link, struct peer *peer)
+OUT_OF_LINE bool peer_relieve(struct local_link *link, struct peer *peer)
 {
 	struct outbound *out = &peer->out;
 
@@ -144,47 +149,80 @@ bool peer_relieve(struct local_link *link, struct peer *peer)
 
 /*
  * A run of small messages goes fastest if the two ends keep apart, each with many cache lines on
- * their way. So we fetch ahead, and ask the receiver not to follow at our heels.
+ * their way. So we fetch ahead, and tell the receiver not to follow at our heels.
  */
-static void extend_run(const struct local_link *link, struct outbound *out, struct packet_header *header)
+static bool extend_run(const struct local_link *link, struct outbound *out)
 {
 	if (out->run_polls != link->idle_polls) {
 		out->run_polls = link->idle_polls;
 		out->run = 0;
 	}
 	if (++out->run <= SHORTEST_RUN)
-		return;
-	header->flags |= SLOT_IN_RUN;
+		return false;
 	prefetch_to_write(&out->channel->slots[(out->slots + FETCH_AHEAD) % CHANNEL_SLOTS]);
+	return true;
 }
 
-static struct transfer send_chunks(struct local_link *link, struct peer *peer, struct qp *qp,
-				   const struct burst *burst)
+/*
+ * The receiver may be spinning on the slot, and takes its line back whenever it can. So the payload
+ * is fetched first, and the slot written in one go.
+ */
+static enum cause send_slot(struct local_link *link, struct outbound *out,
+			    const struct burst *burst, const struct packet_header *header,
+			    uint32_t offset)
 {
-	const struct packet_header *whole = &burst->header;
-	struct outbound *out = &peer->out;
-	uint32_t sent = 0;
+	uint32_t length = header->length;
+	uint64_t words[SLOT_INLINE_SIZE / sizeof(uint64_t)] = { header->swap_add, header->compare };
+	enum cause cause = length <= SLOT_INLINE_SIZE ?
+				   dma_gather(link->nic, burst, offset, words, length) :
+				   fill_data(link, out, burst, offset, length);
 
-	peer_add_errand(link, peer, ERRAND_SENT);
-	do {
-		uint32_t length = MIN(whole->length - sent, CHUNK_SIZE);
-		struct packet_header header = packet_slice(whole, sent, length);
+	if (unlikely(cause))
+		return cause;
 
-		if (unlikely(!has_room(out, DATA_SLOTS, length)))
+	bool is_in_run = length < FILLING_MIN && extend_run(link, out);
+	struct slot *slot = next_slot(out);
+
+	memcpy(&slot->header, header, SLOT_INLINE_OFFSET);
+	slot->header.swap_add = words[0];
+	slot->header.compare = words[1];
+	if (is_in_run)
+		slot->header.flags = header->flags | SLOT_IN_RUN;
+	publish(out);
+	if (is_in_run)
+		atomic_store_explicit(&out->channel->run_end, out->slots, memory_order_relaxed);
+	return CAUSE_NONE;
+}
+
+static OUT_OF_LINE struct transfer send_chunks(struct local_link *link, struct peer *peer,
+					       struct qp *qp, const struct burst *burst)
+{
+	for (uint32_t sent = 0, length; sent < burst->header.length; sent += length) {
+		length = MIN(burst->header.length - sent, CHUNK_SIZE);
+		if (!has_room(&peer->out, DATA_SLOTS, length))
 			return wait_for_room(link, peer, qp, sent);
 
-		void *to = claim_payload(out, &header);
-enum cause cause = length < FILLING_MIN ? dma_gather_with(guard_copy, burst, sent, to, length) : filling_gather(&out->filling, burst, sent, to, length);
+		struct packet_header header = packet_slice(&burst->header, sent, length);
+		enum cause cause = send_slot(link, &peer->out, burst, &header, sent);
 
-		if (unlikely(cause))
+		if (cause)
 			return (struct transfer){ TRANSFER_FAILED, cause, sent };
-		commit_payload(out, length);
-		if (length < FILLING_MIN)
-			extend_run(link, out, &header);
-		publish(out, &header);
-		sent += length;
-	} while (sent < whole->length);
-	return (struct transfer){ .status = TRANSFER_DONE, .bytes = sent };
+	}
+	return done(burst);
+}
+
+static struct transfer send_burst(struct local_link *link, struct peer *peer, struct qp *qp,
+				  const struct burst *burst)
+{
+	peer_add_errand(link, peer, ERRAND_SENT);
+	if (unlikely(burst->header.length > CHUNK_SIZE))
+		return send_chunks(link, peer, qp, burst);
+	if (unlikely(!has_room(&peer->out, DATA_SLOTS, burst->header.length)))
+		return wait_for_room(link, peer, qp, 0);
+
+	enum cause cause = send_slot(link, &peer->out, burst, &burst->header, 0);
+
+	return likely(!cause) ? done(burst) : (struct transfer){ TRANSFER_FAILED, cause, 0 };
 }
 
 static struct transfer send_ack(struct local_link *link, struct peer *peer, struct qp *qp,
@@ -198,17 +236,13 @@ static struct transfer send_ack(struct local_link *link, struct peer *peer, stru
 		out->pending_ack = ack;
 		atomic_store_explicit(&out->channel->latest_ack, ack, memory_order_release);
 	} else if (has_room(out, CHANNEL_SLOTS, 0)) {
-		publish(out, header);
+		next_slot(out)->header = *header;
+		publish(out);
 	} else {
 		return wait_for_room(link, peer, qp, 0);
 	}
 	peer_add_errand(link, peer, ERRAND_SENT);
 	return (struct transfer){ .status = TRANSFER_DONE };
-}
-
-static struct transfer lost(const struct burst *burst)
-{
-	return (struct transfer){ .status = TRANSFER_DONE, .bytes = burst->header.length };
 }
 
 static bool has_room_for_datagram(struct outbound *out, const struct burst *burst)
@@ -238,39 +272,39 @@ static COLD struct transfer send_multicast(struct local_link *link, struct qp *q
 		if (!wants_multicast(peer) || !has_room_for_datagram(&peer->out, burst))
 			continue;
 
-		struct transfer transfer = send_chunks(link, peer, qp, burst);
+		struct transfer transfer = send_burst(link, peer, qp, burst);
 
 		if (transfer.status == TRANSFER_FAILED)
 			return transfer;
 	}
-	return lost(burst);
+	return done(burst);
 }
 
 struct transfer local_transmit(struct local_link *link, struct qp *qp, const struct burst *burst)
 {
 	const struct packet_header *header = &burst->header;
 
-	if (unlikely(burst->path->is_multicast) && header->dest_qpn == QPN_MULTICAST)
+	if (header->operation == OP_SEND && unlikely(header->dest_qpn == QPN_MULTICAST) &&
+	    burst->path->is_multicast)
 		return send_multicast(link, qp, burst);
 
 	struct peer *peer = burst->path->is_local ? peer_route(link, header->dest_qpn) : NULL;
 
 	if (unlikely(!peer))
-		return lost(burst);
+		return done(burst);
 	if (header->operation == OP_ACK)
 		return send_ack(link, peer, qp, header);
 	if (header->transport == TRANSPORT_UD) {
 		if (unlikely(!has_room_for_datagram(&peer->out, burst)))
-			return is_stuck(&peer->out) ? lost(burst) :
+			return is_stuck(&peer->out) ? done(burst) :
 						      wait_for_room(link, peer, qp, 0);
-		return send_chunks(link, peer, qp, burst);
-	}
-	if (unlikely(!list_is_empty(&peer->out.waiters)))
+	} else if (unlikely(!list_is_empty(&peer->out.waiters))) {
 		return wait_for_room(link, peer, qp, 0);
+	}
 
-	struct transfer transfer = send_chunks(link, peer, qp, burst);
+	struct transfer transfer = send_burst(link, peer, qp, burst);
 
-	if (operation_is_response(header->operation))
+	if (operation_is_response(header->operation) || !transport_is_reliable(header->transport))
 		return transfer;
 	if (transfer.bytes || transfer.status == TRANSFER_DONE)
 		qp->link.mark = peer->out.slots;

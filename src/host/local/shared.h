@@ -56,6 +56,11 @@ struct slot {
 
 _Static_assert(sizeof(struct slot) == CACHE_LINE, "a slot is one cache line");
 
+static inline void *slot_inline_data(struct slot *slot)
+{
+	return (char *)&slot->header + SLOT_INLINE_OFFSET;
+}
+
 #define CHANNEL_SLOTS 1024U
 #define CHANNEL_DATA_SIZE (1U << 20)
 /* Of a slot's payload: small enough that the two ends copy at the same time. */
@@ -78,6 +83,8 @@ struct channel {
 	 * So it is published at once, yet costs no cache miss unless the receiver comes to look.
 	 */
 	APART _Atomic uint64_t latest_ack;
+	/* The slots written, as of the last one that was in a run. */
+	APART _Atomic uint64_t run_end;
 	APART _Atomic bool wants_room;
 	APART struct direct_copy copy;
 	APART struct slot slots[CHANNEL_SLOTS];

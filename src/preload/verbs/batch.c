@@ -57,7 +57,7 @@ static int stage(struct verbs_qp *qp)
 	return post_stage(qp, &batch->wr, &batch->why);
 }
 
-static int complete(struct ibv_qp_ex *ex)
+static FLAT int complete(struct ibv_qp_ex *ex)
 {
 	struct verbs_qp *qp = to_qp_ex(ex);
 	struct batch *batch = qp->batch;

@@ -12,7 +12,7 @@ static COLD int fail_inherited(const char *verb, const struct verbs_cq *cq)
 	return verb_failed(refuse_inherited(&why), &why, "%s(CQ %#x)", verb, cq->object.number);
 }
 
-static int poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *completions)
+static FLAT int poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *completions)
 {
 	struct verbs_cq *cq = to_cq(ibv);
 	struct host *host = cq->object.host;
@@ -22,7 +22,7 @@ static int poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *completions)
 		return -fail_inherited("ibv_poll_cq", cq);
 	host_poll(host, cq->engine);
 	count = cq_poll(cq->engine, most, completions);
-	host_leave(host);
+	host_leave_quietly(host);
 	return count;
 }
 
@@ -46,7 +46,7 @@ void install_poll_ops(struct verbs_context *verbs)
 }
 
 /* One entry at a time, since the program may stop at any. */
-static int next_poll(struct ibv_cq_ex *ex)
+static FLAT int next_poll(struct ibv_cq_ex *ex)
 {
 	struct verbs_cq *cq = to_cq_ex(ex);
 	struct host *host = cq->object.host;
@@ -57,7 +57,7 @@ static int next_poll(struct ibv_cq_ex *ex)
 	host_poll(host, cq->engine);
 	cq->timestamp = cq_next_timestamp(cq->engine);
 	count = cq_poll(cq->engine, 1, &cq->current);
-	host_leave(host);
+	host_leave_quietly(host);
 	if (!count)
 		return ENOENT;
 	ex->wr_id = cq->current.wr_id;

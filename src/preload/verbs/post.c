@@ -28,7 +28,7 @@ static inline int post_sends(struct verbs_qp *qp, struct ibv_send_wr **wr, struc
 	return error;
 }
 
-static int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+static FLAT int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
 	struct refusal why;
 	int error = post_sends(to_qp(qp), &wr, &why);
@@ -74,7 +74,7 @@ static inline int post_receives(const char *verb, const struct object *queue, st
 			if (unlikely(error))
 				break;
 		}
-		host_leave(host);
+		host_leave_quietly(host);
 	} else {
 		error = refuse_inherited(&why);
 	}
@@ -85,14 +85,15 @@ static inline int post_receives(const char *verb, const struct object *queue, st
 	return fail_post(verb, queue, error, &why);
 }
 
-static int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+static FLAT int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	struct verbs_qp *qp = to_qp(ibv);
 
 	return post_receives("ibv_post_recv", &qp->object, qp->engine, NULL, false, wr, bad_wr);
 }
 
-static int post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
+static FLAT int post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr,
+			      struct ibv_recv_wr **bad_wr)
 {
 	struct verbs_srq *srq = to_srq(ibv);
 
