@@ -98,13 +98,14 @@ static COLD void overrun(struct cq *cq)
 void cq_commit(struct cq *cq, bool solicited)
 {
 	if (unlikely(cq->written - cq->polled == cq->mask || cq->has_overrun)) {
-		struct ibv_wc oldest;
-
 		if (!cq->ignores_overrun) {
 			overrun(cq);
 			return;
 		}
-		cq_poll(cq, 1, &oldest);
+
+		const struct cqe *oldest = &cq->entries[cq->polled++ & cq->mask];
+
+		*oldest->released += oldest->slots;
 	}
 	if (unlikely(cq->timestamps))
 		cq->timestamps[cq->written & cq->mask] = cq->nic->config.ops.now(cq->nic);

@@ -64,6 +64,9 @@ static inline int cq_poll(struct cq *cq, int most, struct ibv_wc *completions)
 		completions[count] = cqe->wc;
 		*cqe->released += cqe->slots;
 	}
+	/* Starting over keeps a queue that is polled promptly within a few cache lines. */
+	if (count && cq_is_empty(cq))
+		cq->polled = cq->written = 0;
 	return count;
 }
 

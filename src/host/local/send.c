@@ -214,6 +214,7 @@ static OUT_OF_LINE struct transfer send_chunks(struct local_link *link, struct p
 static struct transfer send_burst(struct local_link *link, struct peer *peer, struct qp *qp,
 				  const struct burst *burst)
 {
+	prefetch_to_write(next_slot(&peer->out));
 	peer_add_errand(link, peer, ERRAND_SENT);
 	if (unlikely(burst->header.length > CHUNK_SIZE))
 		return send_chunks(link, peer, qp, burst);
@@ -231,7 +232,7 @@ static struct transfer send_ack(struct local_link *link, struct peer *peer, stru
 	struct outbound *out = &peer->out;
 	uint64_t ack = ack_pack(header->dest_qpn, header->incarnation, header->psn);
 
-	if (likely(header->syndrome == SYNDROME_ACK && header->transport == TRANSPORT_RC &&
+	if (likely(header->syndrome == SYNDROME_ACK && qp->transport == TRANSPORT_RC &&
 		   (!out->pending_ack || acks_are_for_one_qp(ack, out->pending_ack)))) {
 		out->pending_ack = ack;
 		atomic_store_explicit(&out->channel->latest_ack, ack, memory_order_release);
