@@ -53,7 +53,8 @@ UNSANITIZED void *copy_streaming(void *to, const void *from, size_t length)
 	for (size_t i = 0; i < whole / sizeof(__m128i); i++)
 		_mm_stream_si128((__m128i *)to + i, _mm_loadu_si128((const __m128i *)from + i));
 	if (whole < length)
-		copy_line((char *)to + length - CACHE_LINE, (const char *)from + length - CACHE_LINE);
+		copy_line((char *)to + length - CACHE_LINE,
+			  (const char *)from + length - CACHE_LINE);
 	/* A release store does not order these. */
 	_mm_sfence();
 	return to;

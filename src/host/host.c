@@ -60,6 +60,11 @@ struct transfer bound_transmit(struct nic *nic, struct qp *qp, const struct burs
 	return local_transmit(link_of(nic), qp, burst);
 }
 
+bool bound_prefers_direct(struct nic *nic, const struct qp *qp)
+{
+	return local_prefers_direct(link_of(nic), qp);
+}
+
 enum cause bound_copy(void *to, const void *from, size_t length)
 {
 	return guard_copy(to, from, length);
@@ -100,6 +105,7 @@ static int start_nic(struct host *host, struct refusal *why)
 			.lease_qpn_block = op_lease_qpn_block,
 			.connect = op_connect,
 			.transmit = bound_transmit,
+			.prefers_direct = bound_prefers_direct,
 			.execute = op_execute,
 			.revoke = op_revoke,
 			.is_in_transit = op_is_in_transit,

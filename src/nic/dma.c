@@ -91,6 +91,28 @@ enum cause dma_map(struct qp *qp, const struct access *access, struct mapping *m
 	return CAUSE_NONE;
 }
 
+static OUT_OF_LINE void *find_special(const struct qp *qp, const struct key_entry *key,
+				      struct access access)
+{
+	struct mapping mapping;
+
+	mapping_init(&mapping, access.length);
+	if (map_special(qp, key, access, &mapping) || mapping.fault.length)
+		return NULL;
+	return mapping.pieces[0].iov_base;
+}
+
+void *dma_find(struct qp *qp, const struct access *access)
+{
+	const struct key_entry *key = find_key(qp, access);
+
+	if (unlikely(key_check(key, access)))
+		return NULL;
+	if (unlikely(key->kind == KEY_SPECIAL))
+		return find_special(qp, key, *access);
+	return (void *)key_translate(key, access->address);
+}
+
 static enum cause map_sge(struct qp *qp, const struct local_range *range, const struct ibv_sge *sge,
 			  uint32_t skip, uint32_t length, struct mapping *mapping)
 {
@@ -137,6 +159,7 @@ COLD enum cause dma_pause(struct qp *qp, const struct mapping *mapping, enum sta
 	fault.qpn = qp->qpn;
 	fault.stall = stall;
 	qp->stalls |= stall;
+	qp->responder.is_predictable = false;
 	emit(qp, EVENT_PAGE_FAULT, CAUSE_PAGE_ABSENT);
 	qp->nic->config.ops.resolve_pages(qp->nic, &fault);
 	return CAUSE_PAGE_ABSENT;

@@ -33,6 +33,9 @@ static inline void mapping_add(struct mapping *mapping, uintptr_t memory, uint32
 /* Adds one range. */
 enum cause dma_map(struct qp *qp, const struct access *access, struct mapping *mapping);
 
+/* The memory of a range that passes its checks and is resident. NULL says no more than that. */
+void *dma_find(struct qp *qp, const struct access *access);
+
 /* A stretch of a work request's scatter/gather list. */
 struct local_range {
 	const struct ibv_sge *sges;

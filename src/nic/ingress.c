@@ -1,6 +1,7 @@
 #include "nic/ingress.h"
 
 #include "nic/emit.h"
+#include "nic/express.h"
 #include "nic/multicast.h"
 #include "nic/page_table.h"
 #include "nic/qp_table.h"
@@ -83,8 +84,8 @@ static bool dispatch(struct qp *qp, const struct packet_header *header, const vo
 	return true;
 }
 
-static bool deliver(struct qp *qp, const struct packet_header *header, const void *payload,
-		    const struct path *path)
+static FLAT bool deliver(struct qp *qp, const struct packet_header *header, const void *payload,
+			 const struct path *path)
 {
 	if (unlikely(qp->state < IBV_QPS_RTR || qp->state == IBV_QPS_ERR)) {
 		emit(qp, EVENT_DROPPED, CAUSE_QP_NOT_READY);
@@ -103,12 +104,12 @@ static bool deliver(struct qp *qp, const struct packet_header *header, const voi
 	return true;
 }
 
-static COLD void deliver_without_qp(struct nic *nic, const struct packet_header *header,
+static COLD void deliver_without_qp(struct nic *nic, struct packet_header header,
 				    const void *payload, const struct path *path)
 {
 	const struct multicast_group *group = NULL;
 
-	if (header->dest_qpn == QPN_MULTICAST && header->transport == TRANSPORT_UD)
+	if (header.dest_qpn == QPN_MULTICAST && header.transport == TRANSPORT_UD)
 		group = multicast_find(nic, &path->destination);
 	if (!group) {
 		emit_event(nic, nic->config.ports,
@@ -116,7 +117,7 @@ static COLD void deliver_without_qp(struct nic *nic, const struct packet_header 
 		return;
 	}
 	for (unsigned i = 0; i < group->count; i++)
-		deliver(group->members[i], header, payload, path);
+		deliver(group->members[i], &header, payload, path);
 }
 
 bool nic_receive(struct nic *nic, const struct packet_header *header, const void *payload,
@@ -124,10 +125,20 @@ bool nic_receive(struct nic *nic, const struct packet_header *header, const void
 {
 	struct qp *qp = qp_find(nic, header->dest_qpn);
 
-	if (likely(qp))
-		return deliver(qp, header, payload, path);
-	deliver_without_qp(nic, header, payload, path);
-	return true;
+	if (unlikely(!qp)) {
+		deliver_without_qp(nic, *header, payload, path);
+		return true;
+	}
+	if (header->operation == OP_ACK && header->syndrome == SYNDROME_ACK &&
+	    express_take_ack(qp, header))
+		return true;
+	if (header->operation <= OP_WRITE && express_receive(qp, header, payload))
+		return true;
+
+	/* A copy, so that a caller's header can stay in registers on the way here. */
+	struct packet_header copy = *header;
+
+	return deliver(qp, &copy, payload, path);
 }
 
 static void resume_inbound(struct qp *qp)

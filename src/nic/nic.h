@@ -61,10 +61,12 @@ struct nic_ops {
 	void (*connect)(struct nic *nic, struct qp *qp);
 	/* Sends as much of the burst as there is room for. */
 	struct transfer (*transmit)(struct nic *nic, struct qp *qp, const struct burst *burst);
+	/* Whether to try the direct path for the QP's next request. */
+	bool (*prefers_direct)(struct nic *nic, const struct qp *qp);
 	/*
 	 * The direct path: executes a burst of a WRITE or READ at the target, to or from its
 	 * pieces, and returns its length; 0 declines. A piece of a null region has no address. A
-	 * WRITE is acknowledged later, in the usual way. Optional.
+	 * WRITE is acknowledged later, in the usual way.
 	 */
 	uint32_t (*execute)(struct nic *nic, struct qp *qp, const struct burst *burst);
 	/* Returns once no direct copy uses the QP, or the key; the other is 0. Optional. */
@@ -100,6 +102,7 @@ struct nic_ops {
 #endif
 
 struct transfer bound_transmit(struct nic *nic, struct qp *qp, const struct burst *burst);
+bool bound_prefers_direct(struct nic *nic, const struct qp *qp);
 enum cause bound_copy(void *to, const void *from, size_t length);
 enum cause bound_place(void *to, const void *from, size_t length);
 

@@ -35,6 +35,9 @@ struct reply {
 struct responder {
 	struct responder_view *view; /* holds the expected PSN and the MSN */
 
+	/* The last request ended well, and nothing has happened since: see express.h. */
+	bool is_predictable;
+
 	/* The message in progress. */
 	bool is_mid_message;
 	uint8_t operation;

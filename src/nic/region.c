@@ -48,7 +48,8 @@ int region_check_attr(const struct region_attr *attr, struct refusal *why)
 	    !(attr->access & IBV_ACCESS_LOCAL_WRITE))
 		return refuse(why, EINVAL,
 			      "remote write or atomic access needs IBV_ACCESS_LOCAL_WRITE too");
-	if (attr->length > UINTPTR_MAX - attr->memory || (attr->length && attr->length - 1 > UINT64_MAX - attr->iova))
+	if (attr->length > UINTPTR_MAX - attr->memory ||
+	    (attr->length && attr->length - 1 > UINT64_MAX - attr->iova))
 		return refuse(why, EINVAL, "the range wraps around the end of the address space");
 	return 0;
 }

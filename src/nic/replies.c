@@ -43,6 +43,7 @@ COLD void responder_fail(struct qp *qp, enum fault_class fault, enum cause cause
 {
 	struct responder *responder = &qp->responder;
 
+	responder->is_predictable = false;
 	responder->fault = &fault_rules[fault];
 	responder->fault_cause = cause;
 	responder->fault_psn = psn;
@@ -328,6 +329,7 @@ void responder_stop(struct qp *qp)
 
 	/* Requests that were executed must not end in a timeout at their sender. */
 	responder->fault = NULL;
+	responder->is_predictable = false;
 	if (responder->owes_ack && !responder->replies_owed)
 		send_owed_ack(qp);
 	responder->owes_ack = false;

@@ -37,9 +37,16 @@ static COLD void run_local(struct qp *qp, struct send_wqe *wqe)
 		reliability_mark_failed(qp, wqe, cause);
 }
 
+void requester_start(struct qp *qp, struct send_wqe *wqe, uint32_t psns)
+{
+	wqe->first_psn = qp->requester.new_psn;
+	wqe->opening_psn = qp->requester.new_psn;
+	wqe->end_psn = qp->requester.new_psn + psns;
+	qp->sq.started++;
+}
+
 static void start(struct qp *qp, struct send_wqe *wqe)
 {
-	struct requester *requester = &qp->requester;
 	uint32_t psns =
 		wqe->header.operation == OP_FLUSH ? 1 : psn_count(wqe->length, qp->mtu_shift);
 
@@ -48,12 +55,9 @@ static void start(struct qp *qp, struct send_wqe *wqe)
 		if (!wqe->failure)
 			run_local(qp, wqe);
 	}
-	wqe->header.psn = requester->new_psn & PSN_MASK;
-	wqe->first_psn = requester->new_psn;
-	wqe->opening_psn = requester->new_psn;
-	wqe->end_psn = requester->new_psn + psns;
-	requester->responses_due += wqe_draws_response(wqe);
-	qp->sq.started++;
+	wqe->header.psn = qp->requester.new_psn & PSN_MASK;
+	qp->requester.responses_due += wqe_draws_response(wqe);
+	requester_start(qp, wqe, psns);
 }
 
 /* Makes a request's header into that of its remainder. */
@@ -118,6 +122,15 @@ static void advance(struct qp *qp, const struct send_wqe *wqe, uint32_t psns)
 		qp->sq.next++;
 }
 
+void requester_sent(struct qp *qp, const struct send_wqe *wqe, uint32_t psns)
+{
+	advance(qp, wqe, psns);
+	if (transport_is_reliable(qp->transport))
+		reliability_start_timer(qp);
+	else
+		reliability_acknowledge(qp, qp->requester.next_psn);
+}
+
 /*
  * Only a first attempt at a plain WRITE or READ goes direct, and only while no response is on its
  * way that the result could overtake. The target's aperture checks the rest.
@@ -131,7 +144,8 @@ static bool may_go_direct(const struct qp *qp, const struct send_wqe *wqe)
 	       qp->transport == TRANSPORT_RC && wqe->length &&
 	       requester->next_psn == requester->new_psn &&
 	       requester->next_psn == wqe->opening_psn &&
-	       requester->responses_due == (operation == OP_READ) && qp->nic->config.ops.execute;
+	       requester->responses_due == (operation == OP_READ) &&
+	       nic_op(qp->nic, prefers_direct)(qp->nic, qp);
 }
 
 static OUT_OF_LINE bool go_direct(struct qp *qp, struct send_wqe *wqe, const struct burst *burst,
@@ -176,10 +190,7 @@ static enum turn send_burst(struct qp *qp, struct send_wqe *wqe, int32_t *budget
 	enum operation operation = wqe->header.operation;
 	bool is_direct = may_go_direct(qp, wqe);
 	struct mapping mapping;
-	struct burst burst = {
-		.header = wqe->header,
-		.path = qp->transport == TRANSPORT_UD ? send_wqe_path(&qp->sq, wqe) : &qp->path,
-	};
+	struct burst burst = { wqe->header, wqe_path(qp, wqe) };
 
 	if (unlikely(qp->requester.next_psn != wqe->first_psn))
 		skip_sent_part(qp, wqe, &burst.header);
@@ -201,15 +212,10 @@ static enum turn send_burst(struct qp *qp, struct send_wqe *wqe, int32_t *budget
 
 	struct transfer transfer = transmit_burst(qp, &burst, budget);
 
-	if (likely(transfer.bytes || transfer.status == TRANSFER_DONE)) {
-		advance(qp, wqe,
-			operation == OP_READ ? wqe->end_psn - qp->requester.next_psn :
-					       psn_count(transfer.bytes, qp->mtu_shift));
-		if (transport_is_reliable(qp->transport))
-			reliability_start_timer(qp);
-		else
-			reliability_acknowledge(qp, qp->requester.next_psn);
-	}
+	if (likely(transfer.bytes || transfer.status == TRANSFER_DONE))
+		requester_sent(qp, wqe,
+			       operation == OP_READ ? wqe->end_psn - qp->requester.next_psn :
+						      psn_count(transfer.bytes, qp->mtu_shift));
 	if (unlikely(transfer.status == TRANSFER_FAILED)) {
 		reliability_fail(qp, wqe, transfer.cause);
 		return TURN_IDLE;
@@ -217,7 +223,7 @@ static enum turn send_burst(struct qp *qp, struct send_wqe *wqe, int32_t *budget
 	return transfer.status == TRANSFER_BLOCKED ? TURN_BLOCKED : TURN_OVER;
 }
 
-enum turn requester_transmit(struct qp *qp, int32_t *budget)
+FLAT enum turn requester_transmit(struct qp *qp, int32_t *budget)
 {
 	struct requester *requester = &qp->requester;
 	struct send_queue *sq = &qp->sq;

@@ -6,6 +6,11 @@
 enum turn requester_transmit(struct qp *qp, int32_t *budget);
 void requester_receive(struct qp *qp, const struct packet_header *response, const void *payload);
 
+/* Gives the next request its PSNs. */
+void requester_start(struct qp *qp, struct send_wqe *wqe, uint32_t psns);
+/* The link has taken the request's next @psns. */
+void requester_sent(struct qp *qp, const struct send_wqe *wqe, uint32_t psns);
+
 /* Whether only a response of its own can complete the request, and no acknowledgement. */
 static inline bool wqe_draws_response(const struct send_wqe *wqe)
 {
@@ -16,4 +21,15 @@ static inline bool wqe_draws_response(const struct send_wqe *wqe)
 static inline uint32_t wqe_offset(const struct qp *qp, const struct send_wqe *wqe, uint32_t psn)
 {
 	return (psn - wqe->first_psn) << qp->mtu_shift;
+}
+
+static inline const struct path *wqe_path(const struct qp *qp, struct send_wqe *wqe)
+{
+	return qp->transport == TRANSPORT_UD ? send_wqe_path(&qp->sq, wqe) : &qp->path;
+}
+
+/* An answer to the QP's life before a reset may name a PSN that is in flight again. */
+static inline bool requester_is_addressed(const struct qp *qp, const struct packet_header *response)
+{
+	return response->incarnation == qp->incarnation || !response->incarnation;
 }

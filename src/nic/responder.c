@@ -296,10 +296,8 @@ static void finish(struct qp *qp, const struct request *request)
 	const struct packet_header *header = request->header;
 	struct responder *responder = &qp->responder;
 	bool is_last = header->flags & PACKET_LAST;
-	uint64_t sequence = sequence_advance(responder_sequence(qp), request->psns, is_last);
+	uint64_t sequence = responder_advance(qp, responder_sequence(qp), request->psns, is_last);
 
-	/* Release: a direct copy that sees the next PSN lands after this request's data. */
-	atomic_store_explicit(&responder->view->sequence, sequence, memory_order_release);
 	responder->has_sent_nak = false;
 	responder->is_mid_message = !is_last;
 	responder->operation = header->operation;
@@ -366,6 +364,7 @@ void responder_receive(struct qp *qp, const struct packet_header *header, const 
 		return;
 	}
 	responder->peer_incarnation = header->incarnation;
+	responder->is_predictable = false;
 
 	if (qp->transport == TRANSPORT_UC) {
 		if (!resynchronise(qp, header, ahead))
@@ -387,6 +386,9 @@ void responder_receive(struct qp *qp, const struct packet_header *header, const 
 				   .payload = payload,
 				   .psns = packet_count(header) };
 
-	if (likely(execute(qp, &request)))
-		finish(qp, &request);
+	if (unlikely(!execute(qp, &request)))
+		return;
+	finish(qp, &request);
+	responder->is_predictable = !responder->is_mid_message && !responder->receive &&
+				    !responder->fault && !qp->domain && qp->state != IBV_QPS_ERR;
 }

@@ -40,6 +40,15 @@ static inline uint64_t responder_sequence(const struct qp *qp)
 	return atomic_load_explicit(&qp->responder.view->sequence, memory_order_acquire);
 }
 
+static inline uint64_t responder_advance(struct qp *qp, uint64_t sequence, uint32_t packets,
+					 uint32_t messages)
+{
+	sequence = sequence_advance(sequence, packets, messages);
+	/* Release: a direct copy that sees the next PSN lands after this request's data. */
+	atomic_store_explicit(&qp->responder.view->sequence, sequence, memory_order_release);
+	return sequence;
+}
+
 /* At once if nothing is owed before it, so the link has it before the receive completes. */
 void responder_acknowledge(struct qp *qp, uint64_t sequence);
 void responder_owe_ack(struct qp *qp, uint8_t syndrome);

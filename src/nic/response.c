@@ -99,9 +99,8 @@ void requester_receive(struct qp *qp, const struct packet_header *response, cons
 		response = &rest;
 		ahead = 0;
 	}
-	/* An answer to the QP's life before a reset may name a PSN that is in flight again. */
 	if (unlikely((uint32_t)ahead >= requester->new_psn - requester->unacked_psn ||
-		     (response->incarnation && response->incarnation != qp->incarnation))) {
+		     !requester_is_addressed(qp, response))) {
 		emit(qp, EVENT_DROPPED, CAUSE_STALE_RESPONSE);
 		return;
 	}

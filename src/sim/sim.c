@@ -60,6 +60,12 @@ static void init_port(struct port *port, uint8_t host, bool is_infiniband)
 		(struct gid_entry){ { { 0x20, 0x01, 0x0d, 0xb8, [15] = host } }, type };
 }
 
+static bool prefers_direct(struct nic *nic, const struct qp *qp)
+{
+	return qp->transport == TRANSPORT_RC &&
+	       sim_device_of(nic)->sim->config.link == SIM_LINK_DIRECT;
+}
+
 static void init_device(struct sim *sim, unsigned index)
 {
 	struct sim_device *device = &sim->devices[index];
@@ -69,7 +75,8 @@ static void init_device(struct sim *sim, unsigned index)
 			 .random = draw,
 			 .lease_qpn_block = lease_qpn_block,
 			 .transmit = sim_transmit,
-			 .execute = link == SIM_LINK_DIRECT ? sim_execute : NULL,
+			 .prefers_direct = prefers_direct,
+			 .execute = sim_execute,
 			 .is_in_transit = link == SIM_LINK_PACKETS ? NULL : sim_is_in_transit,
 			 .want_multicast = want_multicast,
 			 .copy = sim_copy,

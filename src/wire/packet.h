@@ -15,6 +15,9 @@
 #define QPN_MANAGEMENT 1U
 #define QPN_MULTICAST 0xffffffU
 
+#define LARGEST_MTU_SHIFT 12
+#define LARGEST_MTU (1U << LARGEST_MTU_SHIFT)
+
 enum transport {
 	TRANSPORT_RC,
 	TRANSPORT_XRC,

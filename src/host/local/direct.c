@@ -123,21 +123,27 @@ static bool should_invite(struct peer *peer)
 	return true;
 }
 
+bool local_prefers_direct(struct local_link *link, const struct qp *qp)
+{
+	struct peer *peer = qp->path.is_local ? peer_route(link, qp->attr.dest_qp_num) : NULL;
+
+	if (!peer || !peer->shares_memory || qp->transport != TRANSPORT_RC)
+		return false;
+	if (atomic_load_explicit(&peer->home->attention, memory_order_relaxed) < ATTENTION_POLLING)
+		return true;
+	peer->direct_streak = 0;
+	peer->invite_after = 0;
+	return false;
+}
+
 /* Whatever goes wrong here, the request takes the channel, and fails there in the proper way. */
 uint32_t local_execute(struct local_link *link, struct qp *qp, const struct burst *burst)
 {
 	const struct packet_header *header = &burst->header;
-	struct peer *peer = qp->path.is_local ? peer_route(link, header->dest_qpn) : NULL;
+	struct peer *peer = peer_route(link, header->dest_qpn);
 	uint32_t packets = packet_count(header);
 	struct admission admission;
 
-	if (!peer || !peer->shares_memory)
-		return 0;
-	if (peer->home->attention >= ATTENTION_POLLING) {
-		peer->direct_streak = 0;
-		peer->invite_after = 0;
-		return 0;
-	}
 	if (link->held_ack_count == HELD_ACKS ||
 	    !aperture_admit(home_aperture(peer->home), qp->qpn, header, &admission))
 		return 0;

@@ -23,8 +23,8 @@ struct local_link {
 	struct list touched;   /* peers that local_flush() has to see to */
 	struct list congested; /* peers whose channel has QPs waiting for room */
 	uint32_t idle_polls;
-	bool took_one_sided;   /* a request that the program will not hear of; the host clears it */
-	bool took_bulk;	       /* a burst that is not its message's last; likewise */
+	bool took_one_sided; /* a request that the program will not hear of; the host clears it */
+	bool took_bulk;	     /* a burst that is not its message's last; likewise */
 
 	/* ACKs of direct WRITEs, on their way back. */
 	uint64_t held_acks[HELD_ACKS];
@@ -58,6 +58,7 @@ void local_close(struct local_link *link);
 int local_lease_qpn_block(struct local_link *link, uint32_t *block, struct refusal *why);
 void local_connect(struct local_link *link, const struct qp *qp);
 struct transfer local_transmit(struct local_link *link, struct qp *qp, const struct burst *burst);
+bool local_prefers_direct(struct local_link *link, const struct qp *qp);
 uint32_t local_execute(struct local_link *link, struct qp *qp, const struct burst *burst);
 void local_revoke(struct local_link *link, uint32_t qpn, uint32_t rkey);
 bool local_is_in_transit(struct local_link *link, const struct qp *qp);

@@ -11,9 +11,7 @@
 #define REST MICROSECOND
 #define FETCH_AHEAD 8
 
-#define LARGEST_MTU_SHIFT 12
-
-static FLAT bool deliver_ack(struct local_link *link, struct inbound *in, uint64_t ack)
+static bool deliver_ack(struct local_link *link, struct inbound *in, uint64_t ack)
 {
 	struct packet_header header = ack_unpack(ack);
 
@@ -33,18 +31,24 @@ static COLD void deliver_to_host(struct local_link *link, struct peer *peer,
 				       peer->member);
 }
 
-static bool deliver(struct local_link *link, struct peer *peer, struct packet_header *header,
+static bool deliver(struct local_link *link, struct peer *peer, const struct packet_header *header,
 		    const void *payload)
 {
+	struct packet_header whole;
+
 	if (unlikely(header->operation >= OP_COUNT)) {
 		deliver_to_host(link, peer, header, payload);
 		return true;
 	}
-	/* Its length lay where the payload is now. */
-	if (header->length && header->length <= SLOT_INLINE_SIZE)
-		header->total_length = header->length;
-	if (header->operation != OP_SEND)
+	if (header->operation != OP_SEND) {
 		link->took_one_sided |= packet_is_one_sided(header);
+		if (header->length && header->length <= SLOT_INLINE_SIZE) {
+			/* Its total length lay where the payload is now. */
+			whole = *header;
+			whole.total_length = header->length;
+			header = &whole;
+		}
+	}
 	return nic_receive(link->nic, header, payload, &peer->in.path);
 }
 
@@ -64,31 +68,36 @@ static bool take_slot(struct local_link *link, struct peer *peer, uint64_t stamp
 {
 	struct inbound *in = &peer->in;
 	struct slot *slot = next_slot(in);
-	struct packet_header header = slot->header;
+	const struct packet_header *header = &slot->header;
 	const void *payload = slot_inline_data(slot);
 	uint64_t data_end = in->data, ack = stamp >> 1;
 
 	/* A stray write of the program's, at either end, must not take us outside the channel. */
-	if (unlikely(header.length > CHUNK_SIZE || header.mtu_shift > LARGEST_MTU_SHIFT)) {
+	if (unlikely(header->length > CHUNK_SIZE || header->mtu_shift > LARGEST_MTU_SHIFT)) {
 		in->slots++;
 		return true;
 	}
-	if (header.length > SLOT_INLINE_SIZE) {
-		uint64_t start = data_start(in->data, header.length);
+	if (header->length > SLOT_INLINE_SIZE) {
+		uint64_t start = data_start(in->data, header->length);
 
 		payload = &in->channel->data[start % CHANNEL_DATA_SIZE];
-		data_end = start + header.length;
+		data_end = start + header->length;
 		__builtin_prefetch(payload);
-		link->took_bulk |= !(header.flags & PACKET_LAST);
+		link->took_bulk |= !(header->flags & PACKET_LAST);
 	}
 	/* An ACK may come twice, as the latest and in a slot. */
 	if (ack && ack != in->last_ack && unlikely(!deliver_ack(link, in, ack)))
 		return false;
-	if (unlikely(!deliver(link, peer, &header, payload)))
+	if (unlikely(!deliver(link, peer, header, payload)))
 		return false;
 	in->slots++;
 	in->data = data_end;
 	return true;
+}
+
+static FLAT bool deliver_latest_ack(struct local_link *link, struct inbound *in, uint64_t ack)
+{
+	return deliver_ack(link, in, ack);
 }
 
 static bool take_latest_ack(struct local_link *link, struct inbound *in)
@@ -96,7 +105,7 @@ static bool take_latest_ack(struct local_link *link, struct inbound *in)
 	uint64_t ack = atomic_load_explicit(&in->channel->latest_ack, memory_order_acquire), stamp;
 
 	/* It must not overtake a slot that was written before it. */
-	return ack != in->last_ack && !is_written(in, &stamp) && deliver_ack(link, in, ack);
+	return ack != in->last_ack && !is_written(in, &stamp) && deliver_latest_ack(link, in, ack);
 }
 
 static bool is_resting(const struct local_link *link, struct inbound *in)

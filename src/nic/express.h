@@ -1,0 +1,15 @@
+/*
+ * The common case, predicted: a SEND or WRITE of one packet, from or to one stretch of resident
+ * memory, on a QP with nothing else going on. Like TCP's header prediction, these take the steps of
+ * the requester and the responder with the branches already decided. They know no errors: given
+ * anything unusual they return false, and the general path starts from the beginning.
+ */
+#pragma once
+
+#include "nic/qp.h"
+
+/* Sends the one request that has just been posted. */
+bool express_send(struct qp *qp);
+/* For a plain ACK. */
+bool express_take_ack(struct qp *qp, const struct packet_header *ack);
+bool express_receive(struct qp *qp, const struct packet_header *request, const void *payload);
