@@ -141,7 +141,7 @@ static FLAT bool take_batch(struct local_link *link, struct peer *peer, uint64_t
 	do {
 		if (next_slot(in)->header.flags & SLOT_IN_RUN)
 			follow_run(in);
-	} while (take_slot(link, peer, stamp) && !in->resting_until &&
+	} while (take_slot(link, peer, stamp) && link->patient_with != peer && !in->resting_until &&
 		 in->slots - slots < BATCH_SLOTS && in->data - data < BATCH_BYTES &&
 		 is_written(in, &stamp));
 	if (unlikely(in->slots == slots))

@@ -214,7 +214,6 @@ static OUT_OF_LINE struct transfer send_chunks(struct local_link *link, struct p
 static struct transfer send_burst(struct local_link *link, struct peer *peer, struct qp *qp,
 				  const struct burst *burst)
 {
-	prefetch_to_write(next_slot(&peer->out));
 	peer_add_errand(link, peer, ERRAND_SENT);
 	if (unlikely(burst->header.length > CHUNK_SIZE))
 		return send_chunks(link, peer, qp, burst);
