@@ -159,6 +159,28 @@ static int hear_greeting(struct connection *connection)
 	return error;
 }
 
+static bool accept_stranger(struct listener *listener);
+
+/* Its last words may be on a connection that we have yet to accept, and they come before its end. */
+static void hear_last_words(struct local_link *link, const struct peer *peer)
+{
+	for (uint32_t i = 0; i < link->listener_count; i++) {
+		while (accept_stranger(&link->listeners[i]))
+			;
+	}
+	list_for_each(node, &link->strangers) {
+		struct connection *stranger = container_of(node, struct connection, stranger_link);
+		struct greeting greeting;
+
+		if (recv(stranger->watch.fd, &greeting, sizeof(greeting), MSG_PEEK) ==
+			    sizeof(greeting) &&
+		    greeting.member == peer->member) {
+			hear_greeting(stranger);
+			return;
+		}
+	}
+}
+
 static void connection_ready(struct host_watch *watch)
 {
 	struct connection *connection = container_of(watch, struct connection, watch);
@@ -174,6 +196,8 @@ static void connection_ready(struct host_watch *watch)
 	}
 	if (!error || error == EAGAIN)
 		return;
+	if (connection->peer && !connection->peer->inbound_connection)
+		hear_last_words(connection->link, connection->peer);
 	if (connection->peer)
 		part_with(connection->link, connection->peer);
 	else
