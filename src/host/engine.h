@@ -47,6 +47,7 @@ struct host {
 	unsigned references;
 	unsigned random_left;
 	uint32_t random[64];
+	_Atomic unsigned key_readers; /* threads in the key table without the lock */
 };
 
 static inline struct host *host_of(struct nic *nic)

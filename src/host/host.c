@@ -5,6 +5,7 @@
 #include "host/process.h"
 #include "host/system.h"
 
+#include <sched.h>
 #include <stdlib.h>
 #include <sys/random.h>
 #include <unistd.h>
@@ -159,6 +160,9 @@ static void stop(struct host *host)
 	pager_stop(host);
 	progress_stop(host);
 	lock_take(&host->lock);
+	/* Readers that come from now on see that there are no keys. */
+	while (host->key_readers)
+		sched_yield();
 	local_close(&host->link);
 	progress_close(host);
 	nic_finish(&host->nic);
@@ -238,40 +242,35 @@ void host_release(struct host *host)
 	pthread_mutex_unlock(&life);
 }
 
-/* The host, locked, if it has any region and this is not its own doing. */
-static struct host *enter_for_unmap(void)
+/* Takes no lock: tcmalloc, for one, gives memory back under a lock that malloc() needs. */
+bool host_memory_is_registered(uintptr_t address, size_t length)
 {
 	struct host *host = current;
+	bool is_registered;
 
-	if (!host || !__atomic_load_n(&host->nic.key_count, __ATOMIC_RELAXED) ||
-	    lock_is_mine(&host->lock))
-		return NULL;
-	if (lock_try(&host->lock) || lock_wait(&host->lock, host_now() + UNMAP_PATIENCE))
-		return host;
-	log_line("memory was unmapped while the device was busy; if it was registered, deregister "
-		 "it "
-		 "before the addresses are used again");
-	return NULL;
+	if (!host)
+		return false;
+	host->key_readers++;
+	is_registered = __atomic_load_n(&host->nic.key_count, __ATOMIC_SEQ_CST) &&
+			nic_memory_is_registered(&host->nic, address, length);
+	host->key_readers--;
+	return is_registered;
 }
 
 void host_memory_unmapped(uintptr_t address, size_t length)
 {
-	struct host *host = enter_for_unmap();
+	struct host *host = current;
 
-	if (host) {
-		nic_memory_unmapped(&host->nic, address, length);
-		lock_drop(&host->lock);
+	if (!host || !host_memory_is_registered(address, length) || lock_is_mine(&host->lock))
+		return;
+	if (!lock_try(&host->lock) && !lock_wait(&host->lock, host_now() + UNMAP_PATIENCE)) {
+		log_line("registered memory was unmapped while the device was busy; "
+			 "deregister it before the addresses are used again");
+		return;
 	}
-}
-
-bool host_memory_is_registered(uintptr_t address, size_t length)
-{
-	struct host *host = enter_for_unmap();
-	bool is_registered = host && nic_memory_is_registered(&host->nic, address, length);
-
-	if (host)
-		lock_drop(&host->lock);
-	return is_registered;
+	if (host->nic.key_count)
+		nic_memory_unmapped(&host->nic, address, length);
+	lock_drop(&host->lock);
 }
 
 void host_set_service(struct host *host, struct host_service *service)

@@ -178,6 +178,7 @@ void nic_pages_resolved(struct nic *nic, const struct page_fault *fault);
 
 /* The program has unmapped this memory, or mapped something else over it. */
 void nic_memory_unmapped(struct nic *nic, uintptr_t address, size_t length);
+/* Whether that would matter. Any thread may ask at any time, even while another is in. */
 bool nic_memory_is_registered(const struct nic *nic, uintptr_t address, size_t length);
 
 /* For transmit(): copies part of a burst's payload. */

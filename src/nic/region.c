@@ -225,12 +225,20 @@ void nic_memory_unmapped(struct nic *nic, uintptr_t address, size_t length)
 	}
 }
 
+#define PEEK(field) __atomic_load_n(&(field), __ATOMIC_RELAXED)
+
+/* Entries never move, and one that changes meanwhile is of a verb that races with the caller. */
 bool nic_memory_is_registered(const struct nic *nic, uintptr_t address, size_t length)
 {
-	uintptr_t begin, end;
+	uintptr_t limit = address + MIN(length, UINTPTR_MAX - address);
 
-	list_for_each(node, &nic->regions) {
-		if (overlap(container_of(node, struct region, link), address, length, &begin, &end))
+	for (uint32_t slot = PEEK(nic->keys_touched); slot--;) {
+		const struct key_entry *key = &nic->keys[slot];
+		uintptr_t memory = PEEK(key->memory);
+		bool is_null = !memory && !(PEEK(key->access) & IBV_ACCESS_ON_DEMAND);
+
+		if (PEEK(key->kind) >= KEY_ORDINARY && !is_null && memory < limit &&
+		    address < memory + PEEK(key->length))
 			return true;
 	}
 	return false;

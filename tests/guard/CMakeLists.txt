@@ -22,6 +22,8 @@ foreach(name faults reuse)
   add_preloaded_test(guard.${name}.rings test_guard_${name} --quiet --set cross-memory=off)
 endforeach()
 target_link_libraries(test_guard_faults mishap)
+add_verbs_program(test_guard_allocator test_allocator.c)
+add_preloaded_test(guard.allocator test_guard_allocator)
 
 add_executable(sanitized_guest guest.c)
 target_compile_options(sanitized_guest PRIVATE -fsanitize=address)
