@@ -174,10 +174,11 @@ static ACCESS void merge_into_word(uint8_t *to, const uint8_t *from, size_t leng
 		;
 }
 
-#define STORE_RELEASE(type, to, from)                                                         \
-	do {                                                                                  \
-		typedef type __attribute__((aligned(1), may_alias)) unaligned;                \
-		__atomic_store_n((type *)(to), *(const unaligned *)(from), __ATOMIC_RELEASE); \
+#define STORE_RELEASE(type, to, from)                                                      \
+	do {                                                                               \
+		typedef __typeof__(type) __attribute__((aligned(1), may_alias)) unaligned; \
+		__atomic_store_n((__typeof__(type) *)(to), *(const unaligned *)(from),     \
+				 __ATOMIC_RELEASE);                                        \
 	} while (0)
 
 /* One release store of 1 to 8 bytes that lie within an aligned word. */

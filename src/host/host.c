@@ -144,7 +144,6 @@ static int start(struct host *host, struct refusal *why)
 		goto close_link;
 	attendance_init(host);
 	pager_init(&host->pager);
-	guard_install();
 	error = progress_start(host, why);
 	if (!error)
 		return 0;
@@ -214,6 +213,8 @@ int host_acquire(struct host **host, struct refusal *why)
 
 	if (error)
 		return error;
+	/* Before our mutex: these take locks of libc's that a caller of ours may hold. */
+	guard_install();
 	pthread_once(&once, watch_forks);
 	pthread_mutex_lock(&life);
 	if (!current)

@@ -14,8 +14,8 @@ struct undisturbed undisturbed_begin(void);
 void undisturbed_end(const struct undisturbed *saved);
 
 /* Until the scope ends, the thread cannot be cancelled; then errno is put back. */
-#define UNDISTURBED_SCOPE                                                          \
-	struct undisturbed undisturbed __attribute__((cleanup(undisturbed_end))) = \
+#define UNDISTURBED_SCOPE                                                                  \
+	struct undisturbed undisturbed __attribute__((cleanup(undisturbed_end), unused)) = \
 		undisturbed_begin()
 
 /* Refuses with the errno of the system call that has just failed at @task. */

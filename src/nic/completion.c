@@ -112,7 +112,9 @@ void discard_receive(struct qp *qp)
 
 static struct cq *receive_cq(const struct qp *qp)
 {
-	return qp->domain ? qp->responder.srq->cq : qp->receive_cq;
+	const struct srq *srq = qp->responder.srq;
+
+	return srq && srq->cq ? srq->cq : qp->receive_cq;
 }
 
 static struct ibv_wc *start_receive_completion(struct qp *qp)

@@ -64,8 +64,7 @@ int port_resolve_path(const struct nic *nic, const struct port *port, const char
 		return refuse(why, EINVAL, "%s.port_num is %u, and the only port is %d", name,
 			      vector->port_num, PORT_NUMBER);
 
-	/* Links compare paths as bytes. */
-	memset(path, 0, sizeof(*path));
+	*path = (struct path){ 0 };
 	if (vector->is_global) {
 		int error = resolve_global_route(port, name, &vector->grh, path, why);
 

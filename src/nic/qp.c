@@ -62,9 +62,13 @@ static int check_sizes(const struct nic_limits *limits, const struct ibv_qp_cap 
 		{ "max_recv_wr", cap->max_recv_wr, limits->max_qp_wr },
 		{ "max_send_sge", cap->max_send_sge, limits->max_sge },
 		{ "max_recv_sge", cap->max_recv_sge, limits->max_sge },
-		{ "max_inline_data", cap->max_inline_data, limits->max_inline },
 	};
 
+	/* Programs find this limit by trying sizes, so the line names none, and its repeats fold.
+	 */
+	if (cap->max_inline_data > limits->max_inline)
+		return refuse(why, EINVAL, "cap.max_inline_data is over the device's limit of %u",
+			      limits->max_inline);
 	for (size_t i = 0; i < ARRAY_SIZE(sizes); i++) {
 		if (sizes[i].wanted > sizes[i].limit)
 			return refuse(why, EINVAL, "cap.%s is %u, and the device's limit is %u",

@@ -16,6 +16,7 @@ struct path {
 	bool is_roce;
 	bool is_local; /* the destination is on this host */
 	bool is_multicast;
+	uint8_t reserved; /* so that there is no padding, and paths compare as bytes */
 };
 
 bool gid_is_ipv4(const union ibv_gid *gid);

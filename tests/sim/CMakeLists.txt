@@ -44,5 +44,5 @@ add_mutant(flush_stops_early "ends once" completion.c
   "while (take_receive(qp, NULL))"
   "if (take_receive(qp, NULL))")
 add_mutant(write_passes_the_end "within bounds" dma.c
-  "key_check(key, access)"
-  "key_check(key, &(struct access){ access->key, access->pd, access->rights, access->address, access->length - (access->rights == IBV_ACCESS_REMOTE_WRITE) })")
+  "cause = key_check(key, access)"
+  "cause = key_check(key, &(struct access){ access->key, access->pd, access->rights, access->address, access->length - (access->rights == IBV_ACCESS_REMOTE_WRITE) })")

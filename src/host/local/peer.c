@@ -161,7 +161,8 @@ static int hear_greeting(struct connection *connection)
 
 static bool accept_stranger(struct listener *listener);
 
-/* Its last words may be on a connection that we have yet to accept, and they come before its end. */
+/* Its last words may be on a connection that we have yet to accept, and they come before its end.
+ */
 static void hear_last_words(struct local_link *link, const struct peer *peer)
 {
 	for (uint32_t i = 0; i < link->listener_count; i++) {
