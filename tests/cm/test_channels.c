@@ -148,7 +148,10 @@ static void destroy_waits_for_the_last_acknowledgement(void **state)
 	assert_ok(rdma_connect(route_to(RDMA_PS_TCP, "127.0.0.1", PORT), without_qp()));
 	assert_ok(rdma_get_cm_event(server_channel, &event));
 	id_close(id_adopt(event->id));
+	capture_begin();
 	start_and_await_sleep(&caller, SYS_futex);
+	assert_true(capture_wait_for("rdma_destroy_id(0.0.0.0:7174): waiting until"));
+	capture_end();
 	assert_ok(rdma_ack_cm_event(event));
 	finish(&caller);
 }

@@ -12,6 +12,7 @@
 #define NO_LISTENER 8
 #define CONSUMER 28
 #define BURST 10000
+#define WITHDRAWN 1000 /* within the backlog; with their REJs, more than the link holds */
 
 static const char *program;
 
@@ -50,9 +51,9 @@ static void hold_a_request(const char *ip, unsigned port)
 static void count_requests(const char *ip, unsigned port)
 {
 	say("ready", port_of(listen_on(RDMA_PS_TCP, ip, port)));
-	for (size_t i = 0; i < BURST; i++)
+	for (size_t i = 0; i < WITHDRAWN; i++)
 		id_close(expect(server_channel, RDMA_CM_EVENT_CONNECT_REQUEST).is.id);
-	say("counted", BURST);
+	say("counted", WITHDRAWN);
 	pause();
 }
 
@@ -384,7 +385,7 @@ static void a_burst_that_fills_the_link_is_not_lost(void **state)
 
 	start(&server, "count_requests", "0.0.0.0", PORT);
 	stop(&server);
-	for (size_t i = 0; i < BURST; i++)
+	for (size_t i = 0; i < WITHDRAWN; i++)
 		id_close(ask("127.0.0.1", PORT));
 	assert_ok(kill(server.pid, SIGCONT));
 	assert_true(command_wait_for_text(&server, "counted", FIXTURE_PATIENCE_SECONDS));

@@ -95,7 +95,8 @@ static int flush_outbox(struct cm_service *service, struct outbox *outbox)
 
 static void update_deadline(struct cm_service *service)
 {
-	uint64_t deadline = cm_deadline(&service->cm);
+	uint64_t deadline =
+		MIN(cm_deadline(&service->cm), service->alarm ? service->alarm->deadline : NEVER);
 
 	list_for_each(node, &service->outboxes)
 		deadline = MIN(deadline, container_of(node, struct outbox, node)->next_attempt);
@@ -142,6 +143,8 @@ static void expire(struct host_service *hooks, uint64_t now)
 		}
 	}
 	cm_expire(&service->cm);
+	if (service->alarm && service->alarm->deadline <= now)
+		service->alarm->ring(service->alarm, now);
 	update_deadline(service);
 }
 

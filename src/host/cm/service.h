@@ -4,12 +4,19 @@
 #include "cm/cm.h"
 #include "host/cm/binding.h"
 
+/* A timer for the service's client, who keeps the deadline up to date. */
+struct cm_alarm {
+	uint64_t deadline;
+	void (*ring)(struct cm_alarm *alarm, uint64_t now);
+};
+
 struct cm_service {
 	struct host *host;
 	struct host_service hooks;
 	struct cm cm;
 	struct bindings bindings;
 	struct list outboxes;
+	struct cm_alarm *alarm; /* or NULL */
 };
 
 /* It never stops, since connections outlive the IDs and channels of their program. */

@@ -8,6 +8,7 @@
 
 #include "host/cm/endpoint.h"
 #include "host/event_fd.h"
+#include "preload/cm/ack_watch.h"
 
 #include <rdma/rdma_user_cm.h>
 
@@ -17,6 +18,7 @@ struct cm_file {
 	pid_t pid;
 	struct hash_table ids, groups; /* by handle */
 	uint32_t last_handle;
+	struct ack_watch ack_watch;
 };
 
 struct channel {

@@ -80,6 +80,9 @@ static int create_id(struct call *call)
 static int destroy_id(struct call *call)
 {
 	call->out.events_reported = call->id->events_reported;
+	if (call->id->events_reported)
+		ack_watch_begin(&call->channel->file->ack_watch, call->id->cookie,
+				&call->endpoint->local);
 	id_destroy(call->id);
 	return 0;
 }
@@ -367,9 +370,8 @@ static int leave_group(struct call *call)
 }
 
 /* Where a request names its ID, and the place for its reply. */
-#define ID(request_type) .has_id = true, .id_offset = offsetof(union request, request_type.id)
-#define REPLY(request_type) \
-	.has_reply = true, .reply_offset = offsetof(union request, request_type.response)
+#define ID(member) .has_id = true, .id_offset = offsetof(union request, member)
+#define REPLY(member) .has_reply = true, .reply_offset = offsetof(union request, member)
 
 static const struct command {
 	const char *function; /* of librdmacm */
@@ -377,36 +379,39 @@ static const struct command {
 	bool has_id, has_reply;
 	uint16_t id_offset, reply_offset;
 } commands[] = {
-	[RDMA_USER_CM_CMD_CREATE_ID] = { "rdma_create_id", create_id, REPLY(create_id) },
-	[RDMA_USER_CM_CMD_DESTROY_ID] = { "rdma_destroy_id", destroy_id, ID(destroy_id),
-					  REPLY(destroy_id) },
-	[RDMA_USER_CM_CMD_MIGRATE_ID] = { "rdma_migrate_id", migrate_id, REPLY(migrate) },
-	[RDMA_USER_CM_CMD_BIND_IP] = { "rdma_bind_addr", bind_ip, ID(bind_ip) },
-	[RDMA_USER_CM_CMD_BIND] = { "rdma_bind_addr", bind_address, ID(bind) },
-	[RDMA_USER_CM_CMD_RESOLVE_IP] = { "rdma_resolve_addr", resolve_ip, ID(resolve_ip) },
+	[RDMA_USER_CM_CMD_CREATE_ID] = { "rdma_create_id", create_id, REPLY(create_id.response) },
+	[RDMA_USER_CM_CMD_DESTROY_ID] = { "rdma_destroy_id", destroy_id, ID(destroy_id.id),
+					  REPLY(destroy_id.response) },
+	[RDMA_USER_CM_CMD_MIGRATE_ID] = { "rdma_migrate_id", migrate_id, REPLY(migrate.response) },
+	[RDMA_USER_CM_CMD_BIND_IP] = { "rdma_bind_addr", bind_ip, ID(bind_ip.id) },
+	[RDMA_USER_CM_CMD_BIND] = { "rdma_bind_addr", bind_address, ID(bind.id) },
+	[RDMA_USER_CM_CMD_RESOLVE_IP] = { "rdma_resolve_addr", resolve_ip, ID(resolve_ip.id) },
 	[RDMA_USER_CM_CMD_RESOLVE_ADDR] = { "rdma_resolve_addr", resolve_address,
-					    ID(resolve_addr) },
+					    ID(resolve_addr.id) },
 	[RDMA_USER_CM_CMD_RESOLVE_ROUTE] = { "rdma_resolve_route", resolve_route,
-					     ID(resolve_route) },
+					     ID(resolve_route.id) },
 	[COMMAND_RESOLVE_IB_SERVICE] = { "rdma_resolve_addrinfo", resolve_service },
-	[RDMA_USER_CM_CMD_QUERY_ROUTE] = { "rdma_cm query", query_route, ID(query), REPLY(query) },
-	[RDMA_USER_CM_CMD_QUERY] = { "rdma_cm query", query, ID(query), REPLY(query) },
-	[RDMA_USER_CM_CMD_LISTEN] = { "rdma_listen", listen_for_requests, ID(listen) },
-	[RDMA_USER_CM_CMD_CONNECT] = { "rdma_connect", connect_to_peer, ID(connect) },
-	[RDMA_USER_CM_CMD_ACCEPT] = { "rdma_accept", accept_peer, ID(accept) },
-	[RDMA_USER_CM_CMD_REJECT] = { "rdma_reject", reject_peer, ID(reject) },
-	[RDMA_USER_CM_CMD_DISCONNECT] = { "rdma_disconnect", disconnect, ID(disconnect) },
-	[RDMA_USER_CM_CMD_NOTIFY] = { "rdma_notify", notify, ID(notify) },
+	[RDMA_USER_CM_CMD_QUERY_ROUTE] = { "rdma_cm query", query_route, ID(query.id),
+					   REPLY(query.response) },
+	[RDMA_USER_CM_CMD_QUERY] = { "rdma_cm query", query, ID(query.id), REPLY(query.response) },
+	[RDMA_USER_CM_CMD_LISTEN] = { "rdma_listen", listen_for_requests, ID(listen.id) },
+	[RDMA_USER_CM_CMD_CONNECT] = { "rdma_connect", connect_to_peer, ID(connect.id) },
+	[RDMA_USER_CM_CMD_ACCEPT] = { "rdma_accept", accept_peer, ID(accept.id) },
+	[RDMA_USER_CM_CMD_REJECT] = { "rdma_reject", reject_peer, ID(reject.id) },
+	[RDMA_USER_CM_CMD_DISCONNECT] = { "rdma_disconnect", disconnect, ID(disconnect.id) },
+	[RDMA_USER_CM_CMD_NOTIFY] = { "rdma_notify", notify, ID(notify.id) },
 	[RDMA_USER_CM_CMD_INIT_QP_ATTR] = { "rdma_init_qp_attr", init_qp_attributes,
-					    ID(init_qp_attr), REPLY(init_qp_attr) },
-	[RDMA_USER_CM_CMD_GET_EVENT] = { "rdma_get_cm_event", get_event, REPLY(get_event) },
-	[COMMAND_WRITE_EVENT] = { "rdma_write_cm_event", write_event, ID(write_event) },
-	[RDMA_USER_CM_CMD_SET_OPTION] = { "rdma_set_option", set_option, ID(set_option) },
-	[RDMA_USER_CM_CMD_JOIN_IP_MCAST] = { "rdma_join_multicast", join_ip, ID(join_ip),
-					     REPLY(join_ip) },
-	[RDMA_USER_CM_CMD_JOIN_MCAST] = { "rdma_join_multicast", join_group, ID(join),
-					  REPLY(join) },
-	[RDMA_USER_CM_CMD_LEAVE_MCAST] = { "rdma_leave_multicast", leave_group, REPLY(destroy_id) },
+					    ID(init_qp_attr.id), REPLY(init_qp_attr.response) },
+	[RDMA_USER_CM_CMD_GET_EVENT] = { "rdma_get_cm_event", get_event,
+					 REPLY(get_event.response) },
+	[COMMAND_WRITE_EVENT] = { "rdma_write_cm_event", write_event, ID(write_event.id) },
+	[RDMA_USER_CM_CMD_SET_OPTION] = { "rdma_set_option", set_option, ID(set_option.id) },
+	[RDMA_USER_CM_CMD_JOIN_IP_MCAST] = { "rdma_join_multicast", join_ip, ID(join_ip.id),
+					     REPLY(join_ip.response) },
+	[RDMA_USER_CM_CMD_JOIN_MCAST] = { "rdma_join_multicast", join_group, ID(join.id),
+					  REPLY(join.response) },
+	[RDMA_USER_CM_CMD_LEAVE_MCAST] = { "rdma_leave_multicast", leave_group,
+					   REPLY(destroy_id.response) },
 };
 
 /* A request may be shorter or longer than ours, as the library is older or newer. */
@@ -456,6 +461,7 @@ int command_execute(struct channel *channel, const void *bytes, size_t length)
 
 	memset(&call, 0, sizeof(call));
 	call.channel = channel;
+	ack_watch_end(&channel->file->ack_watch);
 	error = read_request(bytes, length, &header, &call);
 	if (!error) {
 		function = commands[header.cmd].function;

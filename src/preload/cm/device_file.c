@@ -82,6 +82,9 @@ static int start(struct refusal *why)
 		free(file);
 		return error;
 	}
+	cm_service_enter(file->service);
+	ack_watch_init(&file->ack_watch, file->service);
+	cm_service_leave(file->service);
 	file->pid = getpid();
 	current_file = file;
 	return 0;
