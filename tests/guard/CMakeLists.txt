@@ -40,3 +40,8 @@ target_compile_definitions(test_guard_runtimes PRIVATE
 add_dependencies(test_guard_runtimes preload sanitized_guest java_guest)
 add_test(NAME guard.runtimes COMMAND test_guard_runtimes)
 set_tests_properties(guard.runtimes PROPERTIES TIMEOUT 120)
+
+add_verbs_program(test_guard_hooks test_hooks.c)
+# Linked, not opened: UCX then comes after libc, and its search for munmap() starts over with us.
+target_link_libraries(test_guard_hooks -Wl,--no-as-needed -l:libucs.so.0)
+add_preloaded_test(guard.hooks test_guard_hooks --quiet)

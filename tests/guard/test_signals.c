@@ -24,6 +24,8 @@
 
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
+/* NOLINTBEGIN(bugprone-signal-handler,cert-sig30-c): these handlers interrupt no libc call. */
+
 #define NEVER_INSTALL (-1)
 #define STORY_SIZE 512
 
@@ -380,6 +382,8 @@ static void fault_in_an_interrupting_handler_is_the_programs(void **state)
 {
 	play(&(struct scenario){ .run = copy_under_faulting_timer, .story = "copied" }, 0);
 }
+
+/* NOLINTEND(bugprone-signal-handler,cert-sig30-c) */
 
 int main(void)
 {

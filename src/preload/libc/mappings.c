@@ -164,3 +164,23 @@ INTERPOSER int shmdt(const void *address)
 		report_segment(address, mapping.segment);
 	return NEXT(shmdt)(address);
 }
+
+/*
+ * UCX, Open MPI and libfabric hook these by overwriting the function that dlsym() finds, which has
+ * to be libc's: else they would miss libc's own calls, and we would miss everybody's. A version
+ * that is not the default one is found by the dynamic linker, and passed over by dlsym().
+ */
+#if defined(__x86_64__)
+#define LIBC_VERSION "GLIBC_2.2.5"
+#else
+#define LIBC_VERSION "GLIBC_2.17"
+#endif
+#define HIDE_FROM_DLSYM(name) __asm__(".symver " #name ", " #name "@" LIBC_VERSION ", remove")
+
+HIDE_FROM_DLSYM(mmap);
+HIDE_FROM_DLSYM(mmap64);
+HIDE_FROM_DLSYM(munmap);
+HIDE_FROM_DLSYM(mremap);
+HIDE_FROM_DLSYM(madvise);
+HIDE_FROM_DLSYM(shmat);
+HIDE_FROM_DLSYM(shmdt);

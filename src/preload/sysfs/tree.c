@@ -25,7 +25,7 @@ enum family {
 
 /* An outline: a row belongs to the nearest one above it that is less deep. */
 static const struct row {
-	uint8_t depth;
+	size_t depth;
 	const char *name;
 	enum node_type type;
 	enum family family;
@@ -166,7 +166,7 @@ void node_name(struct node node, char name[NODE_NAME_SIZE])
 {
 	switch (rows[node.row].family) {
 	case EACH_DEVICE:
-		strcpy(name, device_name(node.device));
+		snprintf(name, NODE_NAME_SIZE, "%s", device_name(node.device));
 		break;
 	case EACH_UVERBS:
 		snprintf(name, NODE_NAME_SIZE, "uverbs%u", node.device);
@@ -179,7 +179,7 @@ void node_name(struct node node, char name[NODE_NAME_SIZE])
 			snprintf(name, NODE_NAME_SIZE, "if%u", first_interface(node));
 		break;
 	default:
-		strcpy(name, rows[node.row].name);
+		snprintf(name, NODE_NAME_SIZE, "%s", rows[node.row].name);
 	}
 }
 
@@ -218,8 +218,13 @@ bool node_find(struct node directory, const char *name, size_t length, struct no
 	char candidate[NODE_NAME_SIZE];
 
 	for (unsigned nth = 0; node_child(directory, nth, child); nth++) {
-		node_name(*child, candidate);
-		if (strlen(candidate) == length && !memcmp(candidate, name, length))
+		const char *known = rows[child->row].name;
+
+		if (rows[child->row].family != SINGLE) {
+			node_name(*child, candidate);
+			known = candidate;
+		}
+		if (!strncmp(known, name, length) && !known[length])
 			return true;
 	}
 	return false;

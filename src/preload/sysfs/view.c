@@ -186,7 +186,7 @@ bool view_recognise(int fd, const struct stat *status, struct node *node)
 	struct lookup lookup;
 
 	if (S_ISSOCK(status->st_mode) && cm_file_owns(fd) &&
-	    view_lookup(AT_FDCWD, CM_FILE_PATH, &lookup)) {
+	    walk((struct node){ 0 }, CM_FILE_PATH, &lookup)) {
 		*node = lookup.node;
 		return true;
 	}
