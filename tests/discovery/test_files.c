@@ -240,7 +240,8 @@ static void counters_are_live(void **state)
 	struct pair pair = pair_open(&default_setup, false);
 
 	assert_int_equal(counter("counters/port_xmit_data"), 0);
-	side_post(pair.a, IBV_WR_RDMA_WRITE, SPAN(0, 65536));
+	side_receive(pair.b, SPAN(0, 65536));
+	side_post(pair.a, IBV_WR_SEND, SPAN(0, 65536));
 	side_expect(pair.a, 0, IBV_WC_SUCCESS);
 	/* In words of four bytes, and packets of the path's MTU, with room for acknowledgements. */
 	assert_in_range(counter("counters/port_xmit_data"), 16384, 20000);
