@@ -94,6 +94,23 @@ static void bad_arguments_are_named(void **state)
 	side_close(side);
 }
 
+static void probes_are_answered_in_silence(void **state)
+{
+	struct side *side = side_open(&default_setup);
+	struct ibv_gid_entry entry;
+	struct ibv_ece ece;
+	bool all_refused;
+
+	capture_begin();
+	all_refused = !ibv_reg_dmabuf_mr(side->pd, 0, 4096, 0, -1, 0) && errno == EOPNOTSUPP &&
+		      ibv_query_ece(side->qp, &ece) == EOPNOTSUPP &&
+		      ibv_query_gid_ex(side->context, 1, 255, &entry, 0) == ENODATA;
+	assert_string_equal(capture_end(), "");
+	assert_true(all_refused);
+	assert_refused(!ibv_reg_dmabuf_mr(side->pd, 0, 4096, 0, 0, 0), EOPNOTSUPP, "dma-buf");
+	side_close(side);
+}
+
 static void objects_of_two_contexts_do_not_mix(void **state)
 {
 	struct pair p = pair_open(&default_setup, false);
@@ -275,6 +292,7 @@ int main(void)
 		cmocka_unit_test(a_refusal_is_one_line_and_changes_nothing),
 		cmocka_unit_test(repeated_refusals_are_folded),
 		cmocka_unit_test(bad_arguments_are_named),
+		cmocka_unit_test(probes_are_answered_in_silence),
 		cmocka_unit_test(objects_of_two_contexts_do_not_mix),
 		cmocka_unit_test(an_overwritten_handle_is_refused),
 		cmocka_unit_test(ebusy_names_a_user),

@@ -39,7 +39,6 @@ GIVES_NULL(ibv_import_dm, IMPORTS)
 GIVES_NOTHING(ibv_unimport_pd, IMPORTS)
 GIVES_NOTHING(ibv_unimport_mr, IMPORTS)
 GIVES_NOTHING(ibv_unimport_dm, IMPORTS)
-GIVES_NULL(ibv_reg_dmabuf_mr, DMA_BUF)
 GIVES_MINUS_ONE(ibv_dm_export_dmabuf_fd, DMA_BUF)
 GIVES_MINUS_ONE(ibv_export_buf_dmabuf_fd, DMA_BUF)
 GIVES_NULL(ibv_alloc_dmah, DMA_HANDLES)
@@ -55,6 +54,14 @@ GIVES_ERRNO(ibv_read_err_comp_cntr, COUNTERS)
 GIVES_ERRNO(ibv_qp_attach_comp_cntr, COUNTERS)
 GIVES_MINUS_ONE(ibv_resolve_eth_l2_from_gid, "Ethernet addresses")
 GIVES_NOTHING(ibv_register_driver, "providers")
+
+/* Without a descriptor, it is only the way that UCX and NCCL ask whether there is dma-buf. */
+EXPORT struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t length,
+					uint64_t iova, int fd, int access)
+{
+	errno = fd < 0 ? EOPNOTSUPP : unsupported("ibv_reg_dmabuf_mr", DMA_BUF);
+	return NULL;
+}
 
 /* These two are silent: librdmacm asks on every connection, and is content with this answer. */
 EXPORT int ibv_query_ece(struct ibv_qp *qp, struct ibv_ece *ece)
