@@ -27,8 +27,9 @@ bool is_help(const char *argument)
 static void print_option(const struct field *option)
 {
 	static const char *const placeholders[] = {
-		[FIELD_SWITCH] = "",   [FIELD_NUMBER] = "N",  [FIELD_CHOICE] = "WORD",
-		[FIELD_NAME] = "NAME", [FIELD_FILE] = "FILE", [FIELD_LIST] = "KEY=VALUE",
+		[FIELD_SWITCH] = "",	      [FIELD_NUMBER] = "N",  [FIELD_CHOICE] = "WORD",
+		[FIELD_NAME] = "NAME",	      [FIELD_FILE] = "FILE", [FIELD_LIST] = "KEY=VALUE",
+		[FIELD_INTERFACES] = "IFACE",
 	};
 	char synopsis[FIELD_TEXT_SIZE];
 

@@ -4,6 +4,7 @@
  */
 #include "cli/cli.h"
 #include "cli/program.h"
+#include "config/interfaces.h"
 #include "config/settings.h"
 
 #include <errno.h>
@@ -37,9 +38,10 @@ static void set_joined(const char *variable, const char *first, const char *sepa
 static void export_option(const struct field *option, const char *value)
 {
 	char variable[FIELD_TEXT_SIZE];
+	bool is_list = option->type == FIELD_LIST || option->type == FIELD_INTERFACES;
 
 	option_variable(option, variable);
-	set_joined(variable, option->type == FIELD_LIST ? getenv(variable) : NULL, ",", value);
+	set_joined(variable, is_list ? getenv(variable) : NULL, ",", value);
 }
 
 static int unknown_option(const char *label)
@@ -114,7 +116,7 @@ static int check_environment(void)
 	int error;
 
 	make_log_absolute();
-	if (settings_from_environment(&settings, &why))
+	if (settings_from_environment(&settings, &why) || interfaces_resolve(&settings.net, &why))
 		return fail(EXIT_USAGE, "%s", why.text);
 	error = settings.log[0] ? check_log(&settings) : 0;
 	if (error)

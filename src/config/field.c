@@ -150,6 +150,25 @@ static bool is_name(const char *text)
 	return !text[strspn(text, NAME_CHARACTERS)] && text[strspn(text, ".")];
 }
 
+static bool parse_interfaces(const char *text, struct interfaces *value)
+{
+	value->count = 0;
+	do {
+		size_t length = strcspn(text, ", \t\n/:");
+		char *name = value->names[value->count];
+		unsigned earlier = 0;
+
+		if (!length || length >= IF_NAMESIZE || value->count == MAX_INTERFACES)
+			return false;
+		snprintf(name, IF_NAMESIZE, "%.*s", (int)length, text);
+		while (strcmp(value->names[earlier], name) != 0)
+			earlier++;
+		value->count += earlier == value->count;
+		text += length;
+	} while (*text++ == ',');
+	return !text[-1];
+}
+
 static int parse_single(const struct field *field, const char *label, const char *text,
 			void *object, const void *defaults, struct refusal *why)
 {
@@ -169,6 +188,9 @@ static int parse_single(const struct field *field, const char *label, const char
 		break;
 	case FIELD_NAME:
 		is_valid = is_name(text) && parse_text(text, field->max, member);
+		break;
+	case FIELD_INTERFACES:
+		is_valid = parse_interfaces(text, member);
 		break;
 	default:
 		is_valid = parse_text(text, field->max, member);
@@ -246,6 +268,7 @@ const char *field_value(const struct field *field, const void *object, char buff
 	case FIELD_CHOICE:
 		return field->choices[*(const uint32_t *)member];
 	case FIELD_LIST:
+	case FIELD_INTERFACES:
 		return "";
 	default:
 		return member;
@@ -279,6 +302,10 @@ const char *field_range(const struct field *field, const void *defaults,
 		return buffer;
 	case FIELD_LIST:
 		return "KEY=VALUE pairs";
+	case FIELD_INTERFACES:
+		snprintf(buffer, FIELD_TEXT_SIZE,
+			 "the names of 1 to %d network interfaces, or auto", MAX_INTERFACES);
+		return buffer;
 	default:
 		snprintf(buffer, FIELD_TEXT_SIZE, "a file name of 1 to %u bytes", field->max);
 		return buffer;

@@ -6,13 +6,25 @@
 
 #include "base/refusal.h"
 
+#include <net/if.h>
+
 enum field_type {
-	FIELD_SWITCH, /* bool */
-	FIELD_NUMBER, /* uint32_t, from min to max */
-	FIELD_CHOICE, /* uint32_t, an index into choices */
-	FIELD_NAME,   /* up to max letters, digits, '.', '_' and '-' */
-	FIELD_FILE,   /* a file name of up to max bytes */
-	FIELD_LIST,   /* KEY=VALUE pairs, separated by commas, that set the fields in members */
+	FIELD_SWITCH,	  /* bool */
+	FIELD_NUMBER,	  /* uint32_t, from min to max */
+	FIELD_CHOICE,	  /* uint32_t, an index into choices */
+	FIELD_NAME,	  /* up to max letters, digits, '.', '_' and '-' */
+	FIELD_FILE,	  /* a file name of up to max bytes */
+	FIELD_LIST,	  /* KEY=VALUE pairs, separated by commas, that set the fields in members */
+	FIELD_INTERFACES, /* struct interfaces, from names that are separated by commas */
+};
+
+#define MAX_INTERFACES 16
+
+/* Network interfaces by name, none of them twice. */
+struct interfaces {
+	uint32_t count;
+	char names[MAX_INTERFACES][IF_NAMESIZE];
+	uint32_t indexes[MAX_INTERFACES]; /* see interfaces_resolve() */
 };
 
 struct field {

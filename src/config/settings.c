@@ -12,6 +12,7 @@
 
 const struct settings default_settings = {
 	.fabric = "default",
+	.local_link = true,
 	.cross_memory = true,
 	.devices = 1,
 	.device_name = "verbatim0",
@@ -21,6 +22,8 @@ const struct settings default_settings = {
 };
 
 const struct field run_options[] = {
+	{ "net", "speak RoCEv2 on this interface, or `auto`; one device each", FIELD_INTERFACES,
+	  AT(net) },
 	{ "set", "change a device setting; `verbatim settings` lists them", FIELD_LIST,
 	  .members = device_settings },
 	{ "fabric", "meet only programs on this fabric; `private` makes a fresh one", FIELD_NAME,
@@ -52,6 +55,10 @@ const struct field device_settings[] = {
 	  AT(link_layer), .choices = link_layers },
 	{ "gid-layout", "connectx has RoCE v2 over IPv4 at GID index 3", FIELD_CHOICE,
 	  AT(gid_layout), .choices = gid_layouts },
+	{ "local-link", "off sends to this host's own addresses by UDP; needs --net", FIELD_SWITCH,
+	  AT(local_link) },
+	{ "link-replay", "resend lost packets below the transport, if the peer agrees",
+	  FIELD_SWITCH, AT(link_replay) },
 	{ "cross-memory", "copy straight between processes where the kernel allows it",
 	  FIELD_SWITCH, AT(cross_memory) },
 	{ "distinct-keys", "make each region's rkey differ from its lkey", FIELD_SWITCH,
@@ -108,10 +115,23 @@ void settings_name_private_fabric(void)
 	}
 }
 
-int settings_from_environment(struct settings *settings, struct refusal *why)
+static int reconcile_with_net(struct settings *settings, struct refusal *why)
 {
-	settings_name_private_fabric();
-	*settings = default_settings;
+	if (!settings->net.count)
+		return settings->local_link ? 0 : refuse(why, EINVAL, "local-link=off needs --net");
+	if (settings->link_layer != LINK_LAYER_ETHERNET)
+		return refuse(why, EINVAL, "--net speaks RoCE, so link-layer must be ethernet");
+	if (settings->devices != default_settings.devices &&
+	    settings->devices != settings->net.count)
+		return refuse(why, EINVAL,
+			      "devices is %u, but --net makes one for each of %u interfaces",
+			      settings->devices, settings->net.count);
+	settings->devices = settings->net.count;
+	return 0;
+}
+
+static int read_variables(struct settings *settings, struct refusal *why)
+{
 	for (const struct field *option = run_options; option->name; option++) {
 		char variable[FIELD_TEXT_SIZE];
 		const char *text = secure_getenv(option_variable(option, variable));
@@ -120,12 +140,22 @@ int settings_from_environment(struct settings *settings, struct refusal *why)
 		if (!text || !*text)
 			continue;
 		error = field_parse(option, variable, text, settings, &default_settings, why);
-		if (error) {
-			*settings = default_settings;
+		if (error)
 			return error;
-		}
 	}
 	return 0;
+}
+
+int settings_from_environment(struct settings *settings, struct refusal *why)
+{
+	int error;
+
+	settings_name_private_fabric();
+	*settings = default_settings;
+	error = read_variables(settings, why) ?: reconcile_with_net(settings, why);
+	if (error)
+		*settings = default_settings;
+	return error;
 }
 
 bool settings_log_path(const struct settings *settings, int pid, char *path)

@@ -5,7 +5,7 @@
 #include "nic/limits.h"
 
 #define FABRIC_NAME_MAX 32
-#define MAX_DEVICES 16
+#define MAX_DEVICES MAX_INTERFACES
 
 enum link_layer {
 	LINK_LAYER_ETHERNET,
@@ -22,6 +22,9 @@ struct settings {
 	bool quiet;
 	char log[4096]; /* a file name in which %p stands for the pid; empty for standard error */
 
+	struct interfaces net; /* one for each device, or none */
+
+	bool local_link, link_replay;
 	bool cross_memory;
 	bool distinct_keys;
 	uint32_t devices;

@@ -1,14 +1,16 @@
 /* docs/compatibility.md gives the order of the GID table, which programs come to rely on. */
 #include "host/ports.h"
 
+#include "host/interface.h"
+#include "host/system.h"
+
 #include <ctype.h>
 #include <endian.h>
-#include <ifaddrs.h>
-#include <net/if.h>
-#include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+/* As Linux reckons it: IPv6, UDP, BTH, XRCETH, AtomicETH and ICRC. */
+#define ROCE_OVERHEAD (40 + 8 + 12 + 4 + 28 + 4)
 #define LINK_LOCAL_PREFIX UINT64_C(0xfe80000000000000)
 #define LOOPBACK_IFINDEX 1
 #define PHYSICAL_STATE_DISABLED 3
@@ -16,121 +18,176 @@
 
 static struct port ports[MAX_DEVICES];
 static char names[MAX_DEVICES][IBV_SYSFS_NAME_MAX];
-/* The host's addresses outside 127.0.0.0/8, in table order. */
-static struct gid_entry addresses[PORT_GID_TABLE_SIZE];
-static unsigned address_count;
-
-union ibv_gid gid_of_ipv4(__be32 address)
-{
-	union ibv_gid gid = { .raw = { [10] = 0xff, [11] = 0xff } };
-
-	memcpy(&gid.raw[12], &address, sizeof(address));
-	return gid;
-}
+static __be64 guids[MAX_DEVICES];
+static struct address_list host_addresses; /* without --net */
 
 static bool gid_is_ipv4_loopback(const union ibv_gid *gid)
 {
 	return gid_is_ipv4(gid) && gid->raw[12] == IN_LOOPBACKNET;
 }
 
-static bool gid_of_interface(const struct ifaddrs *interface, union ibv_gid *gid)
+static bool gid_is_loopback(const union ibv_gid *gid)
 {
-	const struct sockaddr *address = interface->ifa_addr;
-
-	if (!address)
-		return false;
-	if (address->sa_family == AF_INET)
-		*gid = gid_of_ipv4(((const struct sockaddr_in *)address)->sin_addr.s_addr);
-	else if (address->sa_family == AF_INET6)
-		memcpy(gid, &((const struct sockaddr_in6 *)address)->sin6_addr, sizeof(*gid));
-	else
-		return false;
-	return true;
+	return gid_is_ipv4_loopback(gid) || gid_equal(gid, &(union ibv_gid){ .raw[15] = 1 });
 }
 
-static int compare_addresses(const void *left, const void *right)
+static bool is_connectx(void)
 {
-	const struct gid_entry *a = left, *b = right;
-
-	if (gid_is_ipv4(&a->gid) != gid_is_ipv4(&b->gid))
-		return gid_is_ipv4(&a->gid) ? -1 : 1;
-	if (a->ifindex != b->ifindex)
-		return a->ifindex < b->ifindex ? -1 : 1;
-	return memcmp(&a->gid, &b->gid, sizeof(a->gid));
+	return process_settings()->gid_layout == GID_LAYOUT_CONNECTX;
 }
 
-static void list_addresses(void)
-{
-	struct ifaddrs *interfaces;
-
-	if (getifaddrs(&interfaces)) {
-		log_line("cannot list this host's addresses (%m): only 127.0.0.1 has a GID");
-		return;
-	}
-	for (const struct ifaddrs *interface = interfaces;
-	     interface && address_count < ARRAY_SIZE(addresses); interface = interface->ifa_next) {
-		struct gid_entry *entry = &addresses[address_count];
-
-		if (!gid_of_interface(interface, &entry->gid) || gid_is_ipv4_loopback(&entry->gid))
-			continue;
-		entry->ifindex = if_nametoindex(interface->ifa_name);
-		address_count++;
-	}
-	freeifaddrs(interfaces);
-	qsort(addresses, address_count, sizeof(addresses[0]), compare_addresses);
-}
-
-static void add_gid(struct port *port, struct gid_entry entry, enum ibv_gid_type type)
+/* Into the first empty entry from @start on. */
+static void add_gid(struct port *port, struct gid_entry entry, enum ibv_gid_type type,
+		    unsigned start)
 {
 	entry.type = type;
-	if (port->gid_count < PORT_GID_TABLE_SIZE)
-		port->gids[port->gid_count++] = entry;
+	for (unsigned i = start; i < PORT_GID_TABLE_SIZE; i++) {
+		if (gid_is_empty(&port->gids[i].gid)) {
+			port->gids[i] = entry;
+			port->gid_count = MAX(port->gid_count, i + 1);
+			return;
+		}
+	}
 }
 
-/* A ConnectX lists each address twice. */
+/* A ConnectX lists each address twice, and keeps the first pair for a link-local one. */
 static void add_roce_gid(struct port *port, struct gid_entry entry)
 {
-	if (process_settings()->gid_layout == GID_LAYOUT_CONNECTX)
-		add_gid(port, entry, IBV_GID_TYPE_ROCE_V1);
-	add_gid(port, entry, IBV_GID_TYPE_ROCE_V2);
+	unsigned start = is_connectx() && !gid_is_link_local(&entry.gid) ? 2 : 0;
+
+	if (is_connectx())
+		add_gid(port, entry, IBV_GID_TYPE_ROCE_V1, start);
+	add_gid(port, entry, IBV_GID_TYPE_ROCE_V2, start);
 }
 
-static void fill_port(struct port *port, unsigned device)
+static __be64 guid_from_number(unsigned device)
 {
-	const struct settings *settings = process_settings();
+	return htobe64((uint64_t)DEVICE_VENDOR_ID << 40 | UINT64_C(0xfffe) << 24 | (device + 1));
+}
+
+static void fill_local_port(struct port *port, unsigned device,
+			    const struct address_list *addresses)
+{
 	struct gid_entry link_local = {
-		.gid.global = { htobe64(LINK_LOCAL_PREFIX), device_guid(device) },
+		.gid.global = { htobe64(LINK_LOCAL_PREFIX), guids[device] },
 	};
 	struct gid_entry loopback = {
 		.gid = gid_of_ipv4(htobe32(INADDR_LOOPBACK + device)),
 		.ifindex = LOOPBACK_IFINDEX,
 	};
 
-	port->is_roce = settings->link_layer == LINK_LAYER_ETHERNET;
 	port->state = IBV_PORT_ACTIVE;
 	port->mtu = IBV_MTU_4096;
 	if (!port->is_roce) {
 		port->lid = device + 1;
-		add_gid(port, link_local, IBV_GID_TYPE_IB);
+		add_gid(port, link_local, IBV_GID_TYPE_IB, 0);
 		return;
 	}
-	if (settings->gid_layout == GID_LAYOUT_CONNECTX) {
+	if (is_connectx()) {
 		link_local.ifindex = LOOPBACK_IFINDEX;
 		add_roce_gid(port, link_local);
 	}
 	add_roce_gid(port, loopback);
-	for (unsigned i = 0; i < address_count; i++)
-		add_roce_gid(port, addresses[i]);
+	for (unsigned i = 0; i < addresses->count; i++) {
+		if (!gid_is_ipv4_loopback(&addresses->at[i].gid))
+			add_roce_gid(port, addresses->at[i]);
+	}
+}
+
+static bool is_among(const struct gid_entry *entries, unsigned count, const union ibv_gid *gid)
+{
+	for (unsigned i = 0; i < count; i++) {
+		if (gid_equal(&entries[i].gid, gid))
+			return true;
+	}
+	return false;
+}
+
+/* An address keeps its index for as long as it stays. True if any came or went. */
+static bool follow_addresses(struct port *port, const struct address_list *addresses)
+{
+	bool has_changed = false;
+
+	for (unsigned i = 0; i < port->gid_count; i++) {
+		const union ibv_gid *gid = &port->gids[i].gid;
+
+		if (!gid_is_empty(gid) && !is_among(addresses->at, addresses->count, gid)) {
+			port->gids[i] = (struct gid_entry){ 0 };
+			has_changed = true;
+		}
+	}
+	for (unsigned i = 0; i < addresses->count; i++) {
+		if (!is_among(port->gids, port->gid_count, &addresses->at[i].gid)) {
+			add_roce_gid(port, addresses->at[i]);
+			has_changed = true;
+		}
+	}
+	return has_changed;
+}
+
+enum ibv_mtu mtu_within(unsigned ip_mtu)
+{
+	enum ibv_mtu mtu = IBV_MTU_4096;
+
+	while (mtu > IBV_MTU_256 && (1U << mtu_shift_of(mtu)) + ROCE_OVERHEAD > ip_mtu)
+		mtu--;
+	return mtu;
+}
+
+struct port_change port_follow_interface(struct port *port)
+{
+	static bool was_up[MAX_DEVICES];
+	struct port_change change = { 0 };
+	struct address_list addresses;
+	struct interface_state state;
+
+	if (!interface_get_state(port->ifindex, &state) ||
+	    !interface_list_addresses(port->ifindex, &addresses)) {
+		log_line("cannot read the state of interface %u: %m", port->ifindex);
+		return change;
+	}
+	change.has_new_gids = follow_addresses(port, &addresses);
+	change.has_new_state = state.is_up != was_up[port - ports];
+	was_up[port - ports] = state.is_up;
+	if (change.has_new_state)
+		port->state = state.is_up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
+	port->mtu = mtu_within(state.mtu);
+	return change;
+}
+
+/* The GUID is the EUI-64 of the interface's MAC address, so that hosts differ. */
+static void fill_net_port(struct port *port, unsigned device)
+{
+	struct interface_state state;
+	const uint8_t *mac = state.mac;
+
+	port->ifindex = process_settings()->net.indexes[device];
+	port->shuns_local_link = !process_settings()->local_link;
+	port->state = IBV_PORT_DOWN;
+	port->mtu = IBV_MTU_256;
+	port_follow_interface(port);
+	if (interface_get_state(port->ifindex, &state) && (mac[0] | mac[3] | mac[4] | mac[5]))
+		memcpy(&guids[device],
+		       (uint8_t[]){ mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4],
+				    mac[5] },
+		       sizeof(guids[device]));
 }
 
 static void fill_ports(void)
 {
-	int saved_errno = errno;
+	UNDISTURBED_SCOPE;
+	const struct settings *settings = process_settings();
 
-	list_addresses();
-	for (unsigned device = 0; device < process_settings()->devices; device++)
-		fill_port(&ports[device], device);
-	errno = saved_errno;
+	if (!settings->net.count && !interface_list_addresses(0, &host_addresses))
+		log_line("cannot list this host's addresses (%m): only 127.0.0.1 has a GID");
+	for (unsigned device = 0; device < settings->devices; device++) {
+		ports[device].is_roce = settings->link_layer == LINK_LAYER_ETHERNET;
+		guids[device] = guid_from_number(device);
+		if (settings->net.count)
+			fill_net_port(&ports[device], device);
+		else
+			fill_local_port(&ports[device], device, &host_addresses);
+	}
 }
 
 struct port *process_ports(void)
@@ -167,7 +224,8 @@ const char *device_name(unsigned device)
 
 __be64 device_guid(unsigned device)
 {
-	return htobe64((uint64_t)DEVICE_VENDOR_ID << 40 | UINT64_C(0xfffe) << 24 | (device + 1));
+	process_ports();
+	return device < MAX_DEVICES ? guids[device] : 0;
 }
 
 void device_query_port(unsigned device, struct ibv_port_attr *attr)
@@ -195,36 +253,51 @@ void device_query_port(unsigned device, struct ibv_port_attr *attr)
 	};
 }
 
-static bool is_listed(const union ibv_gid *address)
+/* The RoCE v2 entry of @gid or, if that is NULL, the first of the version of IP that is asked for.
+ */
+static bool find_entry(const struct port *port, const union ibv_gid *gid, bool is_ipv4,
+		       unsigned *index)
 {
-	for (unsigned i = 0; i < address_count; i++)
-		if (!memcmp(&addresses[i].gid, address, sizeof(*address)))
+	for (*index = 0; *index < port->gid_count; ++*index) {
+		const struct gid_entry *entry = &port->gids[*index];
+
+		if (entry->type == IBV_GID_TYPE_ROCE_V2 &&
+		    (gid ? gid_equal(&entry->gid, gid) : gid_is_ipv4(&entry->gid) == is_ipv4))
 			return true;
+	}
+	return false;
+}
+
+static bool find_on_any_device(const union ibv_gid *gid, bool is_ipv4, unsigned *device,
+			       unsigned *gid_index)
+{
+	for (*device = 0; *device < process_settings()->devices; ++*device) {
+		if (find_entry(&ports[*device], gid, is_ipv4, gid_index))
+			return true;
+	}
 	return false;
 }
 
 bool device_find_address(const union ibv_gid *address, unsigned *device, unsigned *gid_index)
 {
 	const struct port *port = process_ports();
+	bool is_ipv4 = gid_is_ipv4(address);
 	union ibv_gid gid = *address;
 
-	*device = 0;
+	if (port->ifindex)
+		return find_on_any_device(address, is_ipv4, device, gid_index) ||
+		       (gid_is_loopback(address) &&
+			(find_on_any_device(NULL, is_ipv4, device, gid_index) ||
+			 find_on_any_device(NULL, !is_ipv4, device, gid_index)));
+	*device = *gid_index = 0;
 	if (gid_is_ipv4_loopback(address)) {
 		uint32_t nth = (uint32_t)be64toh(address->global.interface_id) - INADDR_LOOPBACK;
 
 		if (nth < process_settings()->devices)
 			*device = nth;
 		gid = gid_of_ipv4(htobe32(INADDR_LOOPBACK + *device));
-	} else if (!is_listed(address)) {
+	} else if (!is_among(host_addresses.at, host_addresses.count, address)) {
 		return false;
 	}
-	port += *device;
-	for (*gid_index = 0; *gid_index < port->gid_count; ++*gid_index) {
-		const struct gid_entry *entry = &port->gids[*gid_index];
-
-		if (!port->is_roce || (entry->type == IBV_GID_TYPE_ROCE_V2 &&
-				       !memcmp(&entry->gid, &gid, sizeof(gid))))
-			return true;
-	}
-	return false;
+	return !port->is_roce || find_entry(&port[*device], &gid, is_ipv4, gid_index);
 }

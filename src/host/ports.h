@@ -6,6 +6,7 @@
 #pragma once
 
 #include "host/process.h"
+#include "wire/ip_address.h"
 
 /* A locally administered OUI, so that no program takes us for hardware whose quirks it knows. */
 #define DEVICE_VENDOR_ID 0x027662
@@ -23,12 +24,20 @@ __be64 device_guid(unsigned device);
 /* What ibv_query_port() answers. */
 void device_query_port(unsigned device, struct ibv_port_attr *attr);
 
-/* The IPv4-mapped address. */
-union ibv_gid gid_of_ipv4(__be32 address);
+/* The largest path MTU whose packets fit in IP datagrams of @ip_mtu bytes. */
+enum ibv_mtu mtu_within(unsigned ip_mtu);
+
+struct port_change {
+	bool has_new_state, has_new_gids;
+};
+
+/* Under --net: brings the port's state, MTU and GIDs up to date. This one needs the lock. */
+struct port_change port_follow_interface(struct port *port);
 
 /*
  * The device and the GID that stand for an IP address, which is IPv4-mapped if it is IPv4. False if
  * the address is not this host's. The GID is the address itself, with two exceptions: on
- * InfiniBand, and for an address of 127.0.0.0/8 that is in no table, for which 127.0.0.1 stands in.
+ * InfiniBand, and for a loopback address that is in no table, for which 127.0.0.1 stands in or,
+ * under --net, the interface's first address.
  */
 bool device_find_address(const union ibv_gid *address, unsigned *device, unsigned *gid_index);

@@ -1,6 +1,8 @@
 /* The settings of this process. */
 #include "host/process.h"
 
+#include "config/interfaces.h"
+
 #include <errno.h>
 #include <pthread.h>
 
@@ -18,7 +20,8 @@ static void read_settings(void)
 {
 	int saved_errno = errno;
 
-	settings_error = settings_from_environment(&settings, &settings_refusal);
+	settings_error = settings_from_environment(&settings, &settings_refusal) ?:
+				 interfaces_resolve(&settings.net, &settings_refusal);
 	errno = saved_errno;
 }
 

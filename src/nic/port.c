@@ -5,11 +5,6 @@
 
 #define FLOW_LABEL_MASK 0xfffff
 
-static bool gid_is_empty(const union ibv_gid *gid)
-{
-	return !gid->global.subnet_prefix && !gid->global.interface_id;
-}
-
 static bool port_has_destination(const struct port *port, const struct path *path)
 {
 	if (!path->is_roce)
@@ -80,6 +75,6 @@ int port_resolve_path(const struct nic *nic, const struct port *port, const char
 		path->destination_lid = vector->dlid;
 		path->is_multicast = vector->dlid >= FIRST_MULTICAST_LID;
 	}
-	path->is_local = is_local(nic, path);
+	path->is_local = !port->shuns_local_link && is_local(nic, path);
 	return 0;
 }

@@ -27,8 +27,10 @@ struct port {
 	bool is_roce;
 	enum ibv_port_state state;
 	enum ibv_mtu mtu;
-	uint16_t lid;	    /* InfiniBand only */
-	unsigned gid_count; /* entries from here on are empty */
+	uint32_t ifindex;      /* of the interface that it speaks RoCEv2 on, or 0 */
+	bool shuns_local_link; /* it reaches even this host by that interface */
+	uint16_t lid;	       /* InfiniBand only */
+	unsigned gid_count;    /* entries from here on are empty */
 	struct gid_entry gids[PORT_GID_TABLE_SIZE];
 };
 

@@ -19,6 +19,22 @@ struct path {
 	uint8_t reserved; /* so that there is no padding, and paths compare as bytes */
 };
 
+static inline bool gid_equal(const union ibv_gid *a, const union ibv_gid *b)
+{
+	return a->global.interface_id == b->global.interface_id &&
+	       a->global.subnet_prefix == b->global.subnet_prefix;
+}
+
+static inline bool gid_is_empty(const union ibv_gid *gid)
+{
+	return !gid->global.subnet_prefix && !gid->global.interface_id;
+}
+
+static inline bool gid_is_link_local(const union ibv_gid *gid)
+{
+	return gid->raw[0] == 0xfe && (gid->raw[1] & 0xc0) == 0x80;
+}
+
 bool gid_is_ipv4(const union ibv_gid *gid);
 bool gid_is_multicast(const union ibv_gid *gid);
 bool path_is_ipv4(const struct path *path);

@@ -137,7 +137,7 @@ int show_gid_type(int fd, struct node node)
 {
 	const struct port *port = port_of(node);
 
-	if (node.index >= port->gid_count)
+	if (gid_is_empty(&port->gids[node.index].gid))
 		return 0;
 	return dprintf(fd, "%s\n",
 		       port->gids[node.index].type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2" :

@@ -136,7 +136,9 @@ static bool is_per_device(enum family family)
 
 static uint32_t first_interface(struct node node)
 {
-	return process_ports()[node.device].gids[0].ifindex;
+	const struct port *port = &process_ports()[node.device];
+
+	return port->ifindex ?: port->gids[0].ifindex;
 }
 
 static unsigned family_size(struct node directory, enum family family)

@@ -223,7 +223,7 @@ EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_number, 
 	if (!find_gid("ibv_query_gid_ex", context, port_number, (int)index))
 		return EINVAL;
 	/* An answer rather than a failure: programs walk the whole table. */
-	if (index >= port->gid_count)
+	if (gid_is_empty(&port->gids[index].gid))
 		return errno = ENODATA;
 	copy_gid_out(entry, entry_size, port, index);
 	return 0;
@@ -235,15 +235,20 @@ EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_
 	const struct port *port = to_context(context)->port;
 	struct refusal why;
 	int error = check_bits("flags", flags, 0, EINVAL, &why);
+	size_t count = 0;
 
-	if (!error && room < port->gid_count)
-		error = refuse(&why, EINVAL, "max_entries is %zu, but the table has %u GIDs", room,
-			       port->gid_count);
+	for (unsigned i = 0; i < port->gid_count && !error; i++) {
+		if (gid_is_empty(&port->gids[i].gid))
+			continue;
+		if (count == room)
+			error = refuse(&why, EINVAL,
+				       "max_entries is %zu, but the table has more GIDs", room);
+		else
+			copy_gid_out((char *)entries + count++ * entry_size, entry_size, port, i);
+	}
 	if (error)
 		return -verb_failed(error, &why, "ibv_query_gid_table(%s)", context->device->name);
-	for (unsigned i = 0; i < port->gid_count; i++)
-		copy_gid_out((char *)entries + i * entry_size, entry_size, port, i);
-	return port->gid_count;
+	return (ssize_t)count;
 }
 
 EXPORT int ibv_query_pkey(struct ibv_context *context, uint8_t port, int index, __be16 *pkey)
