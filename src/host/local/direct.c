@@ -21,6 +21,8 @@
 #define RAREST_INVITATION 1024
 
 #define REVOKE_NAP (20 * MICROSECOND)
+/* Longer than any copy takes. For when /proc cannot be read, as when descriptors have run out. */
+#define BLIND_WAIT SECOND
 
 /* Which pids mean the same to both sides. 0 if /proc does not go by ours. */
 static uint64_t pid_namespace(void)
@@ -144,7 +146,8 @@ uint32_t local_execute(struct local_link *link, struct qp *qp, const struct burs
 	uint32_t packets = packet_count(header);
 	struct admission admission;
 
-	if (link->held_ack_count == HELD_ACKS ||
+	/* Until it has answered our greeting, it has not mapped the record by which it revokes. */
+	if (!peer->outbound_connection->has_greeted || link->held_ack_count == HELD_ACKS ||
 	    !aperture_admit(home_aperture(peer->home), qp->qpn, header, &admission))
 		return 0;
 	if (should_invite(peer)) {
@@ -163,7 +166,7 @@ uint32_t local_execute(struct local_link *link, struct qp *qp, const struct burs
 }
 
 /* A thread inside a copy is running or in an uninterruptible wait. Signals stop it only outside. */
-static bool may_be_copying(pid_t pid, pid_t thread)
+static bool may_be_copying(pid_t pid, pid_t thread, uint64_t since)
 {
 	char path[64], status[128];
 
@@ -172,7 +175,7 @@ static bool may_be_copying(pid_t pid, pid_t thread)
 	int fd = open(path, O_RDONLY | O_CLOEXEC);
 
 	if (fd < 0)
-		return errno != ENOENT && errno != ESRCH;
+		return errno != ENOENT && errno != ESRCH && host_now() - since < BLIND_WAIT;
 
 	ssize_t length = read(fd, status, sizeof(status) - 1);
 
@@ -193,9 +196,11 @@ static COLD void revoke_copy(const struct peer *peer, struct direct_copy *record
 {
 	UNDISTURBED_SCOPE;
 	uint32_t serial = record->serial;
+	uint64_t start = host_now();
 
 	__atomic_store_n(&record->remote[0].iov_base, NULL, __ATOMIC_SEQ_CST);
-	while (record->qpn && record->serial == serial && may_be_copying(peer->pid, record->thread))
+	while (record->qpn && record->serial == serial &&
+	       may_be_copying(peer->pid, record->thread, start))
 		sleep_for(REVOKE_NAP);
 }
 
