@@ -35,7 +35,7 @@ int greeting_receive(int socket, struct greeting *greeting, int fds[GREETING_FDS
 		.msg_control = &rights,
 		.msg_controllen = sizeof(rights),
 	};
-	ssize_t length = recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
+	ssize_t length = recvmsg(socket, &message, MSG_CMSG_CLOEXEC | MSG_PEEK);
 
 	fds[GREETING_HOME] = -1;
 	fds[GREETING_CHANNEL] = -1;
@@ -50,5 +50,8 @@ int greeting_receive(int socket, struct greeting *greeting, int fds[GREETING_FDS
 			"cannot talk to; give each version its own --fabric");
 		return EPROTO;
 	}
-	return message.msg_flags & MSG_CTRUNC ? EMFILE : 0;
+	/* Descriptors that find no room would be lost with the message, so it stays for now. */
+	if (message.msg_flags & MSG_CTRUNC)
+		return EMFILE;
+	return recv(socket, greeting, sizeof(*greeting), 0) < 0 ? errno : 0;
 }

@@ -9,6 +9,7 @@
 #include "host/registry.h"
 #include "host/system.h"
 
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -137,6 +138,14 @@ static bool welcome(struct connection *connection, const struct greeting *greeti
 	return true;
 }
 
+/* A channel is worth reading even after its sender has gone. A mere answer is not. */
+static bool is_worth_waiting_for(const struct connection *connection)
+{
+	struct pollfd hang_up = { connection->watch.fd, POLLRDHUP };
+
+	return !connection->is_outbound || poll(&hang_up, 1, 0) == 0;
+}
+
 /* Returns 0, EAGAIN, or another errno if the connection is of no use. */
 static int hear_greeting(struct connection *connection)
 {
@@ -156,7 +165,10 @@ static int hear_greeting(struct connection *connection)
 			close(fds[i]);
 	}
 	connection->has_greeted = !error;
-	return error;
+	if (error != EMFILE || !is_worth_waiting_for(connection))
+		return error;
+	connection->link->is_out_of_descriptors = true;
+	return EAGAIN;
 }
 
 static bool accept_stranger(struct listener *listener);
@@ -232,10 +244,11 @@ static bool accept_stranger(struct listener *listener)
 	struct refusal why;
 
 	if (fd < 0) {
-		link->is_out_of_descriptors = errno == EMFILE || errno == ENFILE;
-		if (link->is_out_of_descriptors)
+		if (errno == EMFILE || errno == ENFILE) {
+			link->is_out_of_descriptors = true;
 			log_line("cannot take a connection from another process: %s",
 				 strerrordesc_np(errno));
+		}
 		return false;
 	}
 
