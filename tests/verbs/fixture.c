@@ -272,11 +272,15 @@ void side_connect(struct side *a, struct side *b)
 	side_connect_to(b, &a->self);
 }
 
+/* In a child, its side. Its pid would not tell, in a PID namespace of its own. */
+static const struct side *served;
+
 /* A task's address means the same in both processes, since one is a fork of the other. */
 static _Noreturn void serve(struct side *side, int socket)
 {
 	side_task *task;
 
+	served = side;
 	/* A failed assertion must end the child, not run the remaining tests in it. */
 	setenv("CMOCKA_TEST_ABORT", "1", 1);
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -294,7 +298,7 @@ static void send_task(const struct side *side, side_task *task)
 
 static bool lives_here(const struct side *side)
 {
-	return !side->pid || side->pid == getpid();
+	return !side->pid || side == served;
 }
 
 void side_start(struct side *side, side_task *task, const void *argument, size_t size)

@@ -1,0 +1,26 @@
+include(../verbs/preloaded.cmake)
+
+add_library(link_harness OBJECT harness.c confinement.c traffic.c)
+target_link_libraries(link_harness PUBLIC verbs_fixture)
+
+foreach(name deaths direct fabric footprint ordering privileged progress stops)
+  add_verbs_program(test_link_${name} test_${name}.c)
+  target_link_libraries(test_link_${name} link_harness)
+  # The library must find the tests' process_vm_writev() and malloc() before libc's.
+  set_target_properties(test_link_${name} PROPERTIES ENABLE_EXPORTS ON)
+  add_preloaded_test(link.${name} test_link_${name})
+endforeach()
+
+# The same again wherever cross-process copies are not to be had. See confinement.h.
+foreach(name deaths ordering progress stops)
+  add_preloaded_test(link.${name}.rings_only test_link_${name} --set cross-memory=off)
+  add_preloaded_test(link.${name}.EPERM test_link_${name})
+  add_preloaded_test(link.${name}.ENOSYS test_link_${name})
+  add_test(NAME link.${name}.pid_namespaces
+           COMMAND unshare --map-root-user --pid --kill-child --mount-proc
+                   $<TARGET_FILE:cli> run --fabric private -- $<TARGET_FILE:test_link_${name}>)
+  foreach(confinement rings_only EPERM ENOSYS pid_namespaces)
+    set_tests_properties(link.${name}.${confinement}
+                         PROPERTIES TIMEOUT 120 ENVIRONMENT CONFINEMENT=${confinement})
+  endforeach()
+endforeach()
