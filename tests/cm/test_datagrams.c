@@ -115,6 +115,36 @@ static void a_group_reaches_its_full_members_alone(void **state)
 	assert_ok(rdma_leave_multicast(other, address("239.1.2.4", 0)));
 }
 
+static void a_group_may_be_ipv6(void **state)
+{
+	struct rdma_ud_param group;
+	struct rdma_cm_id *member = join("ff05::1234", RDMA_MC_JOIN_FLAG_FULLMEMBER, &group);
+	struct rdma_cm_id *sender =
+		join("ff05::1234", RDMA_MC_JOIN_FLAG_SENDONLY_FULLMEMBER, &group);
+
+	send_datagram(sender, &group, "to all");
+	assert_received(member, "to all");
+	assert_ok(rdma_leave_multicast(member, address("ff05::1234", 0)));
+}
+
+static void only_infiniband_makes_new_groups(void **state)
+{
+	struct rdma_cm_id *id = id_open(client_channel, RDMA_PS_UDP);
+	struct ibv_port_attr port;
+	struct ibv_ah_attr group;
+
+	assert_ok(rdma_bind_addr(id, address("127.0.0.1", 0)));
+	assert_ok(ibv_query_port(id->verbs, id->port_num, &port));
+	if (port.link_layer == IBV_LINK_LAYER_ETHERNET) {
+		assert_refused(rdma_join_multicast(id, address("0.0.0.0", 0), NULL), EINVAL,
+			       "not a multicast");
+		return;
+	}
+	assert_ok(rdma_join_multicast(id, address("0.0.0.0", 0), NULL));
+	group = expect(client_channel, RDMA_CM_EVENT_MULTICAST_JOIN).is.param.ud.ah_attr;
+	assert_true(group.grh.dgid.raw[0] == 0xff && group.dlid >= 0xc000);
+}
+
 static void leaving_takes_back_an_unread_join(void **state)
 {
 	struct rdma_cm_id *id = id_open(client_channel, RDMA_PS_UDP);
@@ -148,6 +178,8 @@ int main(void)
 		scenario(a_service_is_found_in_both_datagram_spaces),
 		scenario(a_failed_lookup_is_unreachable),
 		scenario(a_group_reaches_its_full_members_alone),
+		scenario(a_group_may_be_ipv6),
+		scenario(only_infiniband_makes_new_groups),
 		scenario(leaving_takes_back_an_unread_join),
 		scenario(bad_joins_are_explained),
 	};

@@ -99,12 +99,13 @@ static void talk_to_itself(const char *ip, unsigned port)
 	pause();
 }
 
-/* The parent has used no device, so librdmacm opens it afresh in the child. */
 static void fork_a_client(const char *ip, unsigned port)
 {
 	struct rdma_cm_id *listener = listen_on(RDMA_PS_TCP, "0.0.0.0", port), *id;
 	int status;
 
+	/* librdmacm keeps the device open from here on, so the child inherits its context. */
+	id_close(route_to(RDMA_PS_TCP, ip, port));
 	if (!fork()) {
 		assert_refused(rdma_listen(listener, 0), EACCES, "inherited through fork()");
 		rdma_destroy_event_channel(server_channel);
