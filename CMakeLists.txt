@@ -29,7 +29,7 @@ if(VERBATIM_SANITIZE)
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${VERBATIM_SANITIZE})
 endif()
-include_directories(src)
+include_directories(include src)
 
 find_package(Threads REQUIRED)
 foreach(header infiniband/verbs.h rdma/rdma_cma.h isa-l/crc.h)
@@ -44,6 +44,7 @@ add_subdirectory(src)
 # The command finds the library by this layout.
 install(PROGRAMS $<TARGET_FILE:cli> DESTINATION bin)
 install(FILES $<TARGET_FILE:preload> DESTINATION lib)
+install(DIRECTORY include/verbatim DESTINATION include)
 
 if(VERBATIM_TESTS)
   enable_testing()
