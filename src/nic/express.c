@@ -2,6 +2,7 @@
 
 #include "nic/completion.h"
 #include "nic/reliability.h"
+#include "nic/request.h"
 #include "nic/requester.h"
 #include "nic/responder.h"
 
@@ -24,35 +25,63 @@ static void *find_in_first_sge(struct qp *qp, const struct ibv_sge *sge, const s
 	return likely(length <= sge->length) ? dma_find(qp, &access) : NULL;
 }
 
-bool express_send(struct qp *qp)
+static bool may_send_at_once(const struct qp *qp, const struct ibv_send_wr *wr)
 {
 	const struct requester *requester = &qp->requester;
+
+	/* The four opcodes below READ are SEND and WRITE, with and without immediate data. */
+	return wr->opcode < IBV_WR_RDMA_READ && wr->num_sge == 1 && request_suits(qp, wr) &&
+	       qp->state == IBV_QPS_RTS && qp->sq.next == qp->sq.staged &&
+	       !send_queue_is_full(qp) && !requester->responses_due &&
+	       requester->new_psn - requester->unacked_psn < qp->link.window && !qp->is_waiting &&
+	       list_is_empty(&qp->nic->ready);
+}
+
+/* Where a retry would find the data too. */
+static void *find_send_data(struct qp *qp, const struct ibv_send_wr *wr, struct ibv_sge sge,
+			    struct send_wqe *wqe)
+{
+	if (!(wr->send_flags & IBV_SEND_INLINE)) {
+		wqe->sges[0] = sge;
+		return find_in_first_sge(qp, &sge, qp->pd, 0, sge.length);
+	}
+	if (unlikely(sge.length > qp->attr.cap.max_inline_data ||
+		     nic_op(qp->nic, copy)(wqe->sges, (const void *)(uintptr_t)sge.addr,
+					   sge.length)))
+		return NULL;
+	return wqe->sges;
+}
+
+/* As with a ConnectX's BlueFlame, the packet leaves first, and the queue is written behind it. */
+bool express_send(struct qp *qp, const struct ibv_send_wr *wr, const struct path *path)
+{
+	if (unlikely(!may_send_at_once(qp, wr)))
+		return false;
+
 	struct send_wqe *wqe = send_queue_at(&qp->sq, qp->sq.next);
-	uint32_t length = wqe->length;
+	struct ibv_sge sge = *wr->sg_list;
 
-	if (unlikely(qp->sq.next != qp->sq.started || qp->sq.next + 1 != qp->sq.posted ||
-		     qp->state != IBV_QPS_RTS || requester->responses_due ||
-		     wqe->header.operation > OP_WRITE || wqe->failure ||
-		     !is_one_packet(qp, length) ||
-		     requester->new_psn - requester->unacked_psn >= qp->link.window))
-		return false;
-	wqe->header.psn = requester->new_psn & PSN_MASK;
-
-	struct iovec piece = { wqe->sges, length };
-
-	if (!(wqe->flags & IBV_SEND_INLINE))
-		piece.iov_base = find_in_first_sge(qp, wqe->sges, qp->pd, 0, length);
-	if (unlikely(!piece.iov_base))
+	if (qp->transport != TRANSPORT_UD)
+		path = &qp->path;
+	if (unlikely(!is_one_packet(qp, sge.length) ||
+		     sge.length > qp->nic->config.limits.max_message || !path ||
+		     (wr->opcode == IBV_WR_RDMA_WRITE &&
+		      nic_op(qp->nic, prefers_direct)(qp->nic, qp))))
 		return false;
 
-	struct burst burst = { wqe->header, wqe_path(qp, wqe), &piece, 1 };
+	struct iovec piece = { find_send_data(qp, wr, sge, wqe), sge.length };
+	struct burst burst = { request_header(qp, wr, sge.length), path, &piece, 1 };
 	int32_t budget = TURN_BYTES;
 
-	burst.header.length = length;
-	if (burst.header.operation == OP_WRITE && nic_op(qp->nic, prefers_direct)(qp->nic, qp))
+	burst.header.psn = qp->requester.new_psn & PSN_MASK;
+	if (unlikely(!piece.iov_base ||
+		     transmit_burst(qp, &burst, &budget).status != TRANSFER_DONE))
 		return false;
-	if (unlikely(transmit_burst(qp, &burst, &budget).status != TRANSFER_DONE))
-		return false;
+
+	request_begin(qp, wr, wqe);
+	wqe->header = burst.header;
+	wqe->length = sge.length;
+	qp->sq.posted = ++qp->sq.staged;
 	requester_start(qp, wqe, 1);
 	requester_sent(qp, wqe, 1);
 	return true;

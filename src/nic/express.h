@@ -8,8 +8,8 @@
 
 #include "nic/qp.h"
 
-/* Sends the one request that has just been posted. */
-bool express_send(struct qp *qp);
+/* Stages, posts and sends the request. */
+bool express_send(struct qp *qp, const struct ibv_send_wr *wr, const struct path *path);
 /* For a plain ACK. */
 bool express_take_ack(struct qp *qp, const struct packet_header *ack);
 bool express_receive(struct qp *qp, const struct packet_header *request, const void *payload);

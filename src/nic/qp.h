@@ -149,6 +149,9 @@ int qp_stage_send(struct qp *qp, const struct ibv_send_wr *wr, const struct path
 		  struct refusal *why);
 void qp_ring_doorbell(struct qp *qp);
 void qp_discard_staged(struct qp *qp);
+/* Both steps, for one more request. */
+int qp_post_send(struct qp *qp, const struct ibv_send_wr *wr, const struct path *path,
+		 struct refusal *why);
 
 /* Posts this one request, and does not follow wr->next. */
 int qp_post_receive(struct qp *qp, const struct ibv_recv_wr *wr, struct refusal *why);

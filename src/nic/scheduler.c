@@ -1,7 +1,6 @@
 #include "nic/scheduler.h"
 
 #include "nic/completion.h"
-#include "nic/express.h"
 #include "nic/requester.h"
 #include "nic/responder.h"
 
@@ -74,20 +73,15 @@ FLAT void scheduler_run_round(struct nic *nic)
 		take_turn(container_of(list_pop(&round), struct qp, turn));
 }
 
-static OUT_OF_LINE void transmit_now(struct qp *qp)
-{
-	take_turn_with(qp, requester_transmit);
-}
-
-void qp_ring_doorbell(struct qp *qp)
+OUT_OF_LINE void qp_ring_doorbell(struct qp *qp)
 {
 	qp->sq.posted = qp->sq.staged;
 	if (unlikely(qp->state >= IBV_QPS_SQE))
 		flush_send_queue(qp);
-	else if (unlikely(qp->is_waiting))
+	else if (qp->is_waiting)
 		return;
-	else if (unlikely(!list_is_empty(&qp->nic->ready)))
+	else if (list_is_empty(&qp->nic->ready))
+		take_turn_with(qp, requester_transmit);
+	else
 		schedule(qp);
-	else if (!express_send(qp) && !qp->is_waiting)
-		transmit_now(qp);
 }

@@ -1,5 +1,6 @@
 /* Posting to the send queue. */
-#include "nic/qp.h"
+#include "nic/express.h"
+#include "nic/request.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -11,10 +12,7 @@
 #define WC_FLUSH 8
 #define WC_ATOMIC_WRITE 9
 
-/* A Q_Key with this bit stands for the QP's own. */
-#define QKEY_OF_QP 0x80000000U
-
-static const struct work_rule work_rules[] = {
+const struct work_rule work_rules[] = {
 	[IBV_WR_SEND] = { "SEND", OP_SEND, 0, ANY, IBV_WC_SEND },
 	[IBV_WR_SEND_WITH_IMM] = { "SEND", OP_SEND, PACKET_IMMEDIATE, ANY, IBV_WC_SEND },
 	[IBV_WR_SEND_WITH_INV] = { "SEND", OP_SEND, PACKET_INVALIDATE, RELIABLE, IBV_WC_SEND },
@@ -32,11 +30,6 @@ static const struct work_rule work_rules[] = {
 	[IBV_WR_BIND_MW] = { "window bind", 0, 0, CONNECTED, IBV_WC_BIND_MW, true },
 };
 
-static bool is_full(const struct qp *qp)
-{
-	return qp->sq.staged - qp->sq.released >= qp->attr.cap.max_send_wr;
-}
-
 static COLD int refuse_request(const struct qp *qp, const struct ibv_send_wr *wr,
 			       struct refusal *why)
 {
@@ -45,7 +38,7 @@ static COLD int refuse_request(const struct qp *qp, const struct ibv_send_wr *wr
 	if (qp->state < IBV_QPS_RTS)
 		return refuse(why, EINVAL, "the QP is in %s, and must reach RTS before it can send",
 			      qp_state_name(qp->state));
-	if (is_full(qp))
+	if (send_queue_is_full(qp))
 		return refuse(why, ENOMEM,
 			      "the send queue is full: its %u slots come free when a later "
 			      "signalled completion is polled",
@@ -105,44 +98,21 @@ static COLD void copy_bind(const struct ibv_send_wr *wr, struct send_wqe *wqe)
 	memcpy(wqe->sges, &bind, sizeof(bind));
 }
 
-static void describe_target(const struct ibv_send_wr *wr, struct send_wqe *wqe)
+static void describe_drawing_request(const struct ibv_send_wr *wr, struct send_wqe *wqe)
 {
 	struct packet_header *header = &wqe->header;
+	bool compares = header->operation == OP_COMPARE_SWAP;
 
-	if (unlikely(operation_draws_response(header->operation))) {
-		if (operation_is_atomic(header->operation) && wqe->length != sizeof(uint64_t))
-			wqe->failure = CAUSE_ATOMIC_LENGTH;
-		if (header->operation != OP_ATOMIC_WRITE)
-			header->length = 0;
-	}
-	if (header->operation == OP_COMPARE_SWAP || header->operation == OP_FETCH_ADD) {
-		bool compares = header->operation == OP_COMPARE_SWAP;
-
+	if (operation_is_atomic(header->operation) && wqe->length != sizeof(uint64_t))
+		wqe->failure = CAUSE_ATOMIC_LENGTH;
+	if (header->operation != OP_ATOMIC_WRITE)
+		header->length = 0;
+	if (compares || header->operation == OP_FETCH_ADD) {
 		header->address = wr->wr.atomic.remote_addr;
 		header->rkey = wr->wr.atomic.rkey;
 		header->swap_add = compares ? wr->wr.atomic.swap : wr->wr.atomic.compare_add;
 		header->compare = compares ? wr->wr.atomic.compare_add : 0;
-	} else {
-		header->address = wr->wr.rdma.remote_addr;
-		header->rkey = wr->wr.rdma.rkey;
-		header->total_length = wqe->length;
 	}
-}
-
-static int describe_datagram(struct qp *qp, const struct ibv_send_wr *wr, const struct path *path,
-			     struct send_wqe *wqe, struct refusal *why)
-{
-	uint32_t qkey = wr->wr.ud.remote_qkey;
-
-	if (unlikely(!path))
-		return refuse(why, EINVAL, "wr.ud.ah is NULL");
-	if (unlikely(wqe->length > 1U << qp->mtu_shift))
-		wqe->failure = CAUSE_DATAGRAM_TOO_LONG;
-	*send_wqe_path(&qp->sq, wqe) = *path;
-	wqe->header.dest_qpn = wr->wr.ud.remote_qpn & QPN_MASK;
-	wqe->header.source_qpn = qp->qpn;
-	wqe->header.qkey = qkey & QKEY_OF_QP ? qp->attr.qkey : qkey;
-	return 0;
 }
 
 /* What hardware finds only when it fetches the request, it reports in a completion, and so do we.
@@ -150,52 +120,34 @@ static int describe_datagram(struct qp *qp, const struct ibv_send_wr *wr, const 
 static int describe(struct qp *qp, const struct ibv_send_wr *wr, const struct path *path,
 		    struct send_wqe *wqe, struct refusal *why)
 {
-	const struct work_rule *rule = wqe->rule;
-
-	wqe->header = (struct packet_header){
-		.operation = rule->operation,
-		.flags = rule->flags | PACKET_ONLY |
-			 (transport_is_reliable(qp->transport) ? PACKET_ACK_REQUEST : 0),
-		.transport = qp->transport,
-		.incarnation = qp->incarnation,
-		.mtu_shift = qp->mtu_shift,
-		.dest_qpn = qp->attr.dest_qp_num,
-		.length = wqe->length,
-		.immediate = wr->imm_data,
-	};
-	if (unlikely(wqe->flags & IBV_SEND_SOLICITED) &&
-	    (rule->operation == OP_SEND || rule->flags))
-		wqe->header.flags |= PACKET_SOLICITED;
-	if (unlikely(wqe->length > qp->nic->config.limits.max_message))
+	wqe->header = request_header(qp, wr, wqe->length);
+	if (wqe->length > qp->nic->config.limits.max_message)
 		wqe->failure = CAUSE_MESSAGE_TOO_LONG;
-	if (unlikely(!(rule->transports & (1 << qp->transport)))) {
+	if (!request_suits(qp, wr)) {
 		wqe->failure = CAUSE_OPCODE_UNSUPPORTED;
-		return 0;
+	} else if (qp->transport == TRANSPORT_UD) {
+		if (!path)
+			return refuse(why, EINVAL, "wr.ud.ah is NULL");
+		if (wqe->length > 1U << qp->mtu_shift)
+			wqe->failure = CAUSE_DATAGRAM_TOO_LONG;
+		*send_wqe_path(&qp->sq, wqe) = *path;
+	} else if (operation_draws_response(wqe->header.operation)) {
+		describe_drawing_request(wr, wqe);
 	}
-	if (qp->transport == TRANSPORT_UD)
-		return describe_datagram(qp, wr, path, wqe, why);
-	if (unlikely(qp->transport == TRANSPORT_XRC))
-		wqe->header.srq_number = wr->qp_type.xrc.remote_srqn & QPN_MASK;
-	if (rule->operation != OP_SEND)
-		describe_target(wr, wqe);
 	return 0;
 }
 
-int qp_stage_send(struct qp *qp, const struct ibv_send_wr *wr, const struct path *path,
-		  struct refusal *why)
+FLAT int qp_stage_send(struct qp *qp, const struct ibv_send_wr *wr, const struct path *path,
+		       struct refusal *why)
 {
-	if (unlikely(qp->state < IBV_QPS_RTS || is_full(qp) ||
+	if (unlikely(qp->state < IBV_QPS_RTS || send_queue_is_full(qp) ||
 		     wr->opcode >= ARRAY_SIZE(work_rules) || !work_rules[wr->opcode].name))
 		return refuse_request(qp, wr, why);
 
 	struct send_wqe *wqe = send_queue_at(&qp->sq, qp->sq.staged);
 	int error = 0;
 
-	wqe->wr_id = wr->wr_id;
-	wqe->rule = &work_rules[wr->opcode];
-	wqe->flags = wr->send_flags | (qp->signals_all ? IBV_SEND_SIGNALED : 0);
-	wqe->failure = CAUSE_NONE;
-	wqe->length = 0;
+	request_begin(qp, wr, wqe);
 	if (unlikely(wqe->rule->is_local)) {
 		if (wr->opcode == IBV_WR_BIND_MW)
 			copy_bind(wr, wqe);
@@ -209,6 +161,19 @@ int qp_stage_send(struct qp *qp, const struct ibv_send_wr *wr, const struct path
 		error = describe(qp, wr, path, wqe, why);
 	if (likely(!error))
 		qp->sq.staged++;
+	return error;
+}
+
+int qp_post_send(struct qp *qp, const struct ibv_send_wr *wr, const struct path *path,
+		 struct refusal *why)
+{
+	if (likely(express_send(qp, wr, path)))
+		return 0;
+
+	int error = qp_stage_send(qp, wr, path, why);
+
+	if (likely(!error))
+		qp_ring_doorbell(qp);
 	return error;
 }
 

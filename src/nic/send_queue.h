@@ -25,6 +25,9 @@ struct work_rule {
 	bool is_local;	    /* sends nothing */
 };
 
+/* By enum ibv_wr_opcode. */
+extern const struct work_rule work_rules[WR_ATOMIC_WRITE + 1];
+
 struct window_bind {
 	uint64_t address, length;
 	uint32_t window_key, new_key, region_key, access;

@@ -24,12 +24,13 @@ void patience_consider(struct local_link *link, struct peer *peer, struct qp *qp
 	}
 }
 
-/* The clock is slower than a poll. It is read at first in case polls are rare, and then seldom. */
+/* The clock is slower than a poll. It is read at the first in case polls are rare, and then seldom.
+ */
 void patience_tick(struct local_link *link)
 {
 	unsigned polls = link->patient_polls++;
 
-	if ((polls < 2 || polls % 32 == 0) && host_now() >= link->patient_until)
+	if (polls % 8 == 0 && host_now() >= link->patient_until)
 		local_end_patience(link);
 }
 

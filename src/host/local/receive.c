@@ -11,6 +11,9 @@
 #define REST MICROSECOND
 #define FETCH_AHEAD 8
 
+/* About a tenth of a microsecond. */
+#define EXPECTANT_LOOKS 256
+
 static bool deliver_ack(struct local_link *link, struct inbound *in, uint64_t ack)
 {
 	struct packet_header header = ack_unpack(ack);
@@ -165,7 +168,14 @@ bool peer_receive(struct local_link *link, struct peer *peer)
 		return false;
 	if (is_written(in, &stamp))
 		return take_batch(link, peer, stamp);
-	return link->patient_with != peer && take_latest_ack(link, in);
+	if (link->patient_with != peer)
+		return take_latest_ack(link, in);
+	/* An answer is due. Noticing it here saves the way out to the program and back. */
+	for (int i = 0; i < EXPECTANT_LOOKS; i++) {
+		if (unlikely(is_written(in, &stamp)))
+			return take_batch(link, peer, stamp);
+	}
+	return false;
 }
 
 void peer_drain(struct local_link *link, struct peer *peer)

@@ -183,7 +183,7 @@ static enum cause send_slot(struct local_link *link, struct outbound *out,
 	bool is_in_run = length < FILLING_MIN && extend_run(link, out);
 	struct slot *slot = next_slot(out);
 
-	memcpy(&slot->header, header, SLOT_INLINE_OFFSET);
+	slot->header = *header;
 	slot->header.swap_add = words[0];
 	slot->header.compare = words[1];
 	if (is_in_run)
@@ -285,8 +285,12 @@ struct transfer local_transmit(struct local_link *link, struct qp *qp, const str
 	const struct packet_header *header = &burst->header;
 
 	if (header->operation == OP_SEND && unlikely(header->dest_qpn == QPN_MULTICAST) &&
-	    burst->path->is_multicast)
-		return send_multicast(link, qp, burst);
+	    burst->path->is_multicast) {
+		/* A copy, so that the caller's burst can stay in registers. */
+		struct burst copy = *burst;
+
+		return send_multicast(link, qp, &copy);
+	}
 
 	struct peer *peer = burst->path->is_local ? peer_route(link, header->dest_qpn) : NULL;
 

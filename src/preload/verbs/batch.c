@@ -54,7 +54,7 @@ static int stage(struct verbs_qp *qp)
 		return batch->error;
 	batch->has_staged = true;
 	batch->send_flags |= batch->wr.send_flags;
-	return post_stage(qp, &batch->wr, &batch->why);
+	return qp_stage_send(qp->engine, &batch->wr, post_path(qp, &batch->wr), &batch->why);
 }
 
 static FLAT int complete(struct ibv_qp_ex *ex)
@@ -64,10 +64,10 @@ static FLAT int complete(struct ibv_qp_ex *ex)
 	int error = object_enter(&qp->object, &batch->why);
 
 	if (likely(!error)) {
-		error = stage(qp);
-		if (likely(!error))
-			post_ring(qp, batch->send_flags);
-		else
+		error = batch->error;
+		if (likely(!error && batch->is_building))
+			error = post_one(qp, &batch->wr, batch->send_flags, &batch->why);
+		if (unlikely(error))
 			qp_discard_staged(qp->engine);
 		host_leave(qp->object.host);
 	}

@@ -12,14 +12,12 @@ static COLD int fail_post(const char *verb, const struct object *queue, int erro
 static inline int post_sends(struct verbs_qp *qp, struct ibv_send_wr **wr, struct refusal *why)
 {
 	struct host *host = qp->object.host;
-	unsigned send_flags = 0;
 	int error = 0;
 
 	post_lock_batch(qp);
 	if (likely(host_enter(host))) {
-		for (; *wr && likely(!(error = post_stage(qp, *wr, why))); *wr = (*wr)->next)
-			send_flags |= (*wr)->send_flags;
-		post_ring(qp, send_flags);
+		while (*wr && likely(!(error = post_one(qp, *wr, 0, why))))
+			*wr = (*wr)->next;
 		host_leave(host);
 	} else {
 		error = refuse_inherited(why);

@@ -3,20 +3,18 @@
 
 #include "preload/verbs/objects.h"
 
-/* This and the next run with the engine's lock held. */
-static inline int post_stage(struct verbs_qp *qp, const struct ibv_send_wr *wr, struct refusal *why)
+static inline const struct path *post_path(const struct verbs_qp *qp, const struct ibv_send_wr *wr)
 {
-	bool has_ah = qp->ibv.qp_type == IBV_QPT_UD && wr->wr.ud.ah;
-
-	return qp_stage_send(qp->engine, wr, has_ah ? &to_ah(wr->wr.ud.ah)->path : NULL, why);
+	return qp->ibv.qp_type == IBV_QPT_UD && wr->wr.ud.ah ? &to_ah(wr->wr.ud.ah)->path : NULL;
 }
 
-/* @send_flags are those of all the staged requests together. */
-static inline void post_ring(struct verbs_qp *qp, unsigned send_flags)
+/* With the engine's lock held. Also sends what has been staged, whose flags are @staged_flags. */
+static inline int post_one(struct verbs_qp *qp, const struct ibv_send_wr *wr, unsigned staged_flags,
+			   struct refusal *why)
 {
-	if ((send_flags & IBV_SEND_SIGNALED) || qp->engine->signals_all)
+	if (((wr->send_flags | staged_flags) & IBV_SEND_SIGNALED) || qp->engine->signals_all)
 		host_expect_poll(qp->object.host);
-	qp_ring_doorbell(qp->engine);
+	return qp_post_send(qp->engine, wr, post_path(qp, wr), why);
 }
 
 /* Without the engine's lock. A doorbell must not ring for half of another thread's batch. */
