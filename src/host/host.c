@@ -191,7 +191,7 @@ static void after_fork_in_child(void)
 
 	current = NULL;
 	if (host) {
-		host->lock.holder = LOCK_ABANDONED;
+		lock_abandon(&host->lock);
 		if (host->references) {
 			progress_close(host);
 			close(host->link.home_fd);
@@ -264,7 +264,7 @@ void host_memory_unmapped(uintptr_t address, size_t length)
 
 	if (!host || !host_memory_is_registered(address, length) || lock_is_mine(&host->lock))
 		return;
-	if (!lock_try(&host->lock) && !lock_wait(&host->lock, host_now() + UNMAP_PATIENCE)) {
+	if (!lock_wait(&host->lock, host_now() + UNMAP_PATIENCE)) {
 		log_line("registered memory was unmapped while the device was busy; "
 			 "deregister it before the addresses are used again");
 		return;

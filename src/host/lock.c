@@ -3,49 +3,137 @@
 #include "host/host.h"
 #include "host/system.h"
 
+#include <linux/membarrier.h>
 #include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #define SPINS 64
 #define YIELDS 64
 #define NAP (50 * MICROSECOND)
 
-_Thread_local char lock_identity;
+/* Taking the bias away costs as much as some thousand atomic instructions. */
+#define STREAK_TO_FAVOUR 8192
+/* No store stays in a core's buffer for this long. */
+#define STORES_SETTLE (10 * MILLISECOND)
 
-static void back_off(unsigned attempt)
+#define ABANDONED 1
+
+_Thread_local unsigned lock_seat = LOCK_NO_SEAT;
+
+static uintptr_t this_thread(void)
+{
+	return (uintptr_t)&lock_seat;
+}
+
+static bool try_to_hold(struct lock *lock)
+{
+	uintptr_t nobody = 0;
+
+	return atomic_compare_exchange_strong_explicit(&lock->holder, &nobody, this_thread(),
+						       memory_order_acquire, memory_order_relaxed);
+}
+
+/* False at the deadline. */
+static bool back_off(unsigned attempt, uint64_t deadline)
 {
 	if (attempt < SPINS)
 		cpu_relax();
 	else if (attempt < SPINS + YIELDS)
 		sched_yield();
-	else
+	else if (host_now() < deadline)
 		sleep_for(NAP);
+	else
+		return false;
+	return true;
 }
 
-COLD bool lock_wait(struct lock *lock, uint64_t deadline)
+static bool fence_everywhere(int command)
 {
-	bool is_taken = false;
+	UNDISTURBED_SCOPE;
 
+	return syscall(SYS_membarrier, command, 0, 0) == 0;
+}
+
+static COLD void favour_this_thread(struct lock *lock)
+{
+	static _Atomic unsigned seats_taken;
+
+	if (lock_seat == LOCK_NO_SEAT && seats_taken + 1 < LOCK_SEATS)
+		lock_seat = ++seats_taken;
+	if (lock_seat != LOCK_NO_SEAT &&
+	    fence_everywhere(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED))
+		lock->favoured = lock_seat;
+}
+
+/* By the holder. After the fence, the favoured thread either shows as inside or sees the change. */
+static bool end_favour(struct lock *lock, uint64_t deadline)
+{
+	unsigned seat = atomic_exchange(&lock->favoured, 0);
+
+	/* The program may have entered a sandbox since the call last worked. */
+	if (!fence_everywhere(MEMBARRIER_CMD_PRIVATE_EXPEDITED))
+		sleep_for(STORES_SETTLE);
+	for (unsigned attempt = 0; lock->is_inside[seat]; attempt++) {
+		if (!back_off(attempt, deadline)) {
+			lock->favoured = seat;
+			lock->holder = 0;
+			return false;
+		}
+	}
+	return true;
+}
+
+static COLD bool contend(struct lock *lock, bool is_holder, uint64_t deadline)
+{
 	lock->waiters++;
-	for (unsigned attempt = 0;; attempt += attempt < SPINS + YIELDS) {
+	for (unsigned attempt = 0; !is_holder; attempt++) {
 		uintptr_t holder = atomic_load_explicit(&lock->holder, memory_order_relaxed);
 
-		is_taken = !holder && lock_try(lock);
-		if (is_taken || holder == LOCK_ABANDONED ||
-		    (attempt == SPINS + YIELDS && host_now() >= deadline))
+		is_holder = !holder && try_to_hold(lock);
+		if (!is_holder && (holder == ABANDONED || !back_off(attempt, deadline)))
 			break;
-		back_off(attempt);
 	}
+	if (is_holder && lock->favoured)
+		is_holder = end_favour(lock, deadline);
 	lock->waiters--;
-	return is_taken;
+	return is_holder;
+}
+
+OUT_OF_LINE bool lock_wait(struct lock *lock, uint64_t deadline)
+{
+	bool is_holder = try_to_hold(lock);
+
+	if (unlikely(!is_holder || lock->favoured) && !contend(lock, is_holder, deadline))
+		return false;
+	if (lock->last_holder != this_thread()) {
+		lock->last_holder = this_thread();
+		lock->streak = 0;
+	} else if (++lock->streak == STREAK_TO_FAVOUR) {
+		lock->streak = 0;
+		favour_this_thread(lock);
+	}
+	return true;
+}
+
+bool lock_is_mine(const struct lock *lock)
+{
+	return lock->holder == this_thread() || lock->is_inside[lock_seat];
 }
 
 COLD void lock_step_back(struct lock *lock)
 {
 	lock_drop(lock);
-	/* The waiter may need this very core, but a waiter that naps is not worth waiting for long.
-	 */
+	/* The waiter may need this very core, but one that naps is not worth waiting for long. */
 	for (unsigned attempt = 0; attempt < SPINS + 2 && lock_is_wanted(lock) && !lock->holder;
 	     attempt++)
-		back_off(attempt);
+		back_off(attempt, NEVER);
 	lock_take(lock);
+}
+
+void lock_abandon(struct lock *lock)
+{
+	lock->favoured = 0;
+	lock->is_inside[lock_seat] = false;
+	lock->holder = ABANDONED;
 }

@@ -1,7 +1,8 @@
 /*
- * The engine's lock. It is held for a hundred nanoseconds at a time, mostly by one thread, so
- * taking it is one atomic instruction and dropping it a plain store. Nobody is woken: waiters spin,
- * then yield, then nap, and a holder that would loop steps back when it sees them.
+ * The engine's lock. It is held for some tens of nanoseconds at a time, and nearly always by the
+ * same thread, to which it then becomes biased: that thread takes it with a plain store, and any
+ * other has the kernel put a fence on every core to take it away. Nobody is ever woken. Waiters
+ * spin, then yield, then nap, and a holder that would loop steps back when it sees them.
  */
 #pragma once
 
@@ -9,44 +10,52 @@
 
 #include <stdatomic.h>
 
+/* Threads that come later than this many do without the bias. */
+#define LOCK_SEATS 256
+#define LOCK_NO_SEAT LOCK_SEATS
+
 struct lock {
-	_Atomic uintptr_t holder;
+	_Atomic unsigned favoured; /* a seat, or 0 */
 	_Atomic unsigned waiters;
+	_Atomic uintptr_t holder; /* unless it is the favoured thread */
+	uintptr_t last_holder;
+	unsigned streak;
+	/* One each, since a thread that was favoured may write to its own long after. */
+	_Atomic bool is_inside[LOCK_SEATS + 1];
 };
 
-/* A holder that never lets go: the lock was inherited through fork(). */
-#define LOCK_ABANDONED 1
-
-/* Its address names the thread. */
-extern _Thread_local char lock_identity;
-
-static inline bool lock_try(struct lock *lock)
-{
-	uintptr_t nobody = 0;
-
-	return atomic_compare_exchange_strong_explicit(&lock->holder, &nobody,
-						       (uintptr_t)&lock_identity,
-						       memory_order_acquire, memory_order_relaxed);
-}
+/* From 1, once the thread has been favoured. Its address names the thread. */
+extern _Thread_local unsigned lock_seat;
 
 /* False if the lock is abandoned, or at @deadline. */
 bool lock_wait(struct lock *lock, uint64_t deadline);
 
 static inline bool lock_take(struct lock *lock)
 {
-	return likely(lock_try(lock)) || lock_wait(lock, NEVER);
+	unsigned seat = lock_seat;
+
+	if (likely(atomic_load_explicit(&lock->favoured, memory_order_relaxed) == seat)) {
+		atomic_store_explicit(&lock->is_inside[seat], true, memory_order_relaxed);
+		/* Whoever takes the bias away makes a real fence of this. */
+		atomic_signal_fence(memory_order_seq_cst);
+		if (likely(atomic_load_explicit(&lock->favoured, memory_order_relaxed) == seat))
+			return true;
+		atomic_store_explicit(&lock->is_inside[seat], false, memory_order_release);
+	}
+	return lock_wait(lock, NEVER);
 }
 
 static inline void lock_drop(struct lock *lock)
 {
-	atomic_store_explicit(&lock->holder, 0, memory_order_release);
+	_Atomic bool *is_inside = &lock->is_inside[lock_seat];
+
+	if (likely(atomic_load_explicit(is_inside, memory_order_relaxed)))
+		atomic_store_explicit(is_inside, false, memory_order_release);
+	else
+		atomic_store_explicit(&lock->holder, 0, memory_order_release);
 }
 
-static inline bool lock_is_mine(const struct lock *lock)
-{
-	return atomic_load_explicit(&lock->holder, memory_order_relaxed) ==
-	       (uintptr_t)&lock_identity;
-}
+bool lock_is_mine(const struct lock *lock);
 
 static inline bool lock_is_wanted(const struct lock *lock)
 {
@@ -55,3 +64,6 @@ static inline bool lock_is_wanted(const struct lock *lock)
 
 /* Lets a waiter go first, and takes the lock back. */
 void lock_step_back(struct lock *lock);
+
+/* In a child that inherited the lock through fork(): nobody gets it again. */
+void lock_abandon(struct lock *lock);

@@ -69,11 +69,18 @@ bool express_send(struct qp *qp, const struct ibv_send_wr *wr, const struct path
 		      nic_op(qp->nic, prefers_direct)(qp->nic, qp))))
 		return false;
 
-	struct iovec piece = { find_send_data(qp, wr, sge, wqe), sge.length };
-	struct burst burst = { request_header(qp, wr, sge.length), path, &piece, 1 };
+	struct iovec piece = { .iov_len = sge.length };
 	int32_t budget = TURN_BYTES;
+	struct burst burst;
 
+	/* The header first: the link's wide loads of it would wait for narrow stores just before.
+	 */
+	request_header(qp, wr, sge.length, &burst.header);
 	burst.header.psn = qp->requester.new_psn & PSN_MASK;
+	burst.path = path;
+	burst.pieces = &piece;
+	burst.piece_count = 1;
+	piece.iov_base = find_send_data(qp, wr, sge, wqe);
 	if (unlikely(!piece.iov_base ||
 		     transmit_burst(qp, &burst, &budget).status != TRANSFER_DONE))
 		return false;

@@ -28,11 +28,12 @@ static inline void request_begin(const struct qp *qp, const struct ibv_send_wr *
 }
 
 /* Complete, but for its PSN, if it is for a SEND or a WRITE. */
-static inline struct packet_header request_header(const struct qp *qp, const struct ibv_send_wr *wr,
-						  uint32_t length)
+static inline void request_header(const struct qp *qp, const struct ibv_send_wr *wr,
+				  uint32_t length, struct packet_header *header)
 {
 	const struct work_rule *rule = &work_rules[wr->opcode];
-	struct packet_header header = {
+
+	*header = (struct packet_header){
 		.operation = rule->operation,
 		.flags = rule->flags | PACKET_ONLY |
 			 (transport_is_reliable(qp->transport) ? PACKET_ACK_REQUEST : 0),
@@ -46,19 +47,18 @@ static inline struct packet_header request_header(const struct qp *qp, const str
 
 	if (unlikely(wr->send_flags & IBV_SEND_SOLICITED) &&
 	    (rule->operation == OP_SEND || rule->flags))
-		header.flags |= PACKET_SOLICITED;
+		header->flags |= PACKET_SOLICITED;
 	if (rule->operation != OP_SEND) {
-		header.address = wr->wr.rdma.remote_addr;
-		header.rkey = wr->wr.rdma.rkey;
-		header.total_length = length;
+		header->address = wr->wr.rdma.remote_addr;
+		header->rkey = wr->wr.rdma.rkey;
+		header->total_length = length;
 	}
 	if (qp->transport == TRANSPORT_UD) {
-		header.dest_qpn = wr->wr.ud.remote_qpn & QPN_MASK;
-		header.source_qpn = qp->qpn;
-		header.qkey =
+		header->dest_qpn = wr->wr.ud.remote_qpn & QPN_MASK;
+		header->source_qpn = qp->qpn;
+		header->qkey =
 			wr->wr.ud.remote_qkey & QKEY_OF_QP ? qp->attr.qkey : wr->wr.ud.remote_qkey;
 	} else if (unlikely(qp->transport == TRANSPORT_XRC)) {
-		header.srq_number = wr->qp_type.xrc.remote_srqn & QPN_MASK;
+		header->srq_number = wr->qp_type.xrc.remote_srqn & QPN_MASK;
 	}
-	return header;
 }

@@ -8,7 +8,8 @@ set_target_properties(preload PROPERTIES
                       INTERPROCEDURAL_OPTIMIZATION ON
                       LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/symbols.map)
 target_compile_definitions(preload PRIVATE NIC_BOUND_OPS)
-target_compile_options(preload PRIVATE -ftls-model=initial-exec -fno-plt
+# Vectorising the stores of small structs makes the loads that follow them wait.
+target_compile_options(preload PRIVATE -fno-tree-slp-vectorize -ftls-model=initial-exec -fno-plt
                        -fno-semantic-interposition)
 # The C library's functions stay apart: our own call to free() has to reach the program's allocator.
 file(GLOB interposers CONFIGURE_DEPENDS libc/*.c)

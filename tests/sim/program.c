@@ -43,7 +43,9 @@ static bool stage_request(struct world *world, struct stream *stream)
 
 	if (!brings_data(request) && !is_full)
 		buffer_fill(world, &request->buffer, request->data);
-	error = qp_stage_send(stream->qp, &request->wr, path, &why);
+	/* Every other request rings the doorbell itself, and so may take the express path. */
+	error = (stream->posted % 2 ? qp_post_send : qp_stage_send)(stream->qp, &request->wr, path,
+								    &why);
 	expect(world, CHECK_CALL, error == (is_full ? ENOMEM : 0),
 	       "QP %#x, with %u of %u slots in use, answered a post with %d %s", stream->qp->qpn,
 	       stream->posted - stream->ended, stream->depth, error, why.text);

@@ -172,11 +172,14 @@ static enum cause send_slot(struct local_link *link, struct outbound *out,
 			    uint32_t offset)
 {
 	uint32_t length = header->length;
-	uint64_t words[SLOT_INLINE_SIZE / sizeof(uint64_t)] = { header->swap_add, header->compare };
-	enum cause cause = length <= SLOT_INLINE_SIZE ?
-				   dma_gather(link->nic, burst, offset, words, length) :
-				   fill_data(link, out, burst, offset, length);
+	bool is_inline = length && length <= SLOT_INLINE_SIZE;
+	uint64_t words[SLOT_INLINE_SIZE / sizeof(uint64_t)] = { 0 };
+	enum cause cause = CAUSE_NONE;
 
+	if (is_inline)
+		cause = dma_gather(link->nic, burst, offset, words, length);
+	else if (length)
+		cause = fill_data(link, out, burst, offset, length);
 	if (unlikely(cause))
 		return cause;
 
@@ -184,8 +187,10 @@ static enum cause send_slot(struct local_link *link, struct outbound *out,
 	struct slot *slot = next_slot(out);
 
 	slot->header = *header;
-	slot->header.swap_add = words[0];
-	slot->header.compare = words[1];
+	if (is_inline) {
+		slot->header.swap_add = words[0];
+		slot->header.compare = words[1];
+	}
 	if (is_in_run)
 		slot->header.flags = header->flags | SLOT_IN_RUN;
 	publish(out);
@@ -285,12 +290,8 @@ struct transfer local_transmit(struct local_link *link, struct qp *qp, const str
 	const struct packet_header *header = &burst->header;
 
 	if (header->operation == OP_SEND && unlikely(header->dest_qpn == QPN_MULTICAST) &&
-	    burst->path->is_multicast) {
-		/* A copy, so that the caller's burst can stay in registers. */
-		struct burst copy = *burst;
-
-		return send_multicast(link, qp, &copy);
-	}
+	    burst->path->is_multicast)
+		return send_multicast(link, qp, burst);
 
 	struct peer *peer = burst->path->is_local ? peer_route(link, header->dest_qpn) : NULL;
 
