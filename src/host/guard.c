@@ -17,7 +17,7 @@
  * An access uses less stack than this, and the kernel's signal frame alone takes more. That tells a
  * fault of the access from a fault in a handler of the program's that interrupted it.
  */
-#define ACCESS_STACK_MAX 512
+#define ACCESS_STACK_MAX 1024
 
 /* A device is invisible to sanitizers, and their checks would deepen the stack. */
 #define ACCESS __attribute__((no_sanitize("address", "thread", "undefined")))
