@@ -29,6 +29,7 @@ static void resolve_oldest(struct host *host)
 	host_leave(host);
 	populate(&queued->fault);
 	host_enter(host);
+	host->pager.unresolved--;
 	nic_pages_resolved(&host->nic, &queued->fault);
 	free(queued);
 }
@@ -51,7 +52,7 @@ static void *run(void *argument)
 
 void pager_cover(struct host *host)
 {
-	while (!host->pager.is_running && !list_is_empty(&host->pager.faults))
+	while (!host->pager.thread_count && !list_is_empty(&host->pager.faults))
 		resolve_oldest(host);
 }
 
@@ -69,11 +70,11 @@ void pager_resolve(struct nic *nic, const struct page_fault *fault)
 	queued->fault = *fault;
 	list_append(&pager->faults, &queued->link);
 
-	if (!pager->is_running)
-		pager->is_running =
-			!thread_start(&pager->thread, "verbatim pager", run, host, &why);
+	if (++pager->unresolved > pager->thread_count && pager->thread_count < PAGER_THREADS &&
+	    !thread_start(&pager->threads[pager->thread_count], "verbatim pager", run, host, &why))
+		pager->thread_count++;
 	sem_post(&pager->work);
-	if (!pager->is_running)
+	if (!pager->thread_count)
 		progress_wake_by(host, 0);
 }
 
@@ -110,9 +111,9 @@ void pager_stop(struct host *host)
 	while (!list_is_empty(&pager->faults))
 		free(container_of(list_pop(&pager->faults), struct queued_fault, link));
 	host_leave(host);
-	if (pager->is_running) {
+	for (unsigned i = 0; i < pager->thread_count; i++)
 		sem_post(&pager->work);
-		pthread_join(pager->thread, NULL);
-	}
+	for (unsigned i = 0; i < pager->thread_count; i++)
+		pthread_join(pager->threads[i], NULL);
 	sem_destroy(&pager->work);
 }

@@ -1,6 +1,6 @@
 /*
- * The pager: a thread that has the OS resolve on-demand pages, so that a slow page holds up only
- * the transfer that needs it. It starts with the first fault.
+ * The pager: threads that have the OS resolve on-demand pages, so that a slow page holds up only
+ * the transfer that needs it. One starts whenever a fault finds the others busy.
  */
 #pragma once
 
@@ -10,13 +10,17 @@
 #include <pthread.h>
 #include <semaphore.h>
 
+#define PAGER_THREADS 8
+
 struct host;
 
 struct pager {
 	struct list faults; /* under the host's lock */
 	sem_t work;
-	pthread_t thread;
-	bool is_running, should_stop;
+	pthread_t threads[PAGER_THREADS];
+	unsigned thread_count;
+	unsigned unresolved; /* faults in the list, and in the threads' hands */
+	bool should_stop;
 };
 
 void pager_init(struct pager *pager);

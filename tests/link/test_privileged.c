@@ -188,11 +188,18 @@ static void a_qp_stalled_on_a_page_blocks_no_other(void **state)
 	expect_others_to_pass_a_stalled_qp(0);
 }
 
+static void a_qp_stalled_on_a_page_blocks_no_other_page(void **state)
+{
+	need_root("for a userfaultfd that holds up the kernel");
+	expect_others_to_pass_a_stalled_qp(IBV_ACCESS_ON_DEMAND);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		link_test(another_user_neither_joins_nor_keeps_us_out),
 		link_test(a_qp_stalled_on_a_page_blocks_no_other),
+		link_test(a_qp_stalled_on_a_page_blocks_no_other_page),
 	};
 
 	harness_init(argc, argv);
