@@ -77,12 +77,7 @@ struct ibv_send_wr *request(struct end *end, enum ibv_wr_opcode opcode, uint32_t
 
 int try_post(struct end *end, const struct ibv_send_wr *wr)
 {
-	int error =
-		qp_stage_send(end->qp, wr, end->qp->type == IBV_QPT_UD ? &end->path : NULL, &why);
-
-	if (!error)
-		qp_ring_doorbell(end->qp);
-	return error;
+	return qp_post_send(end->qp, wr, end->qp->type == IBV_QPT_UD ? &end->path : NULL, &why);
 }
 
 void post(struct end *end, const struct ibv_send_wr *wr)

@@ -33,38 +33,43 @@ static bool lacks_receive(const struct world *world, const struct stream *stream
 	       stream->messages_posted == stream->peer->receiver->posted;
 }
 
-static bool stage_request(struct world *world, struct stream *stream)
+/* Before the call, which may already move the request's data. */
+static void expect_request(struct world *world, struct stream *stream, struct request *request)
 {
-	struct request *request = &stream->requests[stream->posted];
-	bool is_full = stream->posted - stream->ended == stream->depth;
-	const struct path *path = stream->qp->type == IBV_QPT_UD ? &stream->path : NULL;
-	struct refusal why = { "" };
-	int error;
-
-	if (!brings_data(request) && !is_full)
-		buffer_fill(world, &request->buffer, request->data);
-	/* Every other request rings the doorbell itself, and so may take the express path. */
-	error = (stream->posted % 2 ? qp_post_send : qp_stage_send)(stream->qp, &request->wr, path,
-								    &why);
-	expect(world, CHECK_CALL, error == (is_full ? ENOMEM : 0),
-	       "QP %#x, with %u of %u slots in use, answered a post with %d %s", stream->qp->qpn,
-	       stream->posted - stream->ended, stream->depth, error, why.text);
-	if (is_full)
-		return false;
-
 	trace(world, "QP %#x: posts request %u: opcode %d, flags %#x, %u bytes, offset %u",
 	      stream->qp->qpn, stream->posted, request->wr.opcode, request->wr.send_flags,
 	      request->buffer.length, request->offset);
-	if (request->wr.send_flags & IBV_SEND_INLINE)
-		buffer_fill(world, &request->buffer, NULL);
 	if (brings_data(request))
 		buffer_allow(world, &request->buffer, LEAVE_ANY);
+	else
+		buffer_fill(world, &request->buffer, request->data);
 	if (is_write(request) && !is_reliable(stream))
 		arena_allow(world, stream->target + request->offset, request->buffer.length,
 			    LEAVE_ANY);
 	stream->messages_posted += takes_receive(request);
 	stream->posted++;
-	return true;
+}
+
+static bool stage_request(struct world *world, struct stream *stream)
+{
+	struct request *request = &stream->requests[stream->posted];
+	uint32_t in_use = stream->posted - stream->ended;
+	bool is_full = in_use == stream->depth;
+	const struct path *path = stream->qp->type == IBV_QPT_UD ? &stream->path : NULL;
+	struct refusal why = { "" };
+	int error;
+
+	if (!is_full)
+		expect_request(world, stream, request);
+	/* Most requests ring the doorbell themselves, and so may take the express path. */
+	error = (stream->posted % 3 ? qp_post_send : qp_stage_send)(stream->qp, &request->wr, path,
+								    &why);
+	expect(world, CHECK_CALL, error == (is_full ? ENOMEM : 0),
+	       "QP %#x, with %u of %u slots in use, answered a post with %d %s", stream->qp->qpn,
+	       in_use, stream->depth, error, why.text);
+	if (!is_full && (request->wr.send_flags & IBV_SEND_INLINE))
+		buffer_fill(world, &request->buffer, NULL);
+	return !is_full;
 }
 
 static void post_requests(struct world *world, struct stream *stream)
