@@ -19,8 +19,10 @@
 
 #include <sys/uio.h>
 
+struct injection_site;
 struct nic;
 struct qp;
+struct verdict;
 
 /* A burst on its way out. The payload is still where the program put it. */
 struct burst {
@@ -89,6 +91,8 @@ struct nic_ops {
 	void (*resolve_pages)(struct nic *nic, const struct page_fault *fault);
 
 	void (*observe)(struct nic *nic, const struct event *event);
+	/* See inject.h. Optional. */
+	struct verdict (*inject)(struct nic *nic, const struct injection_site *site);
 };
 
 /*
@@ -131,6 +135,7 @@ struct nic {
 	struct list ready;	 /* QPs with something to send, in turn */
 	struct list overrun_cqs; /* whose QPs have yet to fail */
 	struct timer_heap timers;
+	bool is_watched; /* see inject.h */
 
 	struct qp **qps; /* by slot */
 	uint32_t qpn_blocks[UINT8_MAX], qpn_block_count, next_qp_slot;
@@ -139,6 +144,7 @@ struct nic {
 	struct list regions, multicast_groups;
 	uint32_t qp_count, cq_count, key_count, pd_count, srq_count, multicast_group_count;
 	uint32_t next_pd_id, next_srq_number;
+	uint32_t qps_created;
 
 	struct access_report failed_access; /* by the latest key check that failed */
 };

@@ -233,6 +233,7 @@ int qp_create(struct nic *nic, struct qp_init *init, struct nic_owner *owner, st
 		free_qp(fresh);
 		return error;
 	}
+	fresh->serial = ++nic->qps_created;
 	fresh->attr.cap = cap;
 	init->cap = cap;
 	start_afresh(fresh);

@@ -115,6 +115,7 @@ struct qp {
 	uint32_t placed;
 
 	struct ibv_qp_attr attr; /* as last set; qp_query() adds what moves */
+	uint32_t serial;	 /* its order of creation, from 1 */
 	uint32_t multicast_count;
 	struct nic_owner *owner;
 };
