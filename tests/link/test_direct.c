@@ -31,7 +31,9 @@ static void revoke_by(struct side *target, enum revocation how)
 	} else {
 		side_set_state(target, how == BY_ERROR ? IBV_QPS_ERR : IBV_QPS_RESET);
 	}
-	memset(target->buffer, 0, LENGTH);
+	/* The end first: clearing from the start would follow behind a copy, and hide it. */
+	((_Atomic uint8_t *)target->buffer)[LENGTH - 1] = 0;
+	memset(target->buffer, 0, LENGTH - 1);
 }
 
 static bool is_blank(const uint8_t *bytes)
@@ -109,6 +111,7 @@ static void revoke_under_copier(bool is_stopped)
 			side_wait_until_stopped(copier);
 		until(is_stopped || board->is_ready)
 			;
+		spin_for(trial * DWELL / TRIALS);
 		revoke_by(target, trial % REVOCATIONS);
 		side_continue(copier);
 		side_finish(copier, NULL, 0);
