@@ -17,10 +17,13 @@ void key_table_init(struct nic *nic)
 {
 	struct aperture *aperture = nic->config.aperture;
 
-	for (size_t i = 0; i < ARRAY_SIZE(aperture->key_cipher); i++)
-		aperture->key_cipher[i] = nic->config.ops.random(nic) | 1;
-	for (size_t i = 0; i < ARRAY_SIZE(aperture->key_decipher); i++)
-		aperture->key_decipher[i] = inverse(aperture->key_cipher[i]);
+	/* No key is under 256, where programs keep their marks for "no key". */
+	do {
+		for (size_t i = 0; i < ARRAY_SIZE(aperture->key_cipher); i++)
+			aperture->key_cipher[i] = nic->config.ops.random(nic) | 1;
+		for (size_t i = 0; i < ARRAY_SIZE(aperture->key_decipher); i++)
+			aperture->key_decipher[i] = inverse(aperture->key_cipher[i]);
+	} while (key_entry_at(aperture, 0));
 	nic->keys = aperture_keys(aperture);
 }
 

@@ -12,6 +12,8 @@
 #define WC_FLUSH 8
 #define WC_ATOMIC_WRITE 9
 
+#define UCX_NO_KEY 0xff
+
 const struct work_rule work_rules[] = {
 	[IBV_WR_SEND] = { "SEND", OP_SEND, 0, ANY, IBV_WC_SEND },
 	[IBV_WR_SEND_WITH_IMM] = { "SEND", OP_SEND, PACKET_IMMEDIATE, ANY, IBV_WC_SEND },
@@ -98,6 +100,17 @@ static COLD void copy_bind(const struct ibv_send_wr *wr, struct send_wqe *wqe)
 	memcpy(wqe->sges, &bind, sizeof(bind));
 }
 
+/*
+ * UCX fences by reading 8 bytes at address 0 under a key that it makes with a ConnectX's own
+ * commands. On any other device it reads all the same, under its mark for "no key". It ignores the
+ * data, and an empty READ orders as well and needs no key.
+ */
+static bool is_ucx_fence(const struct ibv_send_wr *wr, const struct send_wqe *wqe)
+{
+	return wr->opcode == IBV_WR_RDMA_READ && wr->wr.rdma.rkey == UCX_NO_KEY &&
+	       !wr->wr.rdma.remote_addr && wqe->length == sizeof(uint64_t);
+}
+
 static void describe_drawing_request(const struct ibv_send_wr *wr, struct send_wqe *wqe)
 {
 	struct packet_header *header = &wqe->header;
@@ -107,6 +120,8 @@ static void describe_drawing_request(const struct ibv_send_wr *wr, struct send_w
 		wqe->failure = CAUSE_ATOMIC_LENGTH;
 	if (header->operation != OP_ATOMIC_WRITE)
 		header->length = 0;
+	if (unlikely(is_ucx_fence(wr, wqe)))
+		wqe->length = header->total_length = 0;
 	if (compares || header->operation == OP_FETCH_ADD) {
 		header->address = wr->wr.atomic.remote_addr;
 		header->rkey = wr->wr.atomic.rkey;

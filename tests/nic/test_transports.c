@@ -333,3 +333,28 @@ TEST(an_xrc_srq_can_go_in_the_middle_of_a_message)
 	expect_no_completion(&b);
 	expect_copied(&b, MTU);
 }
+
+static void post_keyless_read(uint64_t address)
+{
+	struct ibv_send_wr *wr = request(&a, IBV_WR_RDMA_READ, 8);
+
+	wr->wr.rdma.remote_addr = address;
+	wr->wr.rdma.rkey = 0xff;
+	post(&a, wr);
+}
+
+TEST_ON_EVERY_LINK(the_fence_of_ucx_needs_no_key)
+{
+	connect_pair(IBV_QPT_RC);
+	submit(&a, IBV_WR_RDMA_WRITE, 3 * MTU);
+	post_keyless_read(0);
+	run();
+	expect_send(&a, 0, IBV_WC_SUCCESS);
+	expect_send(&a, 1, IBV_WC_SUCCESS);
+	expect_copied(&b, 3 * MTU);
+	expect_untouched(&a);
+
+	post_keyless_read(8);
+	run();
+	expect_send(&a, 2, IBV_WC_REM_ACCESS_ERR);
+}
