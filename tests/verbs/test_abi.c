@@ -189,6 +189,8 @@ static void the_newest_ways_to_register_memory_work(void **state)
 	struct ibv_mr *(*reg_buf_mr)(struct ibv_pd *, void *, void *, size_t, int) =
 		dlvsym(RTLD_DEFAULT, "ibv_reg_buf_mr", "IBVERBS_1.17");
 	void (*free_buf)(void *) = dlvsym(RTLD_DEFAULT, "ibv_free_buf", "IBVERBS_1.17");
+	int (*export_buf)(void *) =
+		dlvsym(RTLD_DEFAULT, "ibv_export_buf_dmabuf_fd", "IBVERBS_1.18");
 	struct ibv_mr *(*reg_mr_ex)(struct ibv_pd *, void *) =
 		dlvsym(RTLD_DEFAULT, "ibv_reg_mr_ex", "IBVERBS_1.15");
 	struct pair p = pair_open(&default_setup, false);
@@ -206,8 +208,27 @@ static void the_newest_ways_to_register_memory_work(void **state)
 		assert_memory_equal(memory, p.b->buffer, 100);
 		assert_int_equal(ibv_dereg_mr(mrs[i]), 0);
 	}
+	assert_true(!reg_buf_mr(p.a->pd, handle, memory, 101, ACCESS_ALL) && errno == EINVAL);
+	assert_true(!reg_buf_mr(p.a->pd, handle, p.a->buffer, 1, ACCESS_ALL) && errno == EINVAL);
+	assert_true(!reg_buf_mr(p.b->pd, handle, memory, 100, ACCESS_ALL) && errno == EINVAL);
+	attr[2] |= 1 << 5; /* BUF */
+	attr[8] = (uintptr_t)handle;
+	assert_true(!reg_mr_ex(p.b->pd, attr) && errno == EINVAL);
+	assert_int_equal(ibv_dereg_mr(reg_mr_ex(p.a->pd, attr)), 0);
+	assert_true(export_buf(handle) == -1 && errno == ENODATA);
 	free_buf(handle);
 	pair_close(p);
+}
+
+static void a_parent_domain_may_allow_unprotected_memory(void **state)
+{
+	struct side *side = side_open(&default_setup);
+	struct ibv_parent_domain_init_attr attr = { .pd = side->pd, .comp_mask = 1 << 2 };
+	struct ibv_pd *parent = ibv_alloc_parent_domain(side->context, &attr);
+
+	assert_non_null(parent);
+	assert_int_equal(ibv_dealloc_pd(parent), 0);
+	side_close(side);
 }
 
 int main(void)
@@ -222,6 +243,7 @@ int main(void)
 		cmocka_unit_test(vendor_libraries_find_no_device_of_theirs),
 		cmocka_unit_test(queries_fill_exactly_the_callers_struct),
 		cmocka_unit_test(the_newest_ways_to_register_memory_work),
+		cmocka_unit_test(a_parent_domain_may_allow_unprotected_memory),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,9 +1,8 @@
-/* Memory that the device provides: that on the card, and the host buffers of ibv_alloc_buf(). */
+/* Memory on the device. */
 #include "preload/verbs/objects.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 struct verbs_dm {
 	struct object object;
@@ -13,9 +12,6 @@ struct verbs_dm {
 };
 
 #define to_dm(public) container_of(public, struct verbs_dm, ibv)
-
-void *alloc_buf(struct ibv_pd *pd, size_t size, void **handle) EXPORT_AS(ibv_alloc_buf);
-void free_buf(void *handle) EXPORT_AS(ibv_free_buf);
 
 static int check_range(const struct verbs_dm *dm, uint64_t offset, size_t length, int error,
 		       struct refusal *why)
@@ -143,22 +139,6 @@ static struct ibv_mr *reg_dm_mr(struct ibv_pd *pd, struct ibv_dm *ibv, uint64_t 
 	if (error)
 		return verb_failed_null(error, &why, "ibv_reg_dm_mr(DM %#x)", ibv->handle);
 	return mr;
-}
-
-/* The opaque handle is the buffer's own address. */
-void *alloc_buf(struct ibv_pd *pd, size_t size, void **handle)
-{
-	struct refusal why;
-
-	*handle = allocate_zeroed((size_t)getpagesize(), size);
-	if (!*handle)
-		verb_failed(refuse_out_of_memory(&why), &why, "ibv_alloc_buf(%zu bytes)", size);
-	return *handle;
-}
-
-void free_buf(void *handle)
-{
-	free(handle);
 }
 
 void install_device_memory_ops(struct verbs_context *verbs)

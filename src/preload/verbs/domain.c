@@ -1,6 +1,9 @@
 /* Protection, thread and parent domains. */
 #include "preload/verbs/objects.h"
 
+/* Older headers do not name it. It matters only to devices that DMA through bounce buffers. */
+#define PARENT_DOMAIN_ALLOWS_UNPROTECTED (1U << 2)
+
 struct verbs_td {
 	struct object object;
 	struct ibv_td ibv;
@@ -66,7 +69,8 @@ static int check_parent_domain(const struct ibv_parent_domain_init_attr *attr, s
 		return refuse(why, EINVAL, "pd is itself a parent domain");
 	return check_bits("comp_mask", attr->comp_mask,
 			  IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS |
-				  IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT,
+				  IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT |
+				  PARENT_DOMAIN_ALLOWS_UNPROTECTED,
 			  EINVAL, why);
 }
 

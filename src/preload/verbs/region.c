@@ -1,4 +1,5 @@
 /* Memory regions. */
+#include "preload/verbs/buffer.h"
 #include "preload/verbs/objects.h"
 #include "preload/verbs/pinning.h"
 
@@ -19,13 +20,17 @@ struct verbs_mr {
 
 #define to_mr(public) container_of(public, struct verbs_mr, ibv)
 
-/* The start of struct ibv_mr_init_attr, which older headers lack. */
+/* struct ibv_mr_init_attr, which older headers lack. */
 struct mr_init_attr {
 	size_t length;
 	int access;
 	uint64_t comp_mask;
 	uint64_t iova;
 	void *addr;
+	int fd;
+	uint64_t fd_offset;
+	void *dmah;
+	struct buffer *buf;
 };
 
 enum {
@@ -39,8 +44,8 @@ struct ibv_mr *reg_mr(struct ibv_pd *pd, void *address, size_t length, int acces
 struct ibv_mr *reg_mr_iova(struct ibv_pd *pd, void *address, size_t length, uint64_t iova,
 			   int access) EXPORT_AS(ibv_reg_mr_iova);
 struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, struct mr_init_attr *attr) EXPORT_AS(ibv_reg_mr_ex);
-struct ibv_mr *reg_buf_mr(struct ibv_pd *pd, void *buffer, void *address, size_t length, int access)
-	EXPORT_AS(ibv_reg_buf_mr);
+struct ibv_mr *reg_buf_mr(struct ibv_pd *pd, struct buffer *buffer, void *address, size_t length,
+			  int access) EXPORT_AS(ibv_reg_buf_mr);
 
 static int destroy_mr(struct object *object, struct refusal *why)
 {
@@ -144,12 +149,6 @@ struct ibv_mr *reg_mr_iova(struct ibv_pd *pd, void *address, size_t length, uint
 	return ibv_reg_mr_iova2(pd, address, length, iova, (unsigned)access);
 }
 
-/* The memory of ibv_alloc_buf() is like any other. */
-struct ibv_mr *reg_buf_mr(struct ibv_pd *pd, void *buffer, void *address, size_t length, int access)
-{
-	return reg_mr(pd, address, length, access);
-}
-
 struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, struct mr_init_attr *attr)
 {
 	struct refusal why;
@@ -158,11 +157,24 @@ struct ibv_mr *reg_mr_ex(struct ibv_pd *pd, struct mr_init_attr *attr)
 
 	if (!error && !(attr->comp_mask & MR_INIT_ADDR))
 		error = refuse(&why, EINVAL, "comp_mask lacks IBV_REG_MR_MASK_ADDR");
+	if (!error && (attr->comp_mask & MR_INIT_BUF))
+		error = buffer_check_range(attr->buf, pd, attr->addr, attr->length, &why);
 	if (error)
 		return verb_failed_null(error, &why, "ibv_reg_mr_ex(%zu bytes)", attr->length);
 	return reg_mr_iova(pd, attr->addr, attr->length,
 			   attr->comp_mask & MR_INIT_IOVA ? attr->iova : (uintptr_t)attr->addr,
 			   attr->access);
+}
+
+struct ibv_mr *reg_buf_mr(struct ibv_pd *pd, struct buffer *buffer, void *address, size_t length,
+			  int access)
+{
+	struct refusal why;
+	int error = buffer_check_range(buffer, pd, address, length, &why);
+
+	if (error)
+		return verb_failed_null(error, &why, "ibv_reg_buf_mr(%zu bytes)", length);
+	return reg_mr(pd, address, length, access);
 }
 
 static struct ibv_mr *alloc_null_mr(struct ibv_pd *pd)
