@@ -7,10 +7,8 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <limits.h>
-#include <linux/netlink.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -153,7 +151,6 @@ static void errors_are_a_file_systems(void **state)
 	assert_fails(open(PORT "/new", O_WRONLY | O_CREAT, 0600), EACCES);
 	assert_fails(open(PORT, O_RDWR), EISDIR);
 	assert_fails(CALL(int, "open", NULL, O_RDONLY), EFAULT);
-	assert_fails(socket(AF_NETLINK, SOCK_RAW, NETLINK_RDMA), EPROTONOSUPPORT);
 }
 
 static int is_visible(const struct dirent *entry)

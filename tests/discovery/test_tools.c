@@ -11,6 +11,7 @@
 	"/sys/class/infiniband /sys/class/infiniband_verbs /sys/class/misc/rdma_cm " \
 	"/dev/infiniband"
 #define PORT "/sys/class/infiniband/verbatim0/ports/1"
+#define RDMA "PATH=$PATH:/usr/sbin:/sbin rdma"
 
 static const struct use {
 	const char *name, *options, *script, *output;
@@ -29,6 +30,16 @@ static const struct use {
 	  "IB/RoCE v1\nRoCE v2\n" },
 	{ "InfiniBand", "--set link-layer=infiniband",
 	  "cat " PORT "/link_layer " PORT "/lid; ls " PORT "/gids", "InfiniBand\n0x1\n0\n" },
+	{ "rdma dev", "--set devices=2", RDMA " dev | cut -d\\  -f1-4,7-8",
+	  "0: verbatim0: node_type ca node_guid 0276:62ff:fe00:0001\n"
+	  "1: verbatim1: node_type ca node_guid 0276:62ff:fe00:0002\n" },
+	{ "rdma link", "--set devices=2", RDMA " link show verbatim1/1 | xargs",
+	  "link verbatim1/1 state ACTIVE physical_state LINK_UP netdev lo\n" },
+	{ "rdma link on InfiniBand", "--set link-layer=infiniband", RDMA " link | xargs",
+	  "link verbatim0/1 subnet_prefix fe80:0000:0000:0000 lid 1 sm_lid 1 lmc 0 state ACTIVE "
+	  "physical_state LINK_UP\n" },
+	{ "rdma link add", "", RDMA " link add x type rxe netdev lo 2>&1 | grep -c supported",
+	  "1\n" },
 	{ "Python", "",
 	  "/usr/bin/python3 -c \"import os, pathlib\n"
 	  "top = pathlib.Path(\\\"/sys/class/infiniband\\\")\n"

@@ -1,8 +1,8 @@
-/* Calls on descriptors: the rdma_cm device file's, and the socket that would show real devices. */
+/* Calls on descriptors: those of the rdma_cm device file, and of NETLINK_RDMA sockets. */
 #include "host/next.h"
 #include "preload/cm/device_file.h"
+#include "preload/sysfs/netlink.h"
 
-#include <errno.h>
 #include <linux/netlink.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -21,12 +21,17 @@ INTERPOSER int close(int fd)
 	return NEXT(close)(fd);
 }
 
-/* Answered as by a kernel without RDMA, after which libraries turn to sysfs. */
 INTERPOSER int socket(int family, int type, int protocol)
 {
-	if (family == AF_NETLINK && protocol == NETLINK_RDMA) {
-		errno = EPROTONOSUPPORT;
-		return -1;
-	}
+	if (family == AF_NETLINK && protocol == NETLINK_RDMA)
+		return netlink_open(type);
 	return NEXT(socket)(family, type, protocol);
+}
+
+INTERPOSER ssize_t sendto(int fd, const void *data, size_t length, int flags,
+			  __CONST_SOCKADDR_ARG address, socklen_t address_size)
+{
+	if (unlikely(address_size == sizeof(struct sockaddr_nl) && netlink_owns(fd)))
+		return netlink_answer(fd, data, length);
+	return NEXT(sendto)(fd, data, length, flags, address, address_size);
 }
