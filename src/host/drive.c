@@ -58,6 +58,9 @@ static void publish_attendance(struct host *host)
 	host->link.may_be_patient = is_looking;
 	if (!is_looking) {
 		local_end_patience(&host->link);
+		/* Peers that saw us looking did not fence: see local_flush(). */
+		if (!host->link.home->sleep_epoch)
+			attendance->look_again_at = host_now() + TICK;
 		attendance->sleep_epoch = attendance->sleep_epoch % UINT32_MAX + 1;
 	}
 	publish_attention(host);
@@ -68,7 +71,8 @@ static void publish_attendance(struct host *host)
 
 void attendance_init(struct host *host)
 {
-	host->attendance = (struct attendance){ .polls_until_attended = POLLS_TO_ATTEND };
+	host->attendance = (struct attendance){ .polls_until_attended = POLLS_TO_ATTEND,
+						.look_again_at = NEVER };
 	publish_attendance(host);
 }
 
@@ -312,7 +316,11 @@ bool attendance_prepare_to_sleep(struct host *host)
 {
 	struct attendance *attendance = &host->attendance;
 
-	attendance->is_fickle = host_now() < attendance->trust.until;
+	uint64_t now = host_now();
+
+	if (now >= attendance->look_again_at)
+		attendance->look_again_at = NEVER;
+	attendance->is_fickle = now < attendance->trust.until;
 	publish_attendance(host);
 	return drive(host) && !attendance->is_attended;
 }

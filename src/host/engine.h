@@ -7,6 +7,8 @@
 
 #include <pthread.h>
 
+#define TICK MILLISECOND
+
 /* A habit that is given up, for twice as long each time, while it does not pay. */
 struct backoff {
 	uint64_t until, period;
@@ -23,7 +25,7 @@ struct attendance {
 	unsigned spinners;
 	unsigned polls_until_attended, idle_polls;
 	uint32_t sleep_epoch;
-	uint64_t idle_since;
+	uint64_t idle_since, look_again_at;
 	_Atomic uint32_t polls;
 	struct backoff trust, event_spin, thread_spin;
 };
@@ -80,8 +82,9 @@ void progress_wake_by(struct host *host, uint64_t deadline);
 static inline uint64_t host_deadline(const struct host *host)
 {
 	const struct host_service *service = host->link.service;
+	uint64_t deadline = MIN(nic_deadline(&host->nic), host->attendance.look_again_at);
 
-	return MIN(nic_deadline(&host->nic), service ? service->deadline : NEVER);
+	return service ? MIN(deadline, service->deadline) : deadline;
 }
 
 /* This is nic_ops.observe, for these events. */

@@ -11,7 +11,6 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#define TICK MILLISECOND
 #define RETRY_INTERVAL (50 * MILLISECOND)
 /* It takes this many ready descriptors before it gives the engine a turn. */
 #define WATCH_BATCH 256

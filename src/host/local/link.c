@@ -43,38 +43,42 @@ bool local_poll(struct local_link *link)
 	return has_worked;
 }
 
-static bool needs_doorbell(struct peer *peer)
-{
-	const struct home *home = peer->home;
-
-	if (!(peer->errands & ERRAND_SENT) && !peer->in.channel->wants_room)
-		return false;
-	if (unlikely(!home))
-		return true;
-
-	uint32_t epoch = atomic_load_explicit(&home->sleep_epoch, memory_order_relaxed);
-
-	if (likely(!epoch))
-		return (peer->errands & ERRAND_URGENT) && home->attention != ATTENTION_SPINNING;
-	if (epoch == peer->rung_epoch)
-		return false;
-	peer->rung_epoch = epoch;
-	return true;
-}
-
 /*
  * A process that is going to sleep says so, fences, and looks at its channels once more. We write
  * to the channel, fence, and see if it has said so. One of the two sees the other.
  */
+static COLD void ring_if_needed(struct peer *peer)
+{
+	const struct home *home = peer->home;
+
+	atomic_thread_fence(memory_order_seq_cst);
+	if (!(peer->errands & ERRAND_SENT) && !peer->in.channel->wants_room)
+		return;
+	if (home) {
+		uint32_t epoch = home->sleep_epoch;
+
+		if (epoch ? epoch == peer->rung_epoch :
+			    !(peer->errands & ERRAND_URGENT) ||
+				    home->attention == ATTENTION_SPINNING)
+			return;
+		peer->rung_epoch = epoch;
+	}
+	peer_ring_doorbell(peer);
+}
+
+/*
+ * For a peer that is looking we do without the fence, which would wait for our stores to reach it.
+ * If it stops looking at that very moment, it finds them by looking again a tick later.
+ */
 void local_flush(struct local_link *link)
 {
-	atomic_thread_fence(memory_order_seq_cst);
 	while (!list_is_empty(&link->touched)) {
 		struct peer *peer =
 			container_of(list_pop(&link->touched), struct peer, touched_link);
 
-		if (unlikely(needs_doorbell(peer)))
-			peer_ring_doorbell(peer);
+		if (unlikely(!peer->home || (peer->errands & ERRAND_URGENT) ||
+			     atomic_load_explicit(&peer->home->sleep_epoch, memory_order_relaxed)))
+			ring_if_needed(peer);
 		peer->errands = 0;
 	}
 }

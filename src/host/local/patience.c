@@ -1,11 +1,11 @@
 /*
- * In a conversation, where each side answers the other, the ACK of a request rides on its answer.
- * So for a moment after sending one, a polling program does not go looking for that ACK, which is
- * what delayed ACKs are to TCP, seen from the other end. It saves two cache misses a round trip.
- * And a program that waits for its WRITE's completion is still polling when the answer comes, so
- * the answer can take the channel, which is several times faster than the direct path.
+ * In a conversation of WRITEs, each side waits for its completion and then spins on memory, where
+ * only the direct path can reach it. So for a moment after sending one, a polling program does not
+ * go looking for the ACK, and lets it ride on the answer: delayed ACKs, seen from the other end. It
+ * is then still polling when the answer comes, and that can take the channel, which is several
+ * times faster.
  *
- * Hardware takes about as long to complete a send.
+ * Hardware takes about as long to complete a WRITE.
  */
 #include "host/local/peer.h"
 #include "nic/responder.h"

@@ -313,7 +313,7 @@ struct transfer local_transmit(struct local_link *link, struct qp *qp, const str
 		return transfer;
 	if (transfer.bytes || transfer.status == TRANSFER_DONE)
 		qp->link.mark = peer->out.slots;
-	if (header->transport == TRANSPORT_RC)
+	if (header->operation == OP_WRITE && header->transport == TRANSPORT_RC)
 		patience_consider(link, peer, qp, CHANNEL_PATIENCE);
 	if (packet_is_one_sided(header) && peer->home && peer->home->attention == ATTENTION_FICKLE)
 		peer_add_errand(link, peer, ERRAND_URGENT);
