@@ -76,7 +76,7 @@ enum stall {
 struct qp_link {
 	uint32_t window; /* see nic_config */
 	uint32_t heard_psn;
-	uint64_t peer_id, mark;
+	uint64_t peer_id, mark, excused_mark;
 };
 
 struct qp {

@@ -1,6 +1,9 @@
 /* A process that is stopped is only slow. These connections would not survive a single retry. */
 #include "link/traffic.h"
 
+#include <sys/syscall.h>
+#include <time.h>
+
 #define FAR_TOO_LONG (30 * MILLISECOND)
 #define HUGE (16U << 20)
 
@@ -106,6 +109,42 @@ static void either_end_may_be_stopped_at_any_point(void **state)
 		side_close(sides[i]);
 }
 
+static _Atomic bool *engines_dawdle;
+
+/* As if the device's own thread lost its core whenever it looks at the clock. */
+__attribute__((visibility("default"))) int clock_gettime(clockid_t clock, struct timespec *time)
+{
+	static _Thread_local uint64_t seed;
+
+	if (engines_dawdle && *engines_dawdle && gettid() != getpid())
+		pause_for(draw(&seed, 4) * draw(&seed, 200) * MICROSECOND);
+	return (int)syscall(SYS_clock_gettime, clock, time);
+}
+
+/* Setting one QP's timer again takes so long that the other's answer may come in the meantime. */
+static void an_answer_that_comes_while_timers_fire_is_in_time(void **state)
+{
+	engines_dawdle = &board->is_ready;
+
+	const struct setup *hasty = SETUP(setup.timeout = 1, setup.retry_cnt = 0);
+	struct pair pairs[] = { pair_open(hasty, true), pair_open(hasty, true) };
+	const struct pair *silent = &pairs[0], *reading = &pairs[1];
+	uint64_t seed = 0;
+
+	side_stop(silent->b);
+	side_post(silent->a, IBV_WR_ATOMIC_FETCH_AND_ADD, SPAN(0, 8));
+	*engines_dawdle = true;
+	for (int trial = 0; trial < 200; trial++) {
+		side_post(reading->a, IBV_WR_RDMA_READ, SPAN(0, 1 + draw(&seed, 1 << 20)));
+		side_expect(reading->a, 0, IBV_WC_SUCCESS);
+	}
+	*engines_dawdle = false;
+	side_continue(silent->b);
+	side_expect(silent->a, 0, IBV_WC_SUCCESS);
+	pair_close(*silent);
+	pair_close(*reading);
+}
+
 static void a_stopped_receiver_does_not_hold_up_datagrams_to_others(void **state)
 {
 	const struct setup *datagrams = SETUP(setup.type = IBV_QPT_UD);
@@ -134,6 +173,7 @@ int main(int argc, char **argv)
 		link_test(a_peer_may_be_stopped_with_its_channel_full),
 		link_test(both_ends_may_be_stopped_in_a_large_read),
 		link_test(either_end_may_be_stopped_at_any_point),
+		link_test(an_answer_that_comes_while_timers_fire_is_in_time),
 		link_test(a_stopped_receiver_does_not_hold_up_datagrams_to_others),
 	};
 

@@ -61,7 +61,7 @@ struct transfer local_transmit(struct local_link *link, struct qp *qp, const str
 bool local_prefers_direct(struct local_link *link, const struct qp *qp);
 uint32_t local_execute(struct local_link *link, struct qp *qp, const struct burst *burst);
 void local_revoke(struct local_link *link, uint32_t qpn, uint32_t rkey);
-bool local_is_in_transit(struct local_link *link, const struct qp *qp);
+bool local_is_in_transit(struct local_link *link, struct qp *qp);
 void local_want_multicast(struct local_link *link, bool wanted);
 
 /* Takes a batch from each channel, and wakes the QPs that have room again. True if any did. */

@@ -93,6 +93,8 @@ void peer_meet_multicast_members(struct local_link *link);
 
 /* Takes a batch from the peer's channel. False if there was nothing that could be taken. */
 bool peer_receive(struct local_link *link, struct peer *peer);
+/* Whether there may be something from the peer that we have yet to take. */
+bool peer_has_news(const struct peer *peer);
 /* Takes all that its channel held at the call. */
 void peer_drain(struct local_link *link, struct peer *peer);
 /* Wakes the QPs that wait for the peer's channel, if it has room again. */

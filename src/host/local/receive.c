@@ -178,6 +178,14 @@ bool peer_receive(struct local_link *link, struct peer *peer)
 	return false;
 }
 
+bool peer_has_news(const struct peer *peer)
+{
+	const struct inbound *in = &peer->in;
+	uint64_t stamp;
+
+	return !in->channel || is_written(in, &stamp) || in->channel->latest_ack != in->last_ack;
+}
+
 void peer_drain(struct local_link *link, struct peer *peer)
 {
 	uint64_t end = peer->in.slots + CHANNEL_SLOTS;

@@ -334,13 +334,20 @@ int local_send_message(struct local_link *link, uint32_t member, const void *mes
 	return 0;
 }
 
-bool local_is_in_transit(struct local_link *link, const struct qp *qp)
+bool local_is_in_transit(struct local_link *link, struct qp *qp)
 {
 	struct peer *peer =
 		qp->path.is_local ? link->routes[qp->attr.dest_qp_num >> QPN_BLOCK_SHIFT] : NULL;
 
+	if (!peer)
+		return false;
 	/* A mark past the end is from a channel to an earlier owner of the number. */
-	return peer &&
-	       ((qp->link.mark > peer->out.slots_settled && qp->link.mark <= peer->out.slots) ||
-		(peer->home && aperture_is_busy(home_aperture(peer->home), qp->attr.dest_qp_num)));
+	if ((qp->link.mark > peer->out.slots_settled && qp->link.mark <= peer->out.slots) ||
+	    (peer->home && aperture_is_busy(home_aperture(peer->home), qp->attr.dest_qp_num)))
+		return true;
+	/* It may have finished since local_settle(). The next one takes whatever it answered. */
+	if (qp->link.excused_mark == qp->link.mark || !peer_has_news(peer))
+		return false;
+	qp->link.excused_mark = qp->link.mark;
+	return true;
 }
