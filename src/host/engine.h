@@ -46,6 +46,7 @@ struct host {
 	struct local_link link;
 	struct progress progress;
 	struct pager pager;
+	struct list port_listeners;
 	unsigned references;
 	unsigned random_left;
 	uint32_t random[64];

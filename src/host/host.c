@@ -142,6 +142,7 @@ static int start(struct host *host, struct refusal *why)
 	error = start_nic(host, why);
 	if (error)
 		goto close_link;
+	list_init(&host->port_listeners);
 	attendance_init(host);
 	pager_init(&host->pager);
 	error = progress_start(host, why);
@@ -272,6 +273,21 @@ void host_memory_unmapped(uintptr_t address, size_t length)
 	if (host->nic.key_count)
 		nic_memory_unmapped(&host->nic, address, length);
 	lock_drop(&host->lock);
+}
+
+void host_add_port_listener(struct host *host, struct port_listener *listener)
+{
+	list_append(&host->port_listeners, &listener->link);
+}
+
+void host_port_event(struct host *host, unsigned device, enum ibv_event_type type)
+{
+	list_for_each(node, &host->port_listeners) {
+		struct port_listener *listener = container_of(node, struct port_listener, link);
+
+		if (listener->device == device)
+			listener->hear(listener, type);
+	}
 }
 
 void host_set_service(struct host *host, struct host_service *service)

@@ -74,6 +74,16 @@ uint32_t host_member_of(struct host *host, uint32_t qpn);
 int host_send(struct host *host, uint32_t member, const void *message, size_t length,
 	      const struct path *path);
 
+/* Hears what happens to a device's port. With the lock held; list_remove() ends it. */
+struct port_listener {
+	struct list link;
+	unsigned device;
+	void (*hear)(struct port_listener *listener, enum ibv_event_type type);
+};
+
+void host_add_port_listener(struct host *host, struct port_listener *listener);
+void host_port_event(struct host *host, unsigned device, enum ibv_event_type type);
+
 /* Has the progress thread call ready() while @fd is readable. */
 struct host_watch {
 	int fd;
@@ -84,6 +94,9 @@ struct host_watch {
 /* On success the host takes the descriptor: host_unwatch() closes it, and so does a forked child.
  */
 int host_watch(struct host *host, struct host_watch *watch, struct refusal *why);
+/* The same for the result of a call that was to do @task. Takes the descriptor in any case. */
+int host_watch_new(struct host *host, struct host_watch *watch, const char *task,
+		   struct refusal *why);
 void host_unwatch(struct host *host, struct host_watch *watch);
 
 uint64_t host_now(void);

@@ -26,6 +26,16 @@ int host_watch(struct host *host, struct host_watch *watch, struct refusal *why)
 	return 0;
 }
 
+int host_watch_new(struct host *host, struct host_watch *watch, const char *task,
+		   struct refusal *why)
+{
+	int error = watch->fd < 0 ? refuse_errno(why, task) : host_watch(host, watch, why);
+
+	if (error && watch->fd >= 0)
+		close(watch->fd);
+	return error;
+}
+
 void host_unwatch(struct host *host, struct host_watch *watch)
 {
 	UNDISTURBED_SCOPE;

@@ -27,6 +27,7 @@ struct context {
 
 	struct list async_events;
 	struct event_fd async_fd;
+	struct port_listener port_listener;
 
 	struct verbs_context verbs;
 	/* mlx4dv_query_device() takes any context for its own, and reads about 9 KiB past it. */

@@ -1,7 +1,7 @@
 /* Finding, opening and closing devices. */
 #include "host/ports.h"
 #include "host/system.h"
-#include "preload/verbs/object.h"
+#include "preload/verbs/events.h"
 #include "preload/verbs/stock.h"
 
 #include <stdio.h>
@@ -132,12 +132,12 @@ static int attach_engine(struct context *context, struct refusal *why)
 	}
 	if (context->host)
 		event_fd_close(&context->async_fd);
-	context->nic = host_enter(host);
-	host_leave(host);
 	context->async_fd = async_fd;
+	context->nic = host_enter(host);
+	events_open(context, host);
+	host_leave(host);
 	context->verbs.context.async_fd = async_fd.fd;
 	context->device_memory_used = 0;
-	list_init(&context->async_events);
 	list_splice(&context->inherited_objects, &context->objects);
 	/* Last, for other threads go by it. */
 	context->host = host;
@@ -203,6 +203,7 @@ EXPORT int ibv_close_device(struct ibv_context *ibv)
 
 	if (host_enter(context->host)) {
 		objects_destroy_all(&context->objects);
+		events_close(context);
 		host_leave(context->host);
 		host_release(context->host);
 	} else {

@@ -10,28 +10,31 @@
 
 struct queued_event {
 	struct list link;
-	struct object *object;
+	struct object *object; /* NULL for an event of the port */
 	enum ibv_event_type type;
 };
 
 #define queued_event_at(node) container_of(node, struct queued_event, link)
 
-void events_queue(struct object *object, enum ibv_event_type type)
+static void enqueue(struct context *context, struct object *object, enum ibv_event_type type)
 {
-	struct context *context = object->context;
-	struct queued_event *event;
+	struct queued_event *event = malloc(sizeof(*event));
 
-	if (object->is_muted)
-		return;
-	event = malloc(sizeof(*event));
 	if (!event) {
-		log_line("%s %#x: out of memory: the event \"%s\" is lost", object->type->noun,
-			 object->number, ibv_event_type_str(type));
+		log_line("%s %#x: out of memory: the event \"%s\" is lost",
+			 object ? object->type->noun : "port",
+			 object ? object->number : PORT_NUMBER, ibv_event_type_str(type));
 		return;
 	}
 	*event = (struct queued_event){ .object = object, .type = type };
 	list_append(&context->async_events, &event->link);
 	event_fd_add(&context->async_fd);
+}
+
+void events_queue(struct object *object, enum ibv_event_type type)
+{
+	if (!object->is_muted)
+		enqueue(object->context, object, type);
 }
 
 void events_queue_for_owner(struct nic_owner *owner, enum ibv_event_type type)
@@ -44,6 +47,26 @@ static void dequeue(struct context *context, struct queued_event *event)
 	list_remove(&event->link);
 	free(event);
 	event_fd_take(&context->async_fd);
+}
+
+static void hear_port(struct port_listener *listener, enum ibv_event_type type)
+{
+	enqueue(container_of(listener, struct context, port_listener), NULL, type);
+}
+
+void events_open(struct context *context, struct host *host)
+{
+	list_init(&context->async_events);
+	context->port_listener =
+		(struct port_listener){ .device = context->device, .hear = hear_port };
+	host_add_port_listener(host, &context->port_listener);
+}
+
+void events_close(struct context *context)
+{
+	list_remove(&context->port_listener.link);
+	list_for_each(node, &context->async_events)
+		dequeue(context, queued_event_at(node));
 }
 
 void events_mute(struct object *object)
@@ -65,11 +88,13 @@ static bool take_event(struct context *context, struct ibv_async_event *event)
 	if (list_is_empty(&context->async_events))
 		return false;
 	first = queued_event_at(context->async_events.next);
-	*event = (struct ibv_async_event){
-		.element.qp = first->object->element,
-		.event_type = first->type,
-	};
-	events_count_delivery(first->object);
+	*event = (struct ibv_async_event){ .event_type = first->type };
+	if (first->object) {
+		event->element.qp = first->object->element;
+		events_count_delivery(first->object);
+	} else {
+		event->element.port_num = PORT_NUMBER;
+	}
 	dequeue(context, first);
 	return true;
 }

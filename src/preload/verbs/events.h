@@ -9,7 +9,11 @@
 
 #include "preload/verbs/object.h"
 
-/* The next four are called with the engine's lock held. */
+/* The next six are called with the engine's lock held. */
+
+/* Between these a context gets the events of its port. */
+void events_open(struct context *context, struct host *host);
+void events_close(struct context *context);
 
 void events_queue(struct object *object, enum ibv_event_type type);
 /* The same as a nic_owner.async_event. */
