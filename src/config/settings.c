@@ -13,6 +13,7 @@
 const struct settings default_settings = {
 	.fabric = "default",
 	.local_link = true,
+	.socket_buffer = 2 << 20,
 	.cross_memory = true,
 	.devices = 1,
 	.device_name = "verbatim0",
@@ -59,6 +60,8 @@ const struct field device_settings[] = {
 	  AT(local_link) },
 	{ "link-replay", "resend lost packets below the transport, if the peer agrees",
 	  FIELD_SWITCH, AT(link_replay) },
+	{ "socket-buffer", "bytes for each UDP socket, as far as net.core.rmem_max allows",
+	  FIELD_NUMBER, AT(socket_buffer), 1 << 16, 1 << 28 },
 	{ "cross-memory", "copy straight between processes where the kernel allows it",
 	  FIELD_SWITCH, AT(cross_memory) },
 	{ "distinct-keys", "make each region's rkey differ from its lkey", FIELD_SWITCH,

@@ -25,6 +25,7 @@ struct settings {
 	struct interfaces net; /* one for each device, or none */
 
 	bool local_link, link_replay;
+	uint32_t socket_buffer;
 	bool cross_memory;
 	bool distinct_keys;
 	uint32_t devices;

@@ -56,6 +56,11 @@ static void publish_attendance(struct host *host)
 	bool is_looking = attendance->is_attended || attendance->spinners;
 
 	host->link.may_be_patient = is_looking;
+	if (host->udp.owner)
+		udp_set_attention(&host->udp,
+				  attendance->spinners ||
+					  (attendance->is_attended && !attendance->is_fickle),
+				  attendance->is_attended && !attendance->is_forgetful);
 	if (!is_looking) {
 		local_end_patience(&host->link);
 		/* Peers that saw us looking did not fence: see local_flush(). */
@@ -86,12 +91,17 @@ static void send_ready(struct host *host)
 		local_release_acks(link);
 	if (!list_is_empty(&link->touched))
 		local_flush(link);
+	if (unlikely(host->udp.has_output))
+		udp_push(&host->udp);
 }
 
 bool drive(struct host *host)
 {
-	bool has_worked = local_poll(&host->link) || nic_has_work(&host->nic);
+	bool has_worked = local_poll(&host->link);
 
+	if (unlikely(host->udp.is_in_use))
+		has_worked |= udp_poll(&host->udp);
+	has_worked |= nic_has_work(&host->nic);
 	send_ready(host);
 	return has_worked;
 }
@@ -295,21 +305,28 @@ bool attendance_spin(struct host *host)
 	       !attendance->is_attended;
 }
 
+static void distrust(struct backoff *trust, uint64_t now)
+{
+	if (now > trust->until + trust->period)
+		trust->period = 0;
+	backoff_extend(trust, now, SHORTEST_DISTRUST);
+}
+
 void attendance_lapse(struct host *host)
 {
 	struct attendance *attendance = &host->attendance;
 	uint64_t now = host_now();
 
+	if (host->udp.has_corked)
+		distrust(&attendance->corking, now);
 	attendance->waits_by_spinning = false;
 	stop_attending(host);
 	host->link.took_one_sided = false;
+	host->udp.took_one_sided = false;
 	drive(host);
-	if (!host->link.took_one_sided)
-		return;
 	/* That waited for a whole tick. For a while, peers had better not count on the program. */
-	if (now > attendance->trust.until + attendance->trust.period)
-		attendance->trust.period = 0;
-	backoff_extend(&attendance->trust, now, SHORTEST_DISTRUST);
+	if (host->link.took_one_sided || host->udp.took_one_sided)
+		distrust(&attendance->trust, now);
 }
 
 bool attendance_prepare_to_sleep(struct host *host)
@@ -321,6 +338,7 @@ bool attendance_prepare_to_sleep(struct host *host)
 	if (now >= attendance->look_again_at)
 		attendance->look_again_at = NEVER;
 	attendance->is_fickle = now < attendance->trust.until;
+	attendance->is_forgetful = now < attendance->corking.until;
 	publish_attendance(host);
 	return drive(host) && !attendance->is_attended;
 }

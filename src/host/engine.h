@@ -4,6 +4,7 @@
 #include "host/local/link.h"
 #include "host/lock.h"
 #include "host/pager.h"
+#include "host/udp/link.h"
 
 #include <pthread.h>
 
@@ -18,8 +19,9 @@ struct backoff {
 struct attendance {
 	/* The program polls. Peers do not ring, and the progress thread checks on it each tick. */
 	bool is_attended;
-	bool is_polling; /* its last poll found nothing, or it has posted something to poll for */
-	bool is_fickle;	 /* it has lately stopped polling with one-sided requests on their way */
+	bool is_polling;   /* its last poll found nothing, or it has posted something to poll for */
+	bool is_fickle;	   /* it has lately stopped polling with one-sided requests on their way */
+	bool is_forgetful; /* it has lately stopped polling with its own requests corked */
 	bool waits_by_spinning; /* its last wait for an event ended in host_spin() */
 	uint8_t attention;	/* as published */
 	unsigned spinners;
@@ -27,7 +29,7 @@ struct attendance {
 	uint32_t sleep_epoch;
 	uint64_t idle_since, look_again_at;
 	_Atomic uint32_t polls;
-	struct backoff trust, event_spin, thread_spin;
+	struct backoff trust, corking, event_spin, thread_spin;
 };
 
 struct progress {
@@ -43,6 +45,7 @@ struct host {
 	struct lock lock;
 	struct attendance attendance;
 	struct nic nic;
+	struct udp_link udp;
 	struct local_link link;
 	struct progress progress;
 	struct pager pager;
@@ -77,6 +80,8 @@ int progress_start(struct host *host, struct refusal *why);
 void progress_stop(struct host *host);
 /* Closes every descriptor, the watched ones too. */
 void progress_close(struct host *host);
+/* Stops watching a descriptor for a while, or goes on. */
+void progress_mute(struct host *host, struct host_watch *watch, bool is_muted);
 /* Has the thread take the lock by @deadline. */
 void progress_wake_by(struct host *host, uint64_t deadline);
 
@@ -85,6 +90,9 @@ static inline uint64_t host_deadline(const struct host *host)
 	const struct host_service *service = host->link.service;
 	uint64_t deadline = MIN(nic_deadline(&host->nic), host->attendance.look_again_at);
 
+	/* Pollers see to the wire's timers, which are too short for a thread that sleeps. */
+	if (unlikely(host->udp.deadline != NEVER) && !host->udp.is_muted)
+		deadline = MIN(deadline, host->udp.deadline);
 	return service ? MIN(deadline, service->deadline) : deadline;
 }
 

@@ -6,6 +6,7 @@
 #include <arpa/inet.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 static const char *const status_texts[] = {
 	[IBV_WC_LOC_LEN_ERR] = "local length error",
@@ -36,6 +37,21 @@ static void describe_access(const struct access_report *access, char *text, size
 	snprintf(text + length, size - length, ")");
 }
 
+static void describe_remote_silence(const struct host *host, const struct qp *qp, char *text,
+				    size_t size)
+{
+	int error = udp_send_error(&host->udp, qp);
+	char gid[INET6_ADDRSTRLEN];
+
+	inet_ntop(AF_INET6, &qp->path.destination, gid, sizeof(gid));
+	if (error)
+		snprintf(text, size, ": cannot send to %s: %s", gid, strerrordesc_np(error));
+	else
+		snprintf(text, size,
+			 ": no answer from QP %#x at %s; `verbatim ping` tests the path",
+			 qp->attr.dest_qp_num, gid);
+}
+
 static void describe_silence(const struct host *host, const struct qp *qp, char *text, size_t size)
 {
 	char gid[INET6_ADDRSTRLEN];
@@ -47,6 +63,8 @@ static void describe_silence(const struct host *host, const struct qp *qp, char 
 				 "one" :
 				 ": no living process of this fabric owns QP %#x",
 			 qp->attr.dest_qp_num);
+	else if (qp->path.is_roce && host->udp.owner)
+		describe_remote_silence(host, qp, text, size);
 	else if (qp->path.is_roce)
 		snprintf(text, size, ": GID %s is not on this host",
 			 inet_ntop(AF_INET6, &qp->path.destination, gid, sizeof(gid)));

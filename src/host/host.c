@@ -12,6 +12,7 @@
 
 /* An allocator may unmap under a lock that the holder of ours is waiting for. */
 #define UNMAP_PATIENCE (2 * SECOND)
+#define LINGER_STEP MILLISECOND
 
 static pthread_mutex_t life = PTHREAD_MUTEX_INITIALIZER;
 /* Never freed, so that any thread may look at it at any time. A forked child makes its own. */
@@ -54,10 +55,34 @@ static int op_lease_qpn_block(struct nic *nic, uint32_t *block, struct refusal *
 static void op_connect(struct nic *nic, struct qp *qp)
 {
 	local_connect(link_of(nic), qp);
+	udp_connect(&host_of(nic)->udp, qp);
+}
+
+static void op_disconnect(struct nic *nic, struct qp *qp)
+{
+	udp_disconnect(&host_of(nic)->udp, qp);
+}
+
+/* Multicast takes both links, and only the local one can make it wait. */
+static OUT_OF_LINE struct transfer transmit_afar(struct host *host, struct qp *qp,
+						 const struct burst *burst)
+{
+	bool has_wire = host->udp.owner && burst->path->is_roce;
+
+	if (has_wire && !burst->path->is_multicast)
+		return udp_transmit(&host->udp, qp, burst);
+
+	struct transfer transfer = local_transmit(&host->link, qp, burst);
+
+	if (has_wire && transfer.status == TRANSFER_DONE)
+		udp_multicast(&host->udp, burst);
+	return transfer;
 }
 
 struct transfer bound_transmit(struct nic *nic, struct qp *qp, const struct burst *burst)
 {
+	if (unlikely(!burst->path->is_local))
+		return transmit_afar(host_of(nic), qp, burst);
 	return local_transmit(link_of(nic), qp, burst);
 }
 
@@ -105,6 +130,7 @@ static int start_nic(struct host *host, struct refusal *why)
 			.random = op_random,
 			.lease_qpn_block = op_lease_qpn_block,
 			.connect = op_connect,
+			.disconnect = op_disconnect,
 			.transmit = bound_transmit,
 			.prefers_direct = bound_prefers_direct,
 			.execute = op_execute,
@@ -136,6 +162,7 @@ static int start(struct host *host, struct refusal *why)
 
 	if (error)
 		return error;
+	udp_init(&host->udp);
 	error = local_open(&host->link, host, &host->nic, why);
 	if (error)
 		goto close_progress;
@@ -155,14 +182,45 @@ close_progress:
 	return error;
 }
 
+/* With the lock held. A peer whose last ACK was lost asks again, and somebody has to answer. */
+static void linger(struct host *host)
+{
+	uint64_t start = host_now();
+
+	udp_flush(&host->udp);
+	while (host_now() < udp_linger_until(&host->udp, start)) {
+		lock_drop(&host->lock);
+		sleep_for(LINGER_STEP);
+		lock_take(&host->lock);
+		udp_settle(&host->udp, host_now());
+		udp_flush(&host->udp);
+	}
+}
+
+static __attribute__((destructor)) void linger_at_exit(void)
+{
+	UNDISTURBED_SCOPE;
+	struct host *host = current;
+
+	if (!host || !host->udp.owner || lock_is_mine(&host->lock) ||
+	    !lock_wait(&host->lock, host_now() + UNMAP_PATIENCE))
+		return;
+	linger(host);
+	lock_drop(&host->lock);
+}
+
 static void stop(struct host *host)
 {
+	lock_take(&host->lock);
+	linger(host);
+	lock_drop(&host->lock);
 	pager_stop(host);
 	progress_stop(host);
 	lock_take(&host->lock);
 	/* Readers that come from now on see that there are no keys. */
 	while (host->key_readers)
 		sched_yield();
+	udp_close(&host->udp);
 	local_close(&host->link);
 	progress_close(host);
 	nic_finish(&host->nic);
@@ -196,6 +254,7 @@ static void after_fork_in_child(void)
 		if (host->references) {
 			progress_close(host);
 			close(host->link.home_fd);
+			udp_close_senders(&host->udp);
 		}
 	}
 	pthread_mutex_unlock(&life);

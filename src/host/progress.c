@@ -46,6 +46,16 @@ void host_unwatch(struct host *host, struct host_watch *watch)
 	list_remove(&watch->link);
 }
 
+void progress_mute(struct host *host, struct host_watch *watch, bool is_muted)
+{
+	UNDISTURBED_SCOPE;
+	struct epoll_event event = { .events = EPOLLIN, .data.ptr = watch };
+
+	/* Merely asking for no events would leave each packet's sender a wait queue to walk. */
+	epoll_ctl(host->progress.epoll_fd, is_muted ? EPOLL_CTL_DEL : EPOLL_CTL_ADD, watch->fd,
+		  &event);
+}
+
 /* One at a time and under the lock, since a handler may remove any watch. */
 static void serve_watches(struct host *host)
 {
@@ -56,6 +66,8 @@ static void serve_watches(struct host *host)
 		struct host_watch *watch = event.data.ptr;
 
 		watch->ready(watch);
+		if (lock_is_wanted(&host->lock))
+			lock_step_back(&host->lock);
 	}
 }
 
@@ -85,6 +97,7 @@ static void fire_timers(struct host *host, uint64_t now)
 	/* If we were stopped or starved, answers have been waiting, perhaps on a new connection. */
 	serve_watches(host);
 	local_settle(&host->link);
+	udp_settle(&host->udp, now);
 	nic_expire(&host->nic, now);
 	if (service && now >= service->deadline)
 		service->expire(service, now);
@@ -106,10 +119,12 @@ static bool work(struct host *host)
 			return false;
 	}
 	/* Anything else has woken the program, which may want this core. */
-	if ((link->took_one_sided || link->took_bulk || !list_is_empty(&link->congested)) &&
+	if ((link->took_one_sided || link->took_bulk || host->udp.took_one_sided ||
+	     !list_is_empty(&link->congested)) &&
 	    !host->attendance.is_attended && attendance_spin(host))
 		return false;
 	link->took_one_sided = false;
+	host->udp.took_one_sided = false;
 	return !attendance_prepare_to_sleep(host);
 }
 

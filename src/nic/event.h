@@ -23,6 +23,13 @@ enum event_kind {
 	EVENT_TIMEOUT,
 	EVENT_PAGE_FAULT,
 	EVENT_DIRECT_COPY,
+	/* On the wire. */
+	EVENT_PROBE, /* a packet sent again before the timeout, at no cost in retries */
+	EVENT_ECN_MARKED,
+	EVENT_CNP_SENT,
+	EVENT_CNP_RECEIVED,
+	EVENT_BAD_ICRC,	    /* counted as dropped too */
+	EVENT_FRAME_RESENT, /* by link replay */
 	EVENT_KINDS,
 };
 

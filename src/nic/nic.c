@@ -63,5 +63,5 @@ void nic_run(struct nic *nic)
 void nic_expire(struct nic *nic, uint64_t now)
 {
 	for (struct timer *timer; (timer = timer_heap_pop(&nic->timers, now));)
-		reliability_expire(container_of(timer, struct qp, requester.timer));
+		reliability_expire(container_of(timer, struct qp, requester.timer), now);
 }

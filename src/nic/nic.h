@@ -61,6 +61,8 @@ struct nic_ops {
 
 	/* The QP has learnt its peer. The link may prepare, and change qp->link. Optional. */
 	void (*connect)(struct nic *nic, struct qp *qp);
+	/* The QP has stopped, and has sent what it owed. Optional. */
+	void (*disconnect)(struct nic *nic, struct qp *qp);
 	/* Sends as much of the burst as there is room for. */
 	struct transfer (*transmit)(struct nic *nic, struct qp *qp, const struct burst *burst);
 	/* Whether to try the direct path for the QP's next request. */

@@ -276,6 +276,8 @@ static void stop(struct qp *qp, enum ibv_qp_state state)
 	responder_update_gate(qp);
 	responder_stop(qp);
 	stop_requester(qp);
+	if (qp->nic->config.ops.disconnect)
+		qp->nic->config.ops.disconnect(qp->nic, qp);
 	unschedule(qp);
 	ingress_discard_parked(qp);
 	qp->stalls = 0;

@@ -16,6 +16,7 @@ struct requester {
 	bool awaits_rnr_timer;
 	bool is_draining; /* in SQD, with requests still in flight */
 	struct timer timer;
+	uint64_t timeout_at;		    /* the timer fires before this only to probe */
 	struct access_report failed_access; /* of a request that has failed and waits its turn */
 };
 
@@ -76,7 +77,14 @@ enum stall {
 struct qp_link {
 	uint32_t window; /* see nic_config */
 	uint32_t heard_psn;
+	struct congestion *congestion; /* NULL unless the link can lose packets */
 	uint64_t peer_id, mark, excused_mark;
+
+	/* With congestion control. */
+	uint32_t charge, charged_psns; /* its part of the peer's window */
+	uint32_t read_packets;	       /* the most that one READ request asks for */
+	uint32_t held_ack;
+	uint64_t last_cnp, stalled_since;
 };
 
 struct qp {

@@ -1,6 +1,7 @@
 #include "nic/reliability.h"
 
 #include "nic/completion.h"
+#include "nic/congestion.h"
 #include "nic/emit.h"
 #include "nic/requester.h"
 
@@ -83,6 +84,14 @@ static void go_back(struct qp *qp)
 	qp->sq.next = qp->sq.done;
 }
 
+/* What was in flight is lost, or will be dropped on arrival. */
+static void start_over(struct qp *qp)
+{
+	go_back(qp);
+	if (qp->link.congestion)
+		congestion_release(qp);
+}
+
 COLD void reliability_check_drained(struct qp *qp)
 {
 	if (qp->sq.done != qp->sq.started)
@@ -129,6 +138,8 @@ bool reliability_acknowledge(struct qp *qp, uint32_t psn)
 	/* What a retry was about to send again may have been acknowledged meanwhile. */
 	if ((int32_t)(requester->next_psn - requester->unacked_psn) <= 0)
 		go_back(qp);
+	if (unlikely(qp->link.congestion))
+		congestion_note_progress(qp);
 	if (unlikely(requester->is_draining))
 		reliability_check_drained(qp);
 	/* The window, a fence or max_rd_atomic may have held something back. */
@@ -158,7 +169,9 @@ static void retry(struct qp *qp, enum event_kind reason)
 	requester->retries_left--;
 	requester->is_recovering = true;
 	timer_disarm(&qp->nic->timers, &requester->timer);
-	go_back(qp);
+	if (qp->link.congestion)
+		congestion_note_loss(qp, reason);
+	start_over(qp);
 	schedule(qp);
 }
 
@@ -186,20 +199,46 @@ void reliability_wait_for_receiver(struct qp *qp, unsigned rnr_timer)
 	requester->retries_left = qp->attr.retry_cnt;
 	requester->is_recovering = false;
 	requester->awaits_rnr_timer = true;
-	go_back(qp);
+	start_over(qp);
 	timer_arm(&nic->timers, &requester->timer,
 		  nic->config.ops.now(nic) + 10 * MICROSECOND * rnr_delays[rnr_timer]);
 }
 
+/* A program that allows no retry gets no probe either. */
+static void arm_for_next_silence(struct qp *qp, uint64_t now)
+{
+	uint64_t deadline = qp->requester.timeout_at;
+
+	if (qp->link.congestion && qp->attr.retry_cnt)
+		deadline = MIN(deadline, now + congestion_probe_delay(qp->link.congestion, now));
+	if (deadline != NEVER)
+		timer_arm(&qp->nic->timers, &qp->requester.timer, deadline);
+}
+
 COLD void reliability_arm_timer(struct qp *qp)
 {
-	struct nic *nic = qp->nic;
-
-	if (!qp->attr.timeout)
+	if (!qp->attr.timeout && !qp->link.congestion)
 		return;
+
+	uint64_t now = qp->nic->config.ops.now(qp->nic);
+
 	qp->requester.made_progress = false;
-	timer_arm(&nic->timers, &qp->requester.timer,
-		  nic->config.ops.now(nic) + (TIMEOUT_UNIT << qp->attr.timeout));
+	qp->requester.timeout_at =
+		qp->attr.timeout ? now + (TIMEOUT_UNIT << qp->attr.timeout) : NEVER;
+	arm_for_next_silence(qp, now);
+}
+
+/*
+ * No NAK tells of a loss at the end of a flight. Any responder answers the oldest packet, be it new
+ * or a duplicate, and so says where to go on.
+ */
+static void probe(struct qp *qp, uint64_t now)
+{
+	emit(qp, EVENT_PROBE, CAUSE_NONE);
+	congestion_note_loss(qp, EVENT_PROBE);
+	start_over(qp);
+	schedule(qp);
+	arm_for_next_silence(qp, now);
 }
 
 /* Silence means nothing while we are the ones who are slow, or the link knows the peer to be. */
@@ -207,11 +246,12 @@ static bool is_only_delayed(struct qp *qp)
 {
 	const struct nic_ops *ops = &qp->nic->config.ops;
 
-	return qp->is_waiting || (qp->stalls & STALL_INBOUND) ||
+	/* A window, though, may be full of the very packets that are lost. */
+	return (qp->is_waiting && !qp->link.congestion) || (qp->stalls & STALL_INBOUND) ||
 	       (ops->is_in_transit && ops->is_in_transit(qp->nic, qp));
 }
 
-void reliability_expire(struct qp *qp)
+void reliability_expire(struct qp *qp, uint64_t now)
 {
 	struct requester *requester = &qp->requester;
 
@@ -222,6 +262,8 @@ void reliability_expire(struct qp *qp)
 		return;
 	} else if (requester->made_progress || is_only_delayed(qp)) {
 		reliability_arm_timer(qp);
+	} else if (now < requester->timeout_at && qp->link.congestion) {
+		probe(qp, now);
 	} else {
 		retry(qp, EVENT_TIMEOUT);
 	}

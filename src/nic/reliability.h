@@ -27,7 +27,7 @@ void reliability_fail(struct qp *qp, struct send_wqe *wqe, enum cause cause);
 void reliability_fail_oldest(struct qp *qp, enum cause cause, enum cause peer_cause);
 
 void reliability_arm_timer(struct qp *qp);
-void reliability_expire(struct qp *qp);
+void reliability_expire(struct qp *qp, uint64_t now);
 
 /*
  * Acknowledgements do not move the timer; they leave a note for when it fires. So a busy QP reads

@@ -184,6 +184,26 @@ static OUT_OF_LINE bool read_directly(struct qp *qp, struct send_wqe *wqe,
 	       go_direct(qp, wqe, &burst, budget);
 }
 
+/* Each request of a READ that takes several counts against max_rd_atomic. */
+static OUT_OF_LINE enum turn request_read(struct qp *qp, struct send_wqe *wqe, struct burst *burst,
+					  int32_t *budget)
+{
+	struct requester *requester = &qp->requester;
+	uint32_t psn = requester->next_psn, end = wqe_request_end(qp, wqe, psn);
+	bool is_further =
+		qp->link.read_packets && psn != wqe->first_psn && psn == requester->new_psn;
+
+	if (is_further && requester->responses_due >= MAX(qp->attr.max_rd_atomic, 1))
+		return TURN_IDLE;
+	if (end != wqe->end_psn)
+		burst->header.total_length = (end - psn) << qp->mtu_shift;
+	if (transmit_burst(qp, burst, budget).status == TRANSFER_BLOCKED)
+		return TURN_BLOCKED;
+	requester->responses_due += is_further;
+	requester_sent(qp, wqe, end - psn);
+	return TURN_OVER;
+}
+
 /* Sends the request's next burst. TURN_OVER means only that there is no reason to stop. */
 static enum turn send_burst(struct qp *qp, struct send_wqe *wqe, int32_t *budget)
 {
@@ -208,14 +228,14 @@ static enum turn send_burst(struct qp *qp, struct send_wqe *wqe, int32_t *budget
 			return TURN_OVER;
 	} else if (is_direct && read_directly(qp, wqe, &burst, budget)) {
 		return TURN_OVER;
+	} else if (operation == OP_READ) {
+		return request_read(qp, wqe, &burst, budget);
 	}
 
 	struct transfer transfer = transmit_burst(qp, &burst, budget);
 
 	if (likely(transfer.bytes || transfer.status == TRANSFER_DONE))
-		requester_sent(qp, wqe,
-			       operation == OP_READ ? wqe->end_psn - qp->requester.next_psn :
-						      psn_count(transfer.bytes, qp->mtu_shift));
+		requester_sent(qp, wqe, psn_count(transfer.bytes, qp->mtu_shift));
 	if (unlikely(transfer.status == TRANSFER_FAILED)) {
 		reliability_fail(qp, wqe, transfer.cause);
 		return TURN_IDLE;

@@ -23,6 +23,20 @@ static inline uint32_t wqe_offset(const struct qp *qp, const struct send_wqe *wq
 	return (psn - wqe->first_psn) << qp->mtu_shift;
 }
 
+/*
+ * The end of the READ request that asks for @psn. Over a link with congestion control a long READ
+ * takes several, each at fixed PSNs, since one that is sent again must lie inside the original.
+ */
+static inline uint32_t wqe_request_end(const struct qp *qp, const struct send_wqe *wqe,
+				       uint32_t psn)
+{
+	uint32_t most = qp->link.read_packets;
+
+	if (likely(!most))
+		return wqe->end_psn;
+	return psn + MIN(wqe->end_psn - psn, most - (psn - wqe->first_psn) % most);
+}
+
 static inline const struct path *wqe_path(const struct qp *qp, struct send_wqe *wqe)
 {
 	return qp->transport == TRANSPORT_UD ? send_wqe_path(&qp->sq, wqe) : &qp->path;

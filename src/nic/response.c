@@ -64,10 +64,12 @@ static FLAT void take_data(struct qp *qp, const struct packet_header *response, 
 		.rights = IBV_ACCESS_LOCAL_WRITE,
 		.offset = wqe_offset(qp, wqe, qp->requester.unacked_psn),
 	};
+	uint32_t psn = qp->requester.unacked_psn, end = wqe_request_end(qp, wqe, psn);
+	uint32_t asked = end == wqe->end_psn ? wqe->length : wqe_offset(qp, wqe, end);
 	uint32_t length = response->length;
 	struct mapping mapping;
 
-	if (unlikely(!response_fits(qp, wqe, response, wqe->length - range.offset))) {
+	if (unlikely(!response_fits(qp, wqe, response, asked - range.offset))) {
 		reliability_fail_oldest(qp, CAUSE_BAD_RESPONSE, CAUSE_NONE);
 		return;
 	}
@@ -82,10 +84,14 @@ static FLAT void take_data(struct qp *qp, const struct packet_header *response, 
 
 	if (likely(!cause))
 		cause = dma_place(qp, &mapping, payload);
-	if (likely(!cause))
+	if (likely(!cause)) {
+		/* The last request of a READ ends with its completion. */
+		qp->requester.responses_due -=
+			end != wqe->end_psn && (response->flags & PACKET_LAST);
 		reliability_take_response(qp, packet_count(response));
-	else if (cause != CAUSE_PAGE_ABSENT)
+	} else if (cause != CAUSE_PAGE_ABSENT) {
 		reliability_fail(qp, wqe, cause);
+	}
 }
 
 void requester_receive(struct qp *qp, const struct packet_header *response, const void *payload)

@@ -49,6 +49,11 @@ size_t packet_encode(const struct packet_header *header, const struct packet_mar
 
 void packet_encode_cnp(uint32_t dest_qpn, uint16_t pkey, uint8_t bytes[CNP_SIZE]);
 
+static inline uint32_t packet_dest_qpn(const uint8_t bth[BTH_SIZE])
+{
+	return (uint32_t)bth[5] << 16 | bth[6] << 8 | bth[7];
+}
+
 static inline uint32_t packet_padding(uint32_t length)
 {
 	return -length & 3;

@@ -1,7 +1,5 @@
 #include "wire/icrc.h"
 
-#include "wire/codec.h"
-
 #include <endian.h>
 #include <isa-l/crc.h>
 #include <netinet/ip.h>
@@ -12,6 +10,11 @@
 #define LRH_SIZE 8 /* InfiniBand's link header, for which ones stand in */
 #define IPV4_MAX_HEADER 60
 #define BTH_CONGESTION_BYTE 4
+
+/* Polynomials are reflected, as in the CRC's register: the top bit is the constant term. */
+#define POLYNOMIAL 0xedb88320U
+#define ONE 0x80000000U
+#define INVERSE_OF_X (POLYNOMIAL << 1 | 1)
 
 /* Sets the fields that routers change to ones, and returns the header's size. */
 static size_t copy_masked_ip(uint8_t *to, const uint8_t *ip)
@@ -67,4 +70,93 @@ bool icrc_is_right(const uint8_t *envelope, const uint8_t *packet, size_t size)
 		return false;
 	icrc_store(icrc_begin(envelope, packet, size - ICRC_SIZE), expected);
 	return !memcmp(expected, packet + size - ICRC_SIZE, ICRC_SIZE);
+}
+
+/* @size is the packet's, without its ICRC. */
+static uint32_t compute(const struct icrc_flow *flow, uint16_t id, const uint8_t *packet,
+			size_t size)
+{
+	uint16_t length = sizeof(struct udphdr) + size + ICRC_SIZE;
+	struct udphdr udp = { .source = htobe16(flow->source_port),
+			      .dest = htobe16(ROCE_UDP_PORT),
+			      .len = htobe16(length) };
+
+	if (gid_is_ipv4(&flow->source)) {
+		struct {
+			struct iphdr ip;
+			struct udphdr udp;
+		} ipv4 = { { .version = 4,
+			     .ihl = sizeof(struct iphdr) / 4,
+			     .tot_len = htobe16(sizeof(struct iphdr) + length),
+			     .id = htobe16(id),
+			     .frag_off = htobe16(IP_DF),
+			     .protocol = IPPROTO_UDP },
+			   udp };
+
+		memcpy(&ipv4.ip.saddr, flow->source.raw + 12, sizeof(ipv4.ip.saddr));
+		memcpy(&ipv4.ip.daddr, flow->destination.raw + 12, sizeof(ipv4.ip.daddr));
+		return icrc_begin((const uint8_t *)&ipv4, packet, size);
+	}
+
+	struct {
+		struct ibv_grh ip;
+		struct udphdr udp;
+	} ipv6 = { { .version_tclass_flow = htobe32(6U << 28),
+		     .paylen = htobe16(length),
+		     .next_hdr = IPPROTO_UDP,
+		     .sgid = flow->source,
+		     .dgid = flow->destination },
+		   udp };
+
+	return icrc_begin((const uint8_t *)&ipv6, packet, size);
+}
+
+void icrc_seal(const struct icrc_flow *flow, uint16_t id, uint8_t *packet, size_t size)
+{
+	icrc_store(compute(flow, id, packet, size), packet + size);
+}
+
+static uint32_t multiply(uint32_t a, uint32_t b)
+{
+	uint32_t product = 0;
+
+	for (; a; a <<= 1) {
+		product ^= a & ONE ? b : 0;
+		b = b >> 1 ^ (b & 1 ? POLYNOMIAL : 0);
+	}
+	return product;
+}
+
+/* What runs the register back over @bytes. */
+static COLD uint32_t inverse_over(size_t bytes)
+{
+	uint32_t inverse = ONE, square = INVERSE_OF_X;
+
+	for (size_t bits = bytes * NBBY; bits; bits >>= 1) {
+		if (bits & 1)
+			inverse = multiply(inverse, square);
+		square = multiply(square, square);
+	}
+	return inverse;
+}
+
+/* The CRC is linear: what it is off by, run back to the ID, is what the ID is off by. */
+bool icrc_verify(struct icrc_solver *solver, const struct icrc_flow *flow, uint16_t *id,
+		 const uint8_t *packet, size_t size)
+{
+	uint32_t *inverse = &solver->inverses[size / 4], error;
+
+	size -= ICRC_SIZE;
+	memcpy(&error, packet + size, ICRC_SIZE);
+	error = le32toh(error) ^ compute(flow, *id, packet, size);
+	if (likely(!error) || !gid_is_ipv4(&flow->source))
+		return !error;
+	if (unlikely(!*inverse))
+		*inverse = inverse_over(sizeof(struct iphdr) - offsetof(struct iphdr, id) +
+					sizeof(struct udphdr) + size);
+	error = multiply(error, *inverse);
+	if (error > UINT16_MAX)
+		return false;
+	*id ^= __builtin_bswap16(error);
+	return true;
 }

@@ -6,9 +6,12 @@
  */
 #pragma once
 
-#include "base/base.h"
+#include "wire/codec.h"
+#include "wire/path.h"
 
 #define ICRC_SIZE 4
+/* With room for a link's own trailer. */
+#define ICRC_LARGEST_PACKET (PACKET_MAX_SIZE + 16)
 
 /* @envelope is the IPv4 or IPv6 header and the UDP header. @headers start with a whole BTH. */
 uint32_t icrc_begin(const uint8_t *envelope, const uint8_t *headers, size_t size);
@@ -19,3 +22,30 @@ void icrc_store(uint32_t crc, uint8_t trailer[ICRC_SIZE]);
 
 /* Of a received packet, whose @size counts the ICRC at its end. */
 bool icrc_is_right(const uint8_t *envelope, const uint8_t *packet, size_t size);
+
+/* The rest is for UDP sockets, which neither take nor show an envelope. This stands for it. */
+struct icrc_flow {
+	union ibv_gid source, destination;
+	uint16_t source_port;
+};
+
+/* Writes the ICRC after the packet's @size bytes. @id is its IPv4 ID; it will not be fragmented. */
+void icrc_seal(const struct icrc_flow *flow, uint16_t id, uint8_t *packet, size_t size);
+
+/* Zero at first. It remembers a constant for each length. */
+struct icrc_solver {
+	uint32_t inverses[ICRC_LARGEST_PACKET / 4 + 1];
+};
+
+/* Whether a packet, with its ICRC, can have this size. */
+static inline bool icrc_fits(size_t size)
+{
+	return size >= BTH_SIZE + ICRC_SIZE && size <= ICRC_LARGEST_PACKET && size % 4 == 0;
+}
+
+/*
+ * Whether some IPv4 ID makes the ICRC right, which leaves 16 bits of checking; IPv6 has all 32.
+ * *@id is a guess, which saves time if it is good, and becomes the answer.
+ */
+bool icrc_verify(struct icrc_solver *solver, const struct icrc_flow *flow, uint16_t *id,
+		 const uint8_t *packet, size_t size);

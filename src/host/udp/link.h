@@ -20,7 +20,7 @@ struct udp_origin {
 	uint8_t traffic_class, hop_limit; /* the former with its ECN bits */
 };
 
-/* The packets that these are given have the right ICRC. Both may send. */
+/* The packets that these are given have the right ICRC, but for those to QP 0. Both may send. */
 struct udp_owner {
 	/* A datagram for QP 1. @path is as it arrived: its source is the sender. */
 	void (*receive_management)(struct udp_owner *owner, const struct packet *packet,
@@ -34,17 +34,37 @@ struct udp_owner {
 struct udp_receiver {
 	struct host_watch watch;
 	struct udp_link *link;
+	bool is_flowing; /* the last read found something */
 };
 
 struct udp_link {
-	bool is_in_use;	 /* some QP has a path over it, so pollers read the sockets */
-	bool has_output; /* for udp_push() */
-	uint64_t deadline; /* for udp_expire() */
+	bool is_in_use;	   /* some QP has a path over it, so pollers read the sockets */
+	bool has_output;   /* for udp_push() */
+	uint64_t deadline; /* of its timers */
+
+	bool is_polled, may_hold; /* as udp_set_attention() said */
+	bool is_muted;		  /* the progress thread does not watch the sockets */
+	bool is_urgent;		  /* the output is not to wait */
+	bool has_corked;	  /* some of it is requests */
+	bool took_one_sided; /* a request that the program will not hear of; the host clears it */
+	bool offers_replay;
+	uint32_t polls, sent_in_poll;
+	unsigned ack_count;
+	uint64_t last_ack; /* when one was sent */
+	int error;	   /* why there could be no peer */
 
 	struct nic *nic;
 	struct host *host;
 	struct udp_owner *owner; /* NULL while the link is closed */
-	struct udp_receiver receivers[UDP_MAX_RECEIVERS];
+	struct udp_workspace *workspace;
+	uint32_t socket_buffer;
+
+	struct hash_table peer_table;
+	struct list peers, unused_peers, timed_peers, senders;
+	struct udp_peer *framing_peer; /* whose frames came last */
+	unsigned unused_peer_count, user_count;
+
+	struct udp_receiver *receivers[UDP_MAX_RECEIVERS]; /* the busiest first */
 	unsigned receiver_count;
 };
 
@@ -67,5 +87,35 @@ int udp_send(struct udp_link *link, const struct path *path, const struct packet
 /* Takes a packet that another process has forwarded. It is not forwarded again. */
 void udp_inject(struct udp_link *link, const struct udp_origin *origin, const void *bytes,
 		size_t size);
+/* A packet for the connected QP has come with an ECN mark. */
+void udp_note_congestion(struct qp *qp);
 /* Sends all that is held back: corked messages and acknowledgements. */
 void udp_flush(struct udp_link *link);
+
+/* The rest is for the host. All but the two that send are harmless while the link is closed. */
+
+void udp_init(struct udp_link *link);
+void udp_close(struct udp_link *link);
+/* In a forked child. The receiving sockets are among the host's watches. */
+void udp_close_senders(const struct udp_link *link);
+
+/* These are the nic_ops of the same names. */
+void udp_connect(struct udp_link *link, struct qp *qp);
+void udp_disconnect(struct udp_link *link, struct qp *qp);
+struct transfer udp_transmit(struct udp_link *link, struct qp *qp, const struct burst *burst);
+/* A datagram that the local link has taken too. It is lost if it would have to wait. */
+void udp_multicast(struct udp_link *link, const struct burst *burst);
+
+/* Whether a thread is about to poll, and whether output may wait for that. */
+void udp_set_attention(struct udp_link *link, bool is_polled, bool may_hold);
+/* Sends what was held back, and takes a batch of what has arrived. True if anything had. */
+bool udp_poll(struct udp_link *link);
+/* After the engine has run: sends the output, unless it gains by waiting. */
+void udp_push(struct udp_link *link);
+/* Takes what has arrived, and fires the timers that are due. */
+void udp_settle(struct udp_link *link, uint64_t now);
+
+/* Until when a process that set out to leave at @start should stay, to repeat a lost ACK. */
+uint64_t udp_linger_until(const struct udp_link *link, uint64_t start);
+/* The errno of the latest send to the QP's peer that failed, or 0. */
+int udp_send_error(const struct udp_link *link, const struct qp *qp);

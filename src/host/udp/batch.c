@@ -1,0 +1,205 @@
+/*
+ * Packets on their way to a socket. A system call costs as much as copying 20 KB, whatever it
+ * carries, so they leave in as few as can be: runs of equal packets by GSO, and runs by sendmmsg().
+ */
+#include "host/process.h"
+#include "host/udp/peer.h"
+
+#include <arpa/inet.h>
+#include <netinet/udp.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define FULL_SOCKET_PAUSE (50 * MICROSECOND)
+
+struct message_parts {
+	struct iovec bytes;
+	_Alignas(struct cmsghdr) char control[2 * CMSG_SPACE(sizeof(int))];
+};
+
+static void add_control(struct msghdr *message, int level, int type, const void *value, size_t size)
+{
+	struct cmsghdr *control = (void *)((char *)message->msg_control + message->msg_controllen);
+
+	*control = (struct cmsghdr){ CMSG_LEN(size), level, type };
+	memcpy(CMSG_DATA(control), value, size);
+	message->msg_controllen += CMSG_SPACE(size);
+}
+
+static void describe_run(struct udp_batch *batch, const struct run *run, struct msghdr *message,
+			 struct message_parts *parts)
+{
+	struct udp_peer *peer = batch->peer;
+	bool is_ipv4 = peer->address.any.sa_family == AF_INET;
+	int traffic_class = peer->traffic_class | ECN_CAPABLE;
+
+	parts->bytes = (struct iovec){ batch->bytes + run->offset, run->size };
+	*message = (struct msghdr){
+		.msg_name = &peer->address,
+		.msg_namelen = sizeof(peer->address),
+		.msg_iov = &parts->bytes,
+		.msg_iovlen = 1,
+		.msg_control = parts->control,
+	};
+	if (run->count > 1)
+		add_control(message, SOL_UDP, UDP_SEGMENT, &run->segment_size, sizeof(uint16_t));
+	if (peer->traffic_class)
+		add_control(message, is_ipv4 ? SOL_IP : SOL_IPV6, is_ipv4 ? IP_TOS : IPV6_TCLASS,
+			    &traffic_class, sizeof(int));
+}
+
+/* How many left, or minus the errno. A raw call is no cancellation point, and nobody's hook. */
+static int send_runs(struct udp_batch *batch, const struct run *runs, unsigned count)
+{
+	struct mmsghdr messages[BATCH_RUNS];
+	struct message_parts parts[BATCH_RUNS];
+	int saved = errno;
+
+	for (unsigned i = 0; i < count; i++)
+		describe_run(batch, &runs[i], &messages[i].msg_hdr, &parts[i]);
+
+	long sent = syscall(SYS_sendmmsg, batch->peer->sender->fd, messages, count, MSG_DONTWAIT);
+
+	if (sent < 0)
+		sent = -errno;
+	errno = saved;
+	return (int)sent;
+}
+
+/* Each packet now has the IPv4 ID of a first. Those that find no room are lost. */
+static COLD void send_without_gso(struct udp_batch *batch, const struct run *run)
+{
+	batch->peer->lacks_gso = true;
+	for (uint32_t done = 0; done < run->size; done += run->segment_size) {
+		struct run single = { run->offset + done,
+				      MIN(run->segment_size, run->size - done) };
+
+		icrc_seal(&batch->peer->flow, 0, batch->bytes + single.offset,
+			  single.size - ICRC_SIZE);
+		send_runs(batch, &single, 1);
+	}
+}
+
+static COLD void note_failure(struct udp_batch *batch, const struct run *run, int error)
+{
+	struct udp_peer *peer = batch->peer;
+	char address[INET6_ADDRSTRLEN];
+
+	/* Older kernels segment only for a device that computes checksums. */
+	if (error == EIO && run->count > 1) {
+		send_without_gso(batch, run);
+		return;
+	}
+	/* A kernel may refuse a GSO send for the same reason in other words. */
+	if (error == EINVAL && run->count > 1)
+		error = EMSGSIZE;
+	if (error == EMSGSIZE && peer->error != error)
+		log_line("packets of %u bytes do not fit the route to %s: lower path_mtu",
+			 run->segment_size,
+			 inet_ntop(AF_INET6, &peer->flow.destination, address, sizeof(address)));
+	peer->error = error;
+}
+
+bool batch_send(struct udp_batch *batch)
+{
+	struct udp_peer *peer = batch->peer;
+
+	while (batch->runs_sent < batch->run_count) {
+		const struct run *run = &batch->runs[batch->runs_sent];
+		int sent = send_runs(batch, run, batch->run_count - batch->runs_sent);
+
+		if (unlikely(sent == -EAGAIN)) {
+			batch->is_stuck = true;
+			udp_peer_wake_by(peer, host_now() + FULL_SOCKET_PAUSE);
+			return false;
+		}
+		if (unlikely(sent < 0))
+			note_failure(batch, run, -sent);
+		batch->runs_sent += MAX(sent, 1);
+	}
+	batch->peer = NULL;
+	peer->batch = NULL;
+	if (peer->congestion.is_repaired && peer->replay->replay.deadline == NEVER) {
+		replay_start_timer(&peer->replay->replay, host_now(), peer->congestion.round_trip);
+		udp_peer_wake_by(peer, peer->replay->replay.deadline);
+	}
+	return true;
+}
+
+/* The first that is free, which is in the cache. One peer's full socket must not stop the rest. */
+static struct udp_batch *claim_batch(struct udp_peer *peer)
+{
+	struct udp_batch *batch = peer->link->workspace->batches, *last = batch + BATCHES - 1;
+
+	while (batch->peer && batch < last)
+		batch++;
+	if (batch->peer && !batch_send(batch))
+		batch->peer->batch = NULL;
+	batch->peer = peer;
+	batch->size = 0;
+	batch->run_count = 0;
+	batch->runs_sent = 0;
+	batch->is_stuck = false;
+	peer->batch = batch;
+	return batch;
+}
+
+static bool continues_run(const struct udp_batch *batch, size_t size)
+{
+	if (!batch->run_count)
+		return false;
+
+	const struct run *run = &batch->runs[batch->run_count - 1];
+
+	return size <= run->segment_size && run->size == (uint32_t)run->count * run->segment_size &&
+	       run->count < LONGEST_RUN && run->size + size <= LARGEST_RUN &&
+	       !batch->peer->lacks_gso;
+}
+
+static bool is_full(const struct udp_batch *batch)
+{
+	return batch->size >= BATCH_BYTES || batch->run_count == BATCH_RUNS ||
+	       (batch->run_count && batch->runs[batch->run_count - 1].count == LONGEST_RUN);
+}
+
+uint8_t *batch_reserve(struct udp_peer *peer, size_t size)
+{
+	struct udp_batch *batch = peer->batch;
+
+	if (batch && unlikely(batch->is_stuck))
+		return NULL;
+	if (batch && !continues_run(batch, size + ICRC_SIZE) && is_full(batch) &&
+	    !batch_send(batch))
+		return NULL;
+	batch = peer->batch ? peer->batch : claim_batch(peer);
+	peer->link->has_output = true;
+	return batch->bytes + batch->size;
+}
+
+void batch_commit(struct udp_peer *peer, size_t size)
+{
+	struct udp_batch *batch = peer->batch;
+	size_t sealed = size + ICRC_SIZE;
+
+	if (!continues_run(batch, sealed))
+		batch->runs[batch->run_count++] =
+			(struct run){ .offset = batch->size, .segment_size = sealed };
+
+	struct run *run = &batch->runs[batch->run_count - 1];
+
+	icrc_seal(&peer->flow, run->count++, batch->bytes + batch->size, size);
+	run->size += sealed;
+	batch->size += sealed;
+}
+
+void batch_add(struct udp_peer *peer, const uint8_t *packet, size_t size)
+{
+	uint8_t *room = batch_reserve(peer, size);
+
+	if (!room)
+		return;
+	memcpy(room, packet, size);
+	batch_commit(peer, size);
+	peer->link->is_urgent = true;
+}

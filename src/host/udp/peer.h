@@ -1,0 +1,184 @@
+/* The inside of the UDP link, for the files that make it up. */
+#pragma once
+
+#include "host/udp/link.h"
+#include "nic/congestion.h"
+#include "wire/icrc.h"
+#include "wire/ip_address.h"
+#include "wire/replay.h"
+
+/* The low bits of a traffic class. */
+#define ECN_MASK 3
+#define ECN_CAPABLE 2
+#define ECN_MARKED 3
+
+#define HELD_UDP_ACKS 64
+#define BATCHES 4
+#define DATAGRAMS_PER_CALL 8
+#define GHOSTS 1024
+
+/* The limits of one GSO send, and of what GRO hands over. */
+#define LARGEST_RUN 65000U
+#define LONGEST_RUN 64U
+#define LARGEST_DATAGRAM (64U << 10)
+
+/* A batch leaves when it needs another run and has this many bytes, or runs. */
+#define BATCH_BYTES (32U << 10)
+#define BATCH_RUNS 32
+
+/*
+ * A socket to send from. GRO merges the packets of one source port, and what it has merged is
+ * steered as a whole, so each process of a host is sent to from another lane.
+ */
+struct udp_sender {
+	struct list link;
+	union ibv_gid address;
+	unsigned lane;
+	int fd;
+	uint16_t port;
+};
+
+/* One of our blocks of QP numbers and one of another process, and the addresses between them. */
+struct udp_peer {
+	struct congestion congestion;
+	struct udp_link *link;
+	struct port *port; /* that counts for it */
+	struct icrc_flow flow;
+	uint32_t own_block, block;
+	const struct udp_sender *sender;
+	union ip_sockaddr address;
+
+	struct udp_batch *batch; /* or NULL */
+	struct list waiters;	 /* for its socket, or for room to keep frames */
+	uint8_t traffic_class;	 /* of the latest packet */
+	bool lacks_gso;
+	int error; /* of the latest send that failed */
+
+	/* The program answers its requests at once, so an ACK can wait to ride on the answer. */
+	bool converses;
+	uint32_t acked_in_poll;
+
+	struct udp_replay *replay; /* NULL until it has offered that */
+
+	unsigned users;
+	struct hash_node node;
+	struct list all, unused, timed;
+};
+
+struct udp_replay {
+	struct udp_peer *peer;
+	const struct udp_origin *origin; /* of the frame that is being received */
+	struct replay replay;
+};
+
+/* Packets that one GSO send can carry: all of one size, but that the last may be shorter. */
+struct run {
+	uint32_t offset, size;
+	uint16_t segment_size, count;
+};
+
+/* Packets for one peer, ready to leave in one system call. */
+struct udp_batch {
+	struct udp_peer *peer; /* NULL while it is free */
+	uint32_t size;
+	unsigned run_count, runs_sent;
+	bool is_stuck; /* the socket had no room for it */
+	struct run runs[BATCH_RUNS];
+	_Alignas(CACHE_LINE) uint8_t bytes[BATCH_BYTES + LARGEST_RUN];
+};
+
+struct held_ack {
+	struct qp *qp; /* NULL once a later response has said as much */
+	uint32_t psn, msn;
+};
+
+/* What is left of a QP that has stopped: enough to repeat its last ACK. */
+struct ghost {
+	union ibv_gid source, destination;
+	struct port *port;
+	uint64_t until;
+	uint32_t qpn, dest_qpn, expected_psn, msn;
+};
+
+struct udp_workspace {
+	struct held_ack acks[HELD_UDP_ACKS];
+	struct udp_batch batches[BATCHES];
+	struct ghost ghosts[GHOSTS]; /* by QP number */
+	struct icrc_solver solver;
+	_Alignas(CACHE_LINE) uint8_t datagrams[DATAGRAMS_PER_CALL][LARGEST_DATAGRAM];
+};
+
+static inline struct udp_peer *peer_of(const struct qp *qp)
+{
+	return qp->link.congestion ?
+		       container_of(qp->link.congestion, struct udp_peer, congestion) :
+		       NULL;
+}
+
+/* peer.c */
+
+/* Finds or makes it. NULL, with link->error set, if there can be no socket for the addresses. */
+struct udp_peer *udp_peer_get(struct udp_link *link, const union ibv_gid *source,
+			      const union ibv_gid *destination, uint32_t own_qpn, uint32_t qpn);
+/* Makes the owner of @qpn the QP's peer, if it is not. */
+struct udp_peer *udp_peer_bind(struct udp_link *link, struct qp *qp, const union ibv_gid *source,
+			       const union ibv_gid *destination, uint32_t qpn);
+void udp_peer_unbind(struct udp_link *link, struct qp *qp);
+/* A peer that is held is not pushed out by newer ones. */
+void udp_peer_hold(struct udp_peer *peer);
+void udp_peer_release(struct udp_peer *peer);
+/* The one that has the address, or else the first. */
+struct port *udp_find_port(const struct udp_link *link, const union ibv_gid *gid);
+void udp_peers_free(struct udp_link *link);
+/* Has the link look at the peer by @deadline. */
+void udp_peer_wake_by(struct udp_peer *peer, uint64_t deadline);
+
+/* link.c */
+
+/* Gives the sockets to the progress thread or takes them, after a change in who would read them. */
+void udp_update_watches(struct udp_link *link);
+
+/* batch.c */
+
+/* Room for a packet of @size bytes and its ICRC, or NULL while the socket is full. */
+uint8_t *batch_reserve(struct udp_peer *peer, size_t size);
+/* Adds the ICRC to what has been written there. */
+void batch_commit(struct udp_peer *peer, size_t size);
+/* Both steps, for a packet that may as well be lost. */
+void batch_add(struct udp_peer *peer, const uint8_t *packet, size_t size);
+/* False if the socket is full: the peer keeps the rest, to try again. */
+bool batch_send(struct udp_batch *batch);
+
+/* send.c */
+
+void udp_send_cnp(struct qp *qp, struct udp_peer *peer, uint32_t dest_qpn);
+/* An ACK or NAK that the engine knows nothing of. */
+void udp_send_ack(struct udp_peer *peer, const struct packet_header *ack);
+
+/* receive.c */
+
+/* Takes a batch from the socket. True if there was any. */
+bool udp_read(struct udp_receiver *receiver);
+/* A packet, without ICRC or tag, whose turn has come. */
+void udp_deliver(struct udp_link *link, const struct udp_origin *origin, const uint8_t *bytes,
+		 size_t size);
+void udp_drop(struct udp_link *link, const struct udp_origin *origin, enum cause cause);
+
+/* repair.c */
+
+/* The peer understands frames. */
+void repair_start(struct udp_peer *peer);
+void repair_receive(struct udp_link *link, const struct udp_origin *origin, const uint8_t *frame,
+		    size_t size);
+/* Sends the status that the latest frames have called for, if nothing else has carried it. */
+void repair_report(struct udp_link *link);
+void repair_expire(struct udp_peer *peer, uint64_t now);
+
+/* courtesy.c */
+
+void ghost_remember(struct udp_link *link, const struct qp *qp);
+/* Acknowledges a request that a QP executed before it stopped. False for any other packet. */
+bool ghost_answer(struct udp_link *link, const struct udp_origin *origin,
+		  const struct packet_header *request);
+/* For a QP that waits for a page. True if the request is a repetition, and has been dealt with. */
+bool stall_answer(struct qp *qp, const struct packet_header *request);

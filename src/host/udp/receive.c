@@ -1,0 +1,306 @@
+/* Datagrams become packets, which are checked before the engine sees them. */
+#include "host/udp/peer.h"
+#include "nic/emit.h"
+
+#include <netinet/udp.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define PKEY_NUMBER_MASK 0x7fff
+#define CONTROL_SIZE 192
+
+struct message_parts {
+	union ip_sockaddr source;
+	struct iovec bytes;
+	_Alignas(struct cmsghdr) char control[CONTROL_SIZE];
+};
+
+static void count(struct udp_link *link, const struct udp_origin *origin, enum event_kind kind,
+		  enum cause cause)
+{
+	emit_event(link->nic, udp_find_port(link, &origin->destination),
+		   &(struct event){ .kind = kind, .cause = cause });
+}
+
+COLD void udp_drop(struct udp_link *link, const struct udp_origin *origin, enum cause cause)
+{
+	count(link, origin, EVENT_DROPPED, cause);
+}
+
+static struct path path_of(const struct udp_origin *origin)
+{
+	return (struct path){
+		.source = origin->source,
+		.destination = origin->destination,
+		.traffic_class = origin->traffic_class,
+		.hop_limit = origin->hop_limit,
+		.has_grh = true,
+		.is_roce = true,
+		.is_multicast = gid_is_multicast(&origin->destination),
+	};
+}
+
+static bool is_from_peer(const struct qp *qp, const struct udp_origin *origin)
+{
+	return peer_of(qp) && gid_equal(&origin->source, &peer_of(qp)->flow.destination) &&
+	       gid_equal(&origin->destination, &peer_of(qp)->flow.source);
+}
+
+static COLD void answer_mark(struct qp *qp, struct udp_peer *peer, uint32_t sender_qpn)
+{
+	uint64_t now = host_now();
+
+	emit(qp, EVENT_ECN_MARKED, CAUSE_NONE);
+	if (now - qp->link.last_cnp < CNP_INTERVAL)
+		return;
+	qp->link.last_cnp = now;
+	udp_send_cnp(qp, peer, sender_qpn);
+}
+
+void udp_note_congestion(struct qp *qp)
+{
+	if (peer_of(qp) && qp->transport != TRANSPORT_UD)
+		answer_mark(qp, peer_of(qp), qp->attr.dest_qp_num);
+}
+
+static COLD void take_cnp(struct udp_link *link, const struct udp_origin *origin, struct qp *qp)
+{
+	if (!qp || !is_from_peer(qp, origin)) {
+		udp_drop(link, origin, qp ? CAUSE_WRONG_SOURCE : CAUSE_QP_UNKNOWN);
+		return;
+	}
+	emit(qp, EVENT_CNP_RECEIVED, CAUSE_NONE);
+	congestion_take_cnp(qp->link.congestion, host_now());
+}
+
+static bool is_marked(const struct udp_origin *origin)
+{
+	return (origin->traffic_class & ECN_MASK) == ECN_MARKED;
+}
+
+static bool is_ready(const struct qp *qp)
+{
+	return qp && qp->state >= IBV_QPS_RTR && qp->state != IBV_QPS_ERR;
+}
+
+/* A UD QP takes from anyone. It gets a peer all the same, so that its program polls the socket. */
+static OUT_OF_LINE bool admit_datagram(struct udp_link *link, const struct udp_origin *origin,
+				       struct qp *qp, const struct packet_header *header,
+				       bool is_offer)
+{
+	if (header->length > 1U << qp->mtu_shift) {
+		udp_drop(link, origin, CAUSE_PACKET_LENGTH);
+		return false;
+	}
+	if (header->transport != TRANSPORT_UD || gid_is_multicast(&origin->destination))
+		return true;
+	if (!peer_of(qp))
+		udp_peer_bind(link, qp, &origin->destination, &origin->source, header->source_qpn);
+	if (!is_offer && !is_marked(origin))
+		return true;
+
+	struct udp_peer *peer = udp_peer_get(link, &origin->destination, &origin->source, qp->qpn,
+					     header->source_qpn);
+
+	if (peer && is_offer)
+		repair_start(peer);
+	if (peer && is_marked(origin))
+		answer_mark(qp, peer, header->source_qpn);
+	return true;
+}
+
+/* Whether the engine is to have the packet. That counts those for which there is no QP. */
+static bool admit(struct udp_link *link, const struct udp_origin *origin,
+		  const struct packet_header *header, struct qp *qp, bool is_offer)
+{
+	if (unlikely(!is_ready(qp)))
+		return !ghost_answer(link, origin, header);
+	if (qp->transport == TRANSPORT_UD)
+		return admit_datagram(link, origin, qp, header, is_offer);
+	if (unlikely(!is_from_peer(qp, origin))) {
+		if (!ghost_answer(link, origin, header))
+			emit(qp, EVENT_DROPPED, CAUSE_WRONG_SOURCE);
+		return false;
+	}
+	if (unlikely(is_offer))
+		repair_start(peer_of(qp));
+	if (unlikely(is_marked(origin)) && header->operation != OP_ACK)
+		udp_note_congestion(qp);
+	if (unlikely(qp->stalls))
+		return !stall_answer(qp, header);
+	qp->link.stalled_since = 0;
+	return true;
+}
+
+static COLD void deliver_management(struct udp_link *link, const struct udp_origin *origin,
+				    const struct packet *packet)
+{
+	struct path path = path_of(origin);
+
+	if (packet->header.transport == TRANSPORT_UD)
+		link->owner->receive_management(link->owner, packet, &path);
+	else
+		udp_drop(link, origin, CAUSE_WRONG_TRANSPORT);
+}
+
+FLAT void udp_deliver(struct udp_link *link, const struct udp_origin *origin, const uint8_t *bytes,
+		      size_t size)
+{
+	struct packet packet;
+	const struct packet_header *header = &packet.header;
+	enum packet_verdict verdict = packet_decode(bytes, size, &packet);
+	struct path path;
+
+	if (unlikely(verdict > PACKET_IS_CNP)) {
+		udp_drop(link, origin, CAUSE_MALFORMED);
+		return;
+	}
+	if (unlikely((packet.marks.pkey & PKEY_NUMBER_MASK) != (DEFAULT_PKEY & PKEY_NUMBER_MASK))) {
+		udp_drop(link, origin, CAUSE_WRONG_PKEY);
+		return;
+	}
+
+	struct qp *qp = qp_find(link->nic, header->dest_qpn);
+	bool is_offer = link->offers_replay && (bytes[REPLAY_FLAGS_BYTE] & REPLAY_OFFER);
+
+	if (unlikely(verdict == PACKET_IS_CNP)) {
+		take_cnp(link, origin, qp);
+	} else if (unlikely(header->dest_qpn == QPN_MANAGEMENT)) {
+		deliver_management(link, origin, &packet);
+	} else if (likely(admit(link, origin, header, qp, is_offer))) {
+		if (header->transport == TRANSPORT_UD)
+			path = path_of(origin);
+		link->took_one_sided |= packet_is_one_sided(header);
+		nic_receive(link->nic, header, packet.payload, &path);
+	}
+}
+
+/* The packet's ICRC is right, and is not counted in @size. */
+static void take_packet(struct udp_link *link, const struct udp_origin *origin,
+			const uint8_t *bytes, size_t size)
+{
+	if (link->offers_replay && (bytes[REPLAY_FLAGS_BYTE] & REPLAY_FRAME))
+		repair_receive(link, origin, bytes, size);
+	else if (unlikely(bytes[REPLAY_FLAGS_BYTE] & REPLAY_FRAME))
+		udp_drop(link, origin, CAUSE_MALFORMED);
+	else
+		udp_deliver(link, origin, bytes, size);
+}
+
+void udp_inject(struct udp_link *link, const struct udp_origin *origin, const void *bytes,
+		size_t size)
+{
+	if (icrc_fits(size))
+		take_packet(link, origin, bytes, size - ICRC_SIZE);
+	else
+		udp_drop(link, origin, CAUSE_MALFORMED);
+}
+
+static bool is_ours(const struct udp_link *link, uint32_t qpn)
+{
+	return aperture_qp_slot(link->nic->config.aperture, qpn) != NO_SLOT ||
+	       qpn == QPN_MANAGEMENT || qpn == QPN_MULTICAST;
+}
+
+static void forward(struct udp_link *link, const struct udp_origin *origin, const uint8_t *bytes,
+		    size_t size)
+{
+	if (!link->owner->forward(link->owner, packet_dest_qpn(bytes), origin, bytes, size))
+		udp_drop(link, origin, CAUSE_QP_UNKNOWN);
+}
+
+/* GRO has joined packets of @segment_size, whose IPv4 IDs are likely to count up. */
+static void take_datagram(struct udp_link *link, const struct udp_origin *origin,
+			  const uint8_t *bytes, size_t size, size_t segment_size)
+{
+	struct icrc_flow flow = { origin->source, origin->destination, origin->source_port };
+	struct icrc_solver *solver = &link->workspace->solver;
+	const uint8_t *end = bytes + size;
+	uint16_t id = 0;
+
+	do {
+		size = MIN(segment_size, (size_t)(end - bytes));
+		if (unlikely(size >= BTH_SIZE && !packet_dest_qpn(bytes))) {
+			forward(link, origin, bytes, size);
+		} else if (unlikely(!icrc_fits(size))) {
+			udp_drop(link, origin, CAUSE_MALFORMED);
+		} else if (unlikely(!icrc_verify(solver, &flow, &id, bytes, size))) {
+			count(link, origin, EVENT_BAD_ICRC, CAUSE_BAD_ICRC);
+			udp_drop(link, origin, CAUSE_BAD_ICRC);
+		} else if (likely(is_ours(link, packet_dest_qpn(bytes)))) {
+			take_packet(link, origin, bytes, size - ICRC_SIZE);
+		} else {
+			forward(link, origin, bytes, size);
+		}
+		id++;
+		bytes += size;
+	} while (bytes < end);
+}
+
+static void read_control(const struct cmsghdr *control, struct udp_origin *origin,
+			 size_t *segment_size)
+{
+	const unsigned char *data = CMSG_DATA(control);
+	int level = control->cmsg_level, type = control->cmsg_type;
+
+	/* Numbers are little-endian, so a byte and an int begin alike. */
+	if (level == SOL_UDP && type == UDP_GRO)
+		*segment_size = data[0] | data[1] << 8;
+	else if (level == SOL_IP && type == IP_PKTINFO)
+		origin->destination =
+			gid_of_ipv4(((const struct in_pktinfo *)data)->ipi_addr.s_addr);
+	else if (level == SOL_IPV6 && type == IPV6_PKTINFO)
+		memcpy(&origin->destination, data, sizeof(origin->destination));
+	else if ((level == SOL_IP && type == IP_TOS) || (level == SOL_IPV6 && type == IPV6_TCLASS))
+		origin->traffic_class = data[0];
+	else if ((level == SOL_IP && type == IP_TTL) ||
+		 (level == SOL_IPV6 && type == IPV6_HOPLIMIT))
+		origin->hop_limit = data[0];
+}
+
+static void take_message(struct udp_link *link, struct msghdr *message, size_t size)
+{
+	const union ip_sockaddr *source = message->msg_name;
+	struct udp_origin origin = { .source_port = ntohs(source->ipv4.sin_port) };
+	size_t segment_size = 0;
+
+	gid_from_sockaddr(&source->any, &origin.source);
+	for (struct cmsghdr *control = CMSG_FIRSTHDR(message); control;
+	     control = CMSG_NXTHDR(message, control))
+		read_control(control, &origin, &segment_size);
+	take_datagram(link, &origin, message->msg_iov->iov_base, size,
+		      segment_size ? segment_size : size);
+}
+
+bool udp_read(struct udp_receiver *receiver)
+{
+	struct udp_link *link = receiver->link;
+	struct mmsghdr messages[DATAGRAMS_PER_CALL];
+	struct message_parts parts[DATAGRAMS_PER_CALL];
+	/* Looking for a second datagram would only delay one that comes alone. */
+	unsigned wanted = receiver->is_flowing ? DATAGRAMS_PER_CALL : 1;
+	int saved = errno;
+
+	for (unsigned i = 0; i < wanted; i++) {
+		parts[i].bytes = (struct iovec){ link->workspace->datagrams[i], LARGEST_DATAGRAM };
+		messages[i].msg_hdr = (struct msghdr){
+			.msg_name = &parts[i].source,
+			.msg_namelen = sizeof(parts[i].source),
+			.msg_iov = &parts[i].bytes,
+			.msg_iovlen = 1,
+			.msg_control = parts[i].control,
+			.msg_controllen = sizeof(parts[i].control),
+		};
+	}
+
+	/* A raw call is no cancellation point, and nobody's hook. */
+	long count =
+		syscall(SYS_recvmmsg, receiver->watch.fd, messages, wanted, MSG_DONTWAIT, NULL);
+
+	receiver->is_flowing = count > 0;
+	for (long i = 0; i < count; i++)
+		take_message(link, &messages[i].msg_hdr, messages[i].msg_len);
+	errno = saved;
+	return count > 0;
+}
