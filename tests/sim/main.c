@@ -19,7 +19,7 @@ static const char *const check_names[] = {
 	[CHECK_CALL] = "calls succeed",
 };
 
-static const char *const event_names[EVENT_KINDS] = {
+static const char *const event_names[] = {
 	[EVENT_SEND_FAILED] = "failed requests",
 	[EVENT_RECEIVE_FAILED] = "failed receives",
 	[EVENT_QP_FAILED] = "failed QPs",
@@ -113,7 +113,7 @@ static void run_seed(uint64_t seed, bool is_traced, struct totals *totals)
 		const struct port_counters *counters = &world->sim.devices[i].port.counters;
 
 		totals->packets += counters->sent_packets;
-		for (unsigned kind = 0; kind < EVENT_KINDS; kind++)
+		for (unsigned kind = 0; kind < ARRAY_SIZE(event_names); kind++)
 			totals->events[kind] += counters->events[kind];
 	}
 	world_destroy(world);
@@ -145,7 +145,7 @@ int main(int argc, char **argv)
 
 	printf("%lu seeds pass: %lu requests, %lu packets\n", count, totals.requests,
 	       totals.packets);
-	for (unsigned kind = 0; kind < EVENT_KINDS; kind++) {
+	for (unsigned kind = 0; kind < ARRAY_SIZE(event_names); kind++) {
 		bool is_missing = !totals.events[kind] && count >= SEEDS_FOR_ALL_EVENTS;
 
 		printf("%12lu %s%s\n", totals.events[kind], event_names[kind],
