@@ -2,8 +2,8 @@ if(NOT TARGET test_support)
   add_subdirectory(../tests/support support)
 endif()
 
-add_executable(bench main.c measure.c rows.c)
-target_link_libraries(bench PRIVATE test_support)
+add_executable(bench distance.c main.c measure.c rows.c)
+target_link_libraries(bench PRIVATE test_support Threads::Threads)
 target_compile_definitions(bench PRIVATE PROGRAM_FOLDER="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 
 foreach(program connect post)

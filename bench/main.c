@@ -2,6 +2,7 @@
  * Compares verbatim with its peers. A machine's speed drifts, so the two sides of a row take turns,
  * and the result is the ratio of their medians.
  */
+#include "distance.h"
 #include "measure.h"
 
 #include <fnmatch.h>
@@ -50,11 +51,11 @@ static double print_median(const char *label, double *figures, int rounds, enum 
 
 	qsort(figures, rounds, sizeof(*figures), compare_figures);
 	median = (figures[(rounds - 1) / 2] + figures[rounds / 2]) / 2;
-	printf(" %-19s %7.*f %-4s ~%2.0f%% ", label,
+	printf(" %-19s %7.*f %-4s ~%2.0f%% /%-2d", label,
 	       median < 10   ? 3 :
 	       median < 1000 ? 1 :
 			       0,
-	       median, units[metric], 50 * (figures[rounds - 1] - figures[0]) / median);
+	       median, units[metric], 50 * (figures[rounds - 1] - figures[0]) / median, rounds);
 	return median;
 }
 
@@ -69,29 +70,65 @@ static void print_verdict(const struct row *row, double result)
 	putchar('\n');
 }
 
-static bool run_row(const struct row *row, int rounds, const struct method *method)
-{
-	double subject[MAX_ROUNDS], peer[MAX_ROUNDS], result;
-	bool has_peer = row->peer.tool != TOOL_NONE;
+struct sample {
+	double figures[MAX_ROUNDS];
+	int count;
+};
 
-	for (int round = 0; round < rounds; round++) {
-		subject[round] = measure(&row->subject, row->metric, method);
-		peer[round] = has_peer ? measure(&row->peer, row->metric, method) : 0;
-		if (isnan(subject[round]) || isnan(peer[round])) {
-			printf("%-10s FAILED\n", row->name);
-			return false;
-		}
-	}
-	printf("%-10s", row->name);
-	result = print_median(row->subject.label, subject, rounds, row->metric);
-	if (has_peer) {
-		result /= print_median(row->peer.label, peer, rounds, row->metric);
+/* Files the figure by the distance between the CPUs, unless that changed during the run. */
+static bool take_sample(const struct workload *workload, enum metric metric,
+			const struct method *method, struct sample samples[DISTANCES])
+{
+	enum distance before = method->is_pinned ?
+				       distance_between(method->server_cpu, method->client_cpu) :
+				       DISTANCE_NEAR;
+	double figure = measure(workload, metric, method);
+	struct sample *sample = &samples[before];
+
+	if (!method->is_pinned ||
+	    distance_between(method->server_cpu, method->client_cpu) == before)
+		sample->figures[sample->count++] = figure;
+	return !isnan(figure);
+}
+
+static void print_row(const struct row *row, const char *distance, struct sample *subject,
+		      struct sample *peer)
+{
+	printf("%-10s %-4s", row->name, distance);
+
+	double result =
+		print_median(row->subject.label, subject->figures, subject->count, row->metric);
+
+	if (row->peer.tool != TOOL_NONE) {
+		result /= print_median(row->peer.label, peer->figures, peer->count, row->metric);
 		printf(" %5.2f", result);
 	} else {
-		printf("%45s", "");
+		printf("%48s", "");
 	}
 	print_verdict(row, result);
-	return true;
+}
+
+static bool run_row(const struct row *row, int rounds, const struct method *method)
+{
+	static const char *const names[DISTANCES] = { "near", "far" };
+	struct sample subject[DISTANCES] = { 0 }, peer[DISTANCES] = { 0 };
+	bool has_peer = row->peer.tool != TOOL_NONE, has_result = false;
+
+	for (int round = 1; round <= MAX_ROUNDS && !has_result; round++) {
+		if (!take_sample(&row->subject, row->metric, method, subject) ||
+		    (has_peer && !take_sample(&row->peer, row->metric, method, peer)))
+			break;
+		for (int distance = 0; distance < DISTANCES && round >= rounds; distance++) {
+			if (!subject[distance].count || (has_peer && !peer[distance].count))
+				continue;
+			print_row(row, method->is_pinned ? names[distance] : "", &subject[distance],
+				  &peer[distance]);
+			has_result = true;
+		}
+	}
+	if (!has_result)
+		printf("%-10s FAILED\n", row->name);
+	return has_result;
 }
 
 /* The first two CPUs that we may use: `taskset -c 2,6 bench` chooses others. */
@@ -145,11 +182,12 @@ static int run_rows(char **patterns, int rounds, struct method *method)
 		return EXIT_FAILURE;
 	}
 	setlinebuf(stdout);
-	printf("Medians of %d rounds, ~ half their range", rounds);
+	printf("%d rounds: the median, ~ half the range, / the runs in it", rounds);
 	if (method->is_pinned)
 		printf("; server on CPU %d, client on CPU %d", method->server_cpu,
 		       method->client_cpu);
-	printf("\n%-10s %-38s %-38s %s  %s\n", "row", "verbatim", "against", "ratio", "target");
+	printf("\n%-10s %-4s %-41s %-41s %s  %s\n", "row", "CPUs", "verbatim", "against", "ratio",
+	       "target");
 	for (size_t i = 0; i < row_count; i++) {
 		if (is_selected(&rows[i], patterns) && !run_row(&rows[i], rounds, method))
 			status = EXIT_FAILURE;

@@ -10,6 +10,22 @@
 #define PACKET_KIND_IPV6 1
 #define PACKET_KIND_IPV4 2
 
+/* Datagrams come in runs from one sender, so the last one's is kept. */
+static const uint8_t *grh_for(struct nic *nic, const struct packet_header *header,
+			      const struct path *path)
+{
+	struct recent_grh *recent = &nic->recent_grh;
+	uint32_t immediate = header->flags & PACKET_IMMEDIATE ? sizeof(header->immediate) : 0;
+	uint32_t length = DATAGRAM_OVERHEAD + immediate + roundup(header->length, 4);
+
+	if (unlikely(length != recent->length || !path_equals(path, &recent->path))) {
+		recent->length = length;
+		recent->path = *path;
+		path_write_grh(path, length, recent->bytes);
+	}
+	return recent->bytes;
+}
+
 static enum cause place_datagram(struct qp *qp, const struct packet_header *header,
 				 const void *payload, const struct path *path)
 {
@@ -20,15 +36,8 @@ static enum cause place_datagram(struct qp *qp, const struct packet_header *head
 		return cause;
 	if (unlikely(mapping.fault.length))
 		return dma_pause(qp, &mapping, STALL_INBOUND);
-	if (path->has_grh) {
-		uint32_t immediate =
-			header->flags & PACKET_IMMEDIATE ? sizeof(header->immediate) : 0;
-		uint8_t grh[GRH_SIZE];
-
-		path_write_grh(path, DATAGRAM_OVERHEAD + immediate + roundup(header->length, 4),
-			       grh);
-		cause = dma_scatter(qp->nic, &mapping, 0, grh, GRH_SIZE);
-	}
+	if (path->has_grh)
+		cause = dma_scatter(qp->nic, &mapping, 0, grh_for(qp->nic, header, path), GRH_SIZE);
 	return cause ? cause : dma_scatter(qp->nic, &mapping, GRH_SIZE, payload, header->length);
 }
 

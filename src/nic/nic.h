@@ -148,6 +148,11 @@ struct nic {
 	uint32_t next_pd_id, next_srq_number;
 	uint32_t qps_created;
 
+	struct recent_grh {
+		struct path path;
+		uint32_t length;
+		uint8_t bytes[GRH_SIZE];
+	} recent_grh;
 	struct access_report failed_access; /* by the latest key check that failed */
 };
 

@@ -51,7 +51,7 @@ bool path_is_ipv4(const struct path *path)
 	return path->is_roce && gid_is_ipv4(&path->source) && gid_is_ipv4(&path->destination);
 }
 
-void path_write_grh(const struct path *path, uint32_t length, uint8_t grh[GRH_SIZE])
+OUT_OF_LINE void path_write_grh(const struct path *path, uint32_t length, uint8_t grh[GRH_SIZE])
 {
 	if (path->is_roce)
 		length += UDP_HEADER_SIZE;

@@ -4,6 +4,7 @@
 #include "base/base.h"
 
 #include <infiniband/verbs.h>
+#include <string.h>
 
 #define GRH_SIZE 40
 
@@ -33,6 +34,11 @@ static inline bool gid_is_empty(const union ibv_gid *gid)
 static inline bool gid_is_link_local(const union ibv_gid *gid)
 {
 	return gid->raw[0] == 0xfe && (gid->raw[1] & 0xc0) == 0x80;
+}
+
+static inline bool path_equals(const struct path *a, const struct path *b)
+{
+	return !memcmp((const char *)a, (const char *)b, sizeof(*a));
 }
 
 bool gid_is_ipv4(const union ibv_gid *gid);

@@ -33,6 +33,7 @@ struct inbound {
 	struct channel *channel; /* NULL until it first sends */
 	uint64_t slots, data;	 /* consumed */
 	uint64_t last_ack;
+	bool is_in_run;		/* a batch of one is being taken, and one ACK at its end will do */
 	uint64_t run_end;	/* as last seen */
 	uint64_t resting_until; /* or 0 */
 	struct path path;
@@ -85,6 +86,12 @@ static inline void peer_add_errand(struct local_link *link, struct peer *peer, e
 	if (!peer->errands)
 		list_append(&link->touched, &peer->touched_link);
 	peer->errands |= errand;
+}
+
+static inline void peer_publish_ack(const struct peer *peer)
+{
+	atomic_store_explicit(&peer->out.channel->latest_ack, peer->out.pending_ack,
+			      memory_order_release);
 }
 
 void peer_ring_doorbell(struct peer *peer);

@@ -125,6 +125,7 @@ static bool is_resting(const struct local_link *link, struct inbound *in)
  */
 static void follow_run(struct inbound *in)
 {
+	in->is_in_run = true;
 	if (in->slots >= in->run_end) {
 		in->run_end = atomic_load_explicit(&in->channel->run_end, memory_order_relaxed);
 		for (uint64_t i = in->slots + 1; i < MIN(in->run_end, in->slots + FETCH_AHEAD); i++)
@@ -147,6 +148,9 @@ static FLAT bool take_batch(struct local_link *link, struct peer *peer, uint64_t
 	} while (take_slot(link, peer, stamp) && link->patient_with != peer && !in->resting_until &&
 		 in->slots - slots < BATCH_SLOTS && in->data - data < BATCH_BYTES &&
 		 is_written(in, &stamp));
+	if (in->is_in_run && peer->out.pending_ack)
+		peer_publish_ack(peer);
+	in->is_in_run = false;
 	if (unlikely(in->slots == slots))
 		return false;
 	/* Release: we have finished with them, and have answered them or said that we are busy. */

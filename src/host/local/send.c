@@ -85,11 +85,11 @@ static OUT_OF_LINE void send_bytes(struct outbound *out, uint8_t kind, const voi
 /* The receiver keeps the last path, so a run of datagrams sends it once. */
 static bool send_path(struct outbound *out, const struct path *path)
 {
-	if (likely(!memcmp(&out->path, path, sizeof(*path))))
+	if (likely(path_equals(&out->path, path)))
 		return true;
 	if (!has_room(out, DATA_SLOTS, sizeof(*path)))
 		return false;
-	memcpy(&out->path, path, sizeof(*path));
+	out->path = *path;
 	send_bytes(out, SLOT_PATH, path, sizeof(*path));
 	return true;
 }
@@ -239,7 +239,8 @@ static struct transfer send_ack(struct local_link *link, struct peer *peer, stru
 	if (likely(header->syndrome == SYNDROME_ACK && qp->transport == TRANSPORT_RC &&
 		   (!out->pending_ack || acks_are_for_one_qp(ack, out->pending_ack)))) {
 		out->pending_ack = ack;
-		atomic_store_explicit(&out->channel->latest_ack, ack, memory_order_release);
+		if (!peer->in.is_in_run)
+			peer_publish_ack(peer);
 	} else if (has_room(out, CHANNEL_SLOTS, 0)) {
 		next_slot(out)->header = *header;
 		publish(out);
