@@ -1,3 +1,3 @@
-add_executable(cli main.c program.c run.c)
+add_executable(cli main.c ping.c probe.c program.c run.c)
 set_target_properties(cli PROPERTIES OUTPUT_NAME verbatim)
-target_link_libraries(cli PRIVATE config)
+target_link_libraries(cli PRIVATE config icrc)

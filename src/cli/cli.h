@@ -11,6 +11,7 @@ enum {
 
 /* Takes the arguments after "run". Returns, with an exit status, only if it starts no program. */
 int command_run(char **arguments);
+int command_ping(char **arguments);
 int command_help(void);
 
 bool is_help(const char *argument);

@@ -42,11 +42,13 @@ int command_help(void)
 	char variable[FIELD_TEXT_SIZE];
 
 	puts("Usage: verbatim run [OPTION]... -- PROGRAM [ARG]...\n"
+	     "       verbatim ping HOST\n"
 	     "       verbatim settings\n"
 	     "       verbatim --help | --version\n"
 	     "\n"
 	     "Run an unmodified RDMA program on a software NIC. Its children inherit the\n"
-	     "device, and the exit status is the program's.\n"
+	     "device, and the exit status is the program's. `ping` tells whether RoCEv2 gets\n"
+	     "through to a host, and if not, why.\n"
 	     "\n"
 	     "Options of run:");
 	for (const struct field *option = run_options; option->name; option++)
@@ -92,6 +94,8 @@ static int dispatch(char **arguments)
 		return fail(EXIT_USAGE, "no command given; try `verbatim --help`");
 	if (strcmp(name, "run") == 0)
 		return command_run(arguments + 1);
+	if (strcmp(name, "ping") == 0)
+		return command_ping(arguments + 1);
 	if (strcmp(name, "settings") == 0)
 		return command_settings(arguments + 1);
 	if (is_help(name) || strcmp(name, "help") == 0)

@@ -16,6 +16,11 @@
  *
  * However a connection ends, it stays in timewait while its packets may be in flight, to give
  * duplicates the answer that the original got.
+ *
+ * With another host we do two things that Linux does not, and that any peer takes in its stride. A
+ * message is repeated early, besides the repeats that count, so that a loss does not cost seconds.
+ * And since no kernel speaks for a process of ours that is killed, an established connection sends
+ * an MRA now and then. That asks for nothing, but we reject it if the connection is unknown.
  */
 #pragma once
 
@@ -37,6 +42,14 @@ struct cm_peer {
 	struct path path; /* from us */
 	uint32_t member;  /* tells apart the managers that share a port, and so a GUID */
 };
+
+/* Set in a member that stands for another host. */
+#define CM_REMOTE_MEMBER 0x80000000U
+
+static inline bool cm_peer_is_remote(const struct cm_peer *peer)
+{
+	return peer->member & CM_REMOTE_MEMBER;
+}
 
 enum cm_state {
 	CM_REQ_SENT,
@@ -79,6 +92,9 @@ struct cm_connection {
 	struct timer timer;
 	uint64_t response_time; /* the peer's, with the round trip */
 	uint64_t interval;	/* between repeats: longer after an MRA */
+	uint64_t expiry;	/* of the interval */
+	uint64_t pause;		/* before the next early repeat, or 0 */
+	int bounce;		/* the errno with which the network has returned a message, or 0 */
 	uint8_t max_retries, retries_left;
 	uint16_t last_kind;
 	uint8_t last_sent[MAD_SIZE];
@@ -107,6 +123,7 @@ struct cm_ops {
 
 struct cm {
 	const struct cm_ops *ops;
+	uint32_t id_base, id_mask; /* our IDs are the base with random bits of the mask */
 	struct list connections;
 	struct hash_table by_local_id, by_remote_id, by_remote_qpn;
 	struct timer_heap timers;
@@ -121,6 +138,11 @@ void cm_free(struct cm *cm);
 void cm_receive(struct cm *cm, const struct cm_peer *from, const void *mad, size_t length);
 /* Another manager has died: acts on the messages that Linux sends for a process that is killed. */
 void cm_member_gone(struct cm *cm, uint32_t member);
+/*
+ * The network has returned a message of ours, of which @mad is the start. ECONNREFUSED says that no
+ * process is left on that host; any other errno, that the host cannot be reached.
+ */
+void cm_bounce(struct cm *cm, const uint8_t mad[MAD_SIZE], int error);
 void cm_expire(struct cm *cm);
 
 static inline uint64_t cm_deadline(const struct cm *cm)

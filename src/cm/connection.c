@@ -9,10 +9,14 @@
 
 #define ROUND_TRIP (CM_PACKET_LIFETIME + 1)
 #define PERMISSIVE_LID 0xffff
+#define FIRST_EARLY_REPEAT (32 * MILLISECOND)
+/* With many connections each is checked less often, so that the checks stay few. */
+#define CHECK_INTERVAL SECOND
+#define CHECK_SPACING MILLISECOND
 
 bool cm_init(struct cm *cm, const struct cm_ops *ops)
 {
-	*cm = (struct cm){ .ops = ops };
+	*cm = (struct cm){ .ops = ops, .id_mask = UINT32_MAX };
 	list_init(&cm->connections);
 	if (hash_table_init(&cm->by_local_id, ops->random(cm)) &&
 	    hash_table_init(&cm->by_remote_id, ops->random(cm)) &&
@@ -44,7 +48,8 @@ struct cm_connection *connection_create(struct cm *cm, const struct cm_peer *pee
 {
 	struct cm_connection *connection;
 
-	if (!timer_heap_reserve(&cm->timers, cm->by_local_id.count + 1))
+	if (cm->by_local_id.count > cm->id_mask / 2 ||
+	    !timer_heap_reserve(&cm->timers, cm->by_local_id.count + 1))
 		return NULL;
 	connection = calloc(1, sizeof(*connection));
 	if (!connection)
@@ -53,7 +58,7 @@ struct cm_connection *connection_create(struct cm *cm, const struct cm_peer *pee
 	connection->peer = *peer;
 	connection->receive_psn = cm->ops->random(cm) & PSN_MASK;
 	do
-		connection->local_id = cm->ops->random(cm);
+		connection->local_id = cm->id_base | (cm->ops->random(cm) & cm->id_mask);
 	while (!connection->local_id || connection_find(cm, connection->local_id));
 	hash_table_insert(&cm->by_local_id, &connection->by_local_id,
 			  (struct hash_key){ 0, connection->local_id });
@@ -71,19 +76,39 @@ void connection_free(struct cm_connection *connection)
 	free(connection);
 }
 
+static void arm_timer(struct cm_connection *connection, uint64_t now)
+{
+	uint64_t pause = connection->pause;
+
+	timer_arm(&connection->cm->timers, &connection->timer,
+		  pause ? MIN(now + pause, connection->expiry) : connection->expiry);
+}
+
 void connection_wait(struct cm_connection *connection, uint64_t duration)
 {
-	struct cm *cm = connection->cm;
+	uint64_t now = connection->cm->ops->now(connection->cm);
 
-	timer_arm(&cm->timers, &connection->timer, cm->ops->now(cm) + duration);
+	connection->expiry = now + duration;
+	arm_timer(connection, now);
+}
+
+static void await_check(struct cm_connection *connection)
+{
+	connection_wait(connection,
+			MAX(CHECK_INTERVAL, connection->cm->by_local_id.count * CHECK_SPACING));
 }
 
 void connection_enter(struct cm_connection *connection, enum cm_state state)
 {
 	struct cm *cm = connection->cm;
+	bool is_remote = cm_peer_is_remote(&connection->peer);
+	bool is_asking = state == CM_REQ_SENT || state == CM_REP_SENT || state == CM_DREQ_SENT;
 
 	connection->state = state;
+	connection->pause = is_remote && is_asking ? FIRST_EARLY_REPEAT : 0;
 	timer_disarm(&cm->timers, &connection->timer);
+	if (is_remote && state == CM_ESTABLISHED)
+		await_check(connection);
 	/* Like Linux, we let the peer connect its QP again without waiting. */
 	if (state >= CM_TIMEWAIT)
 		hash_table_remove(&cm->by_remote_qpn, &connection->by_remote_qpn);
@@ -321,7 +346,7 @@ static void leave_timewait(struct cm_connection *connection)
 		connection_report(connection, CM_EVENT_TIMEWAIT_EXIT, NULL);
 }
 
-static void give_up(struct cm_connection *connection)
+void connection_give_up(struct cm_connection *connection)
 {
 	bool is_disconnecting = connection->state == CM_DREQ_SENT;
 
@@ -330,6 +355,26 @@ static void give_up(struct cm_connection *connection)
 		connection_enter(connection, CM_TIMEWAIT);
 	connection_report(connection,
 			  is_disconnecting ? CM_EVENT_DISCONNECTED : CM_EVENT_UNREACHABLE, NULL);
+}
+
+static void check_peer(struct cm_connection *connection)
+{
+	struct cm_message message = connection_message(connection, CM_MRA);
+	uint8_t mad[MAD_SIZE];
+
+	message.subject = CM_ABOUT_OTHER;
+	cm_encode(&message, mad);
+	connection->cm->ops->send(connection->cm, &connection->peer, mad);
+	await_check(connection);
+}
+
+static void repeat_early(struct cm_connection *connection, uint64_t now)
+{
+	connection->pause *= 2;
+	if (connection->pause > connection->response_time)
+		connection->pause = 0;
+	connection_repeat(connection);
+	arm_timer(connection, now);
 }
 
 void cm_expire(struct cm *cm)
@@ -342,12 +387,16 @@ void cm_expire(struct cm *cm)
 
 		if (connection->state == CM_TIMEWAIT) {
 			leave_timewait(connection);
+		} else if (connection->state == CM_ESTABLISHED) {
+			check_peer(connection);
+		} else if (now < connection->expiry) {
+			repeat_early(connection, now);
 		} else if (connection->retries_left) {
 			connection->retries_left--;
 			connection_repeat(connection);
 			connection_wait(connection, connection->interval);
 		} else {
-			give_up(connection);
+			connection_give_up(connection);
 		}
 	}
 }

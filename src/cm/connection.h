@@ -17,6 +17,8 @@ void connection_repeat(struct cm_connection *connection);
 
 void connection_enter(struct cm_connection *connection, enum cm_state state);
 void connection_wait(struct cm_connection *connection, uint64_t duration);
+/* Nobody is going to answer. The connection may be gone afterwards. */
+void connection_give_up(struct cm_connection *connection);
 /* The connection may be gone afterwards. */
 void connection_report(struct cm_connection *connection, enum cm_event event,
 		       const struct cm_message *message);

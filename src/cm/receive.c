@@ -2,6 +2,7 @@
 #include "cm/connection.h"
 
 #include <endian.h>
+#include <errno.h>
 #include <string.h>
 
 #define RESPONSE_TIME_MAX 21 /* as in Linux: a peer cannot have us wait for hours */
@@ -51,7 +52,9 @@ static void send_answer(struct cm *cm, const struct cm_peer *to, const struct cm
 	answer.remote_id = question->local_id;
 	if (!answer.local_id)
 		answer.local_id = question->remote_id;
-	answer.subject = question->kind == CM_REQ ? CM_ABOUT_REQ : CM_ABOUT_REP;
+	answer.subject = question->kind == CM_REQ ? CM_ABOUT_REQ :
+			 question->kind == CM_MRA ? CM_ABOUT_OTHER :
+						    CM_ABOUT_REP;
 	cm_encode(&answer, mad);
 	cm->ops->send(cm, to, mad);
 }
@@ -265,32 +268,18 @@ static void (*const handlers[])(struct cm_connection *, const struct cm_message 
 	[CM_SIDR_REP] = receive_sidr_rep,
 };
 
-void cm_receive(struct cm *cm, const struct cm_peer *from, const void *mad, size_t length)
-{
-	struct cm_connection *connection;
-	struct cm_message message;
-
-	if (!cm_decode(mad, length, &message))
-		return;
-	if (message.kind == CM_REQ || message.kind == CM_SIDR_REQ) {
-		receive_request(cm, from, &message);
-		return;
-	}
-	connection = find_addressee(cm, from, &message);
-	if (connection)
-		handlers[message.kind](connection, &message);
-	else if (message.kind == CM_DREQ)
-		send_answer(cm, from, &message, (struct cm_message){ .kind = CM_DREP });
-	else if (message.kind == CM_REP)
-		answer_stale(cm, from, &message);
-}
-
 static void lose_peer(struct cm_connection *connection)
 {
-	struct cm_message message = { .kind = CM_REJ, .reason = CM_REJECT_CONSUMER };
+	bool was_unheard = connection->bounce && connection->state == CM_REQ_SENT;
+	struct cm_message message = {
+		.kind = CM_REJ,
+		.reason = was_unheard ? CM_REJECT_INVALID_SERVICE_ID : CM_REJECT_CONSUMER,
+	};
 
 	if (connection->is_datagram) {
-		message = (struct cm_message){ .kind = CM_SIDR_REP, .reason = CM_SIDR_REJECTED };
+		message = (struct cm_message){ .kind = CM_SIDR_REP,
+					       .reason = was_unheard ? CM_SIDR_UNSUPPORTED :
+								       CM_SIDR_REJECTED };
 		receive_sidr_rep(connection, &message);
 	} else if (connection->state < CM_ESTABLISHED) {
 		receive_rej(connection, &message);
@@ -303,7 +292,37 @@ static void lose_peer(struct cm_connection *connection)
 	}
 }
 
-void cm_member_gone(struct cm *cm, uint32_t member)
+void cm_receive(struct cm *cm, const struct cm_peer *from, const void *mad, size_t length)
+{
+	struct cm_connection *connection;
+	struct cm_message message;
+
+	if (!cm_decode(mad, length, &message))
+		return;
+	if (message.kind == CM_REQ || message.kind == CM_SIDR_REQ) {
+		receive_request(cm, from, &message);
+		return;
+	}
+	connection = find_addressee(cm, from, &message);
+	if (message.kind == CM_MRA && message.subject == CM_ABOUT_OTHER) {
+		if (!connection || connection->state >= CM_TIMEWAIT)
+			send_answer(cm, from, &message,
+				    (struct cm_message){ .kind = CM_REJ,
+							 .reason = CM_REJECT_INVALID_ID });
+		return;
+	}
+	if (connection && message.kind == CM_REJ && message.reason == CM_REJECT_INVALID_ID &&
+	    connection->state == CM_ESTABLISHED)
+		lose_peer(connection);
+	else if (connection)
+		handlers[message.kind](connection, &message);
+	else if (message.kind == CM_DREQ)
+		send_answer(cm, from, &message, (struct cm_message){ .kind = CM_DREP });
+	else if (message.kind == CM_REP)
+		answer_stale(cm, from, &message);
+}
+
+static void lose_member(struct cm *cm, uint32_t member, int bounce)
 {
 	struct list pending;
 
@@ -315,7 +334,34 @@ void cm_member_gone(struct cm *cm, uint32_t member)
 			container_of(list_pop(&pending), struct cm_connection, node);
 
 		list_append(&cm->connections, &connection->node);
-		if (connection->peer.member == member)
+		if (connection->peer.member == member) {
+			connection->bounce = bounce;
 			lose_peer(connection);
+		}
+	}
+}
+
+void cm_member_gone(struct cm *cm, uint32_t member)
+{
+	lose_member(cm, member, 0);
+}
+
+/* Anybody can claim to return a message, but only those on the path know its ID. */
+void cm_bounce(struct cm *cm, const uint8_t mad[MAD_SIZE], int error)
+{
+	struct cm_connection *connection;
+	struct cm_message message;
+
+	if (!cm_decode(mad, MAD_SIZE, &message))
+		return;
+	connection = connection_find(cm, message.local_id);
+	if (!connection || !cm_peer_is_remote(&connection->peer))
+		return;
+	if (error == ECONNREFUSED && connection->state < CM_TIMEWAIT) {
+		/* A host sends few such errors, so one has to do for all. */
+		lose_member(cm, connection->peer.member, error);
+	} else if (connection->state == CM_REQ_SENT) {
+		connection->bounce = error;
+		connection_give_up(connection);
 	}
 }

@@ -47,6 +47,7 @@ struct host {
 	struct nic nic;
 	struct udp_link udp;
 	struct local_link link;
+	struct network *network; /* NULL without --net */
 	struct progress progress;
 	struct pager pager;
 	struct list port_listeners;

@@ -4,6 +4,7 @@
 #include "host/local/peer.h"
 #include "host/process.h"
 #include "host/system.h"
+#include "host/udp/network.h"
 
 #include <sched.h>
 #include <stdlib.h>
@@ -137,6 +138,7 @@ static int start_nic(struct host *host, struct refusal *why)
 			.revoke = op_revoke,
 			.is_in_transit = op_is_in_transit,
 			.want_multicast = op_want_multicast,
+			.change_group = network_change_group,
 			.copy = bound_copy,
 			.place = bound_place,
 			.atomic = guard_atomic,
@@ -172,9 +174,10 @@ static int start(struct host *host, struct refusal *why)
 	list_init(&host->port_listeners);
 	attendance_init(host);
 	pager_init(&host->pager);
-	error = progress_start(host, why);
+	error = network_open(host, why) ?: progress_start(host, why);
 	if (!error)
 		return 0;
+	network_close(host);
 close_link:
 	local_close(&host->link);
 close_progress:
@@ -220,7 +223,7 @@ static void stop(struct host *host)
 	/* Readers that come from now on see that there are no keys. */
 	while (host->key_readers)
 		sched_yield();
-	udp_close(&host->udp);
+	network_close(host);
 	local_close(&host->link);
 	progress_close(host);
 	nic_finish(&host->nic);

@@ -60,6 +60,8 @@ struct host_service {
 			const struct path *path, uint32_t from_member);
 	/* After its last message. @member is as receive() gave it: see host_member_of(). */
 	void (*member_gone)(struct host_service *service, uint32_t member);
+	/* The network has returned a message to another host, for the reason that @error gives. */
+	void (*bounce)(struct host_service *service, const void *message, int error);
 	void (*expire)(struct host_service *service, uint64_t now);
 	uint64_t deadline; /* for expire(), or NEVER; the service keeps it up to date */
 };

@@ -3,14 +3,13 @@
 
 #include "host/interface.h"
 #include "host/system.h"
+#include "wire/codec.h"
 
 #include <ctype.h>
 #include <endian.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-/* As Linux reckons it: IPv6, UDP, BTH, XRCETH, AtomicETH and ICRC. */
-#define ROCE_OVERHEAD (40 + 8 + 12 + 4 + 28 + 4)
 #define LINK_LOCAL_PREFIX UINT64_C(0xfe80000000000000)
 #define LOOPBACK_IFINDEX 1
 #define PHYSICAL_STATE_DISABLED 3

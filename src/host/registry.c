@@ -11,11 +11,13 @@
 #include <unistd.h>
 
 #define SOCKET_FLAGS (SOCK_CLOEXEC | SOCK_NONBLOCK)
+#define SOCKET_LISTING "/proc/thread-self/net/unix"
+#define USER_PREFIX "@verbatim/%u/"
 #define CLAIM_ATTEMPTS 8
 
 static int write_prefix(char *buffer, size_t size, const char *name)
 {
-	return snprintf(buffer, size, "@verbatim/%u/%s/%s", geteuid(), process_settings()->fabric,
+	return snprintf(buffer, size, USER_PREFIX "%s/%s", geteuid(), process_settings()->fabric,
 			name);
 }
 
@@ -39,22 +41,27 @@ static bool is_our_user(int fd)
 	return !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) && peer.uid == geteuid();
 }
 
-int registry_connect(const struct holder *holder, int *fd)
+static int connect_to(const struct sockaddr_un *address, socklen_t length, int *fd)
 {
-	struct sockaddr_un address;
-	socklen_t length = address_of(holder, &address);
-
 	*fd = socket(AF_UNIX, SOCK_STREAM | SOCKET_FLAGS, 0);
 	if (*fd < 0)
 		return errno;
 
-	int error = connect(*fd, (struct sockaddr *)&address, length) ? errno : 0;
+	int error = connect(*fd, (const struct sockaddr *)address, length) ? errno : 0;
 
 	if (error == EPROTOTYPE || (!error && !is_our_user(*fd)))
 		error = ECONNREFUSED;
 	if (error)
 		close(*fd);
 	return error;
+}
+
+int registry_connect(const struct holder *holder, int *fd)
+{
+	struct sockaddr_un address;
+	socklen_t length = address_of(holder, &address);
+
+	return connect_to(&address, length, fd);
 }
 
 int registry_accept(int listener)
@@ -102,7 +109,7 @@ int registry_list(const char *prefix, struct holder **holders, size_t *count, st
 	/* Accepted sockets are listed under their listener's name too, but without this flag. */
 	static const char listening[] = " 00010000 ";
 	char wanted[sizeof(struct sockaddr_un)], line[256];
-	FILE *sockets = fopen("/proc/thread-self/net/unix", "re");
+	FILE *sockets = fopen(SOCKET_LISTING, "re");
 	int error = 0;
 
 	*holders = NULL;
@@ -127,6 +134,43 @@ int registry_list(const char *prefix, struct holder **holders, size_t *count, st
 		*count = 0;
 	}
 	return error;
+}
+
+/* @path is as the kernel lists it, with '@' for the leading zero. */
+static bool is_held(const char *path)
+{
+	struct sockaddr_un address = { AF_UNIX };
+	size_t length = MIN(strcspn(path, "\n"), sizeof(address.sun_path));
+	int fd;
+
+	memcpy(address.sun_path + 1, path + 1, length - 1);
+	if (connect_to(&address, offsetof(struct sockaddr_un, sun_path) + length, &fd))
+		return false;
+	close(fd);
+	return true;
+}
+
+bool registry_find_other_fabric(const char *prefix, char fabric[FABRIC_NAME_MAX + 1])
+{
+	FILE *sockets = fopen(SOCKET_LISTING, "re");
+	char user[32], line[256];
+	int user_length = snprintf(user, sizeof(user), USER_PREFIX, geteuid());
+	bool is_found = false;
+
+	if (!sockets)
+		return false;
+	while (!is_found && fgets(line, sizeof(line), sockets)) {
+		const char *path = strstr(line, user);
+		const char *name = path ? strchr(path + user_length, '/') : NULL;
+
+		if (!name || strncmp(name + 1, prefix, strlen(prefix)) != 0)
+			continue;
+		snprintf(fabric, FABRIC_NAME_MAX + 1, "%.*s", (int)(name - path - user_length),
+			 path + user_length);
+		is_found = strcmp(fabric, process_settings()->fabric) != 0 && is_held(path);
+	}
+	fclose(sockets);
+	return is_found;
 }
 
 /* Refuses if a socket of our user's, other than @ours, holds the name. */

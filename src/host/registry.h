@@ -11,7 +11,7 @@
  */
 #pragma once
 
-#include "base/refusal.h"
+#include "config/settings.h"
 
 /* A socket that claims to hold a name. */
 struct holder {
@@ -28,6 +28,9 @@ int registry_claim(const char *name, uint32_t member, int *fd, struct refusal *w
 
 /* The claims to names that start with @prefix, in an array that the caller frees. */
 int registry_list(const char *prefix, struct holder **holders, size_t *count, struct refusal *why);
+
+/* Whether our user holds a name that starts with @prefix on another fabric, and on which. */
+bool registry_find_other_fabric(const char *prefix, char fabric[FABRIC_NAME_MAX + 1]);
 
 /*
  * Connects without waiting for the holder to run. Returns 0; ECONNREFUSED if the holder is gone or

@@ -33,6 +33,14 @@ static void count_groups(struct nic *nic, int change)
 		nic->config.ops.want_multicast(nic, !had_any);
 }
 
+static int change_group(struct nic *nic, const union ibv_gid *gid, bool is_member,
+			struct refusal *why)
+{
+	const struct nic_ops *ops = &nic->config.ops;
+
+	return ops->change_group ? ops->change_group(nic, gid, is_member, why) : 0;
+}
+
 int qp_attach_multicast(struct qp *qp, const union ibv_gid *gid, uint16_t lid, struct refusal *why)
 {
 	struct nic *nic = qp->nic;
@@ -46,12 +54,19 @@ int qp_attach_multicast(struct qp *qp, const union ibv_gid *gid, uint16_t lid, s
 		return refuse(why, EINVAL, "LID %#x is not a multicast LID", lid);
 
 	if (!group) {
+		int error;
+
 		if (nic->multicast_group_count == NIC_MAX_MULTICAST_GROUPS)
 			return refuse(why, ENOMEM, "all %d groups (max_mcast_grp) are in use",
 				      NIC_MAX_MULTICAST_GROUPS);
 		group = calloc(1, sizeof(*group));
 		if (!group)
 			return refuse_out_of_memory(why);
+		error = change_group(nic, gid, true, why);
+		if (error) {
+			free(group);
+			return error;
+		}
 		group->gid = *gid;
 		group->lid = lid;
 		list_append(&nic->multicast_groups, &group->link);
@@ -78,6 +93,7 @@ int qp_detach_multicast(struct qp *qp, const union ibv_gid *gid, uint16_t lid, s
 	group->members[place] = group->members[--group->count];
 	qp->multicast_count--;
 	if (!group->count) {
+		change_group(qp->nic, gid, false, why);
 		list_remove(&group->link);
 		free(group);
 		count_groups(qp->nic, -1);

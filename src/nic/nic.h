@@ -79,6 +79,9 @@ struct nic_ops {
 	bool (*is_in_transit)(struct nic *nic, struct qp *qp);
 	/* The first multicast group was joined (true) or the last one left. Optional. */
 	void (*want_multicast)(struct nic *nic, bool wanted);
+	/* A group is to get its first QP, or has lost its last. Only a join can fail. Optional. */
+	int (*change_group)(struct nic *nic, const union ibv_gid *group, bool is_member,
+			    struct refusal *why);
 
 	/*
 	 * The only ways to the program's memory. They return CAUSE_NONE, CAUSE_MEMORY_UNMAPPED or

@@ -14,6 +14,8 @@
 #define PACKET_MAX_HEADERS 44 /* an XRC atomic */
 #define PACKET_MAX_PAYLOAD 4096
 #define PACKET_MAX_SIZE (PACKET_MAX_HEADERS + PACKET_MAX_PAYLOAD)
+/* What a path MTU must leave of an interface's, as Linux reckons: IPv6, UDP, headers and ICRC. */
+#define ROCE_OVERHEAD (40 + 8 + PACKET_MAX_HEADERS + 4)
 #define CNP_SIZE (BTH_SIZE + 16)
 
 /* The fields of the BTH that concern the link and not the engine. */

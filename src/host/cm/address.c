@@ -7,7 +7,6 @@
 #include <stdio.h>
 
 #define IPV4_OFFSET 12
-#define ROCE_HOP_LIMIT 64
 #define MULTICAST_LIDS 0x3fff
 
 /* The kernel's struct sockaddr_ib, which only librdmacm's headers declare. */
@@ -164,6 +163,32 @@ struct cm_address address_loopback(const struct cm_address *like)
 	return loopback;
 }
 
+unsigned request_ends(const struct cm_message *request, const struct path *path,
+		      struct ends ends[REQUEST_READINGS])
+{
+	struct cm_address local = { AF_IB, request->service_id >> 16, request->service_id,
+				    .ip = path->source };
+	struct cm_address remote = { AF_IB, local.space, .ip = path->destination };
+	/* Another host must not reach a listener on 127.0.0.1 by naming that in the header. */
+	bool is_trusted = path->is_local || gid_equal(&path->source, &path->destination);
+	struct cm_ip_header header;
+	unsigned count = 0;
+
+	if (request->service_id >> 32 || port_space_index(local.space) < 0)
+		return 0;
+	if (cm_ip_header_decode(request->private_data, &header) &&
+	    (is_trusted || gid_equal(&header.destination, &path->source))) {
+		sa_family_t family = gid_is_ipv4(&header.destination) ? AF_INET : AF_INET6;
+
+		ends[count++] = (struct ends){
+			{ family, local.space, local.port, .ip = header.destination },
+			{ family, local.space, header.source_port, .ip = header.source },
+		};
+	}
+	ends[count++] = (struct ends){ local, remote };
+	return count;
+}
+
 static bool locate_gid(const union ibv_gid *gid, struct attachment *at)
 {
 	for (at->device = 0; at->device < process_settings()->devices; at->device++) {
@@ -203,7 +228,7 @@ void path_set_destination(struct path *path, struct attachment destination)
 
 	path->destination = back.source;
 	path->destination_lid = back.source_lid;
-	path->is_local = true;
+	path->is_local = !process_ports()->shuns_local_link;
 }
 
 /* RFC 4391's mapping, with the signature by which Linux keeps rdma_cm's groups apart from IPoIB's.

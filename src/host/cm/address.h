@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/refusal.h"
+#include "wire/cm_message.h"
 #include "wire/path.h"
 
 #include <netinet/in.h>
@@ -15,6 +16,7 @@ enum port_space {
 };
 
 #define PORT_SPACES 4
+#define ROCE_HOP_LIMIT 64
 
 struct cm_address {
 	sa_family_t family; /* AF_INET, AF_INET6, AF_IB, or AF_UNSPEC for no address */
@@ -50,6 +52,20 @@ static inline uint64_t address_service_id(const struct cm_address *address)
 {
 	return (uint64_t)address->space << 16 | address->port;
 }
+
+/* The two ends of a request, as its listener sees them. */
+struct ends {
+	struct cm_address local, remote;
+};
+
+#define REQUEST_READINGS 2
+
+/*
+ * The ways to read a request whose answer would take @path: by its IP header, if it has one, and
+ * last by its GIDs. Returns their number.
+ */
+unsigned request_ends(const struct cm_message *request, const struct path *path,
+		      struct ends ends[REQUEST_READINGS]);
 
 /* Where an address is on this host. */
 struct attachment {

@@ -2,6 +2,7 @@
 
 #include "host/cm/claim.h"
 #include "host/cm/lease.h"
+#include "host/process.h"
 #include "host/system.h"
 
 #include <stdlib.h>
@@ -13,6 +14,13 @@ bool bindings_init(struct bindings *bindings, struct host *host)
 	bindings->host = host;
 	list_init(&bindings->leases);
 	return hash_table_init(&bindings->by_port, host_random(host));
+}
+
+void bindings_free(struct bindings *bindings)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(bindings->known); i++)
+		tether_loosen(&bindings->known[i].tether);
+	hash_table_free(&bindings->by_port);
 }
 
 static struct hash_key key_of(const struct cm_address *address)
@@ -194,19 +202,33 @@ static int find_holder(struct bindings *bindings, struct port_use wanted,
 	return 0;
 }
 
+static int find_claim(struct bindings *bindings, const struct cm_address *address,
+		      const struct holder **holder, struct refusal *why)
+{
+	*holder = recall_holder(bindings, port_use_of(address));
+	return *holder ? 0 : find_holder(bindings, port_use_of(address), holder, why);
+}
+
 int bindings_find_member(struct bindings *bindings, const struct cm_address *address,
 			 uint32_t *member, struct refusal *why)
 {
 	const struct holder *holder = NULL;
-	int error = 0;
+	int error = bindings_find_listener(bindings, address) ?
+			    0 :
+			    find_claim(bindings, address, &holder, why);
 
-	if (!bindings_find_listener(bindings, address)) {
-		holder = recall_holder(bindings, port_use_of(address));
-		if (!holder)
-			error = find_holder(bindings, port_use_of(address), &holder, why);
-	}
 	*member = holder ? host_member_of(bindings->host, holder->member) : 0;
 	if (!*member)
 		*member = host_member(bindings->host);
 	return error;
+}
+
+uint32_t bindings_find_claimant(struct bindings *bindings, const struct cm_address *address)
+{
+	const struct holder *holder;
+	struct refusal why;
+
+	if (find_claim(bindings, address, &holder, &why))
+		log_line("%s", why.text);
+	return holder ? holder->member : 0;
 }

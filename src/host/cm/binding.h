@@ -44,6 +44,8 @@ struct bindings {
 };
 
 bool bindings_init(struct bindings *bindings, struct host *host);
+/* Every binding has been removed. */
+void bindings_free(struct bindings *bindings);
 
 /* Port 0 is replaced by a free one. */
 int binding_add(struct bindings *bindings, struct binding *binding, struct refusal *why);
@@ -57,3 +59,5 @@ struct binding *bindings_find_listener(struct bindings *bindings, const struct c
 /* The process that would listen on @address. If there is none it is ours, which will say so. */
 int bindings_find_member(struct bindings *bindings, const struct cm_address *address,
 			 uint32_t *member, struct refusal *why);
+/* The process, ours included, that has claimed @address for listening, or 0. */
+uint32_t bindings_find_claimant(struct bindings *bindings, const struct cm_address *address);

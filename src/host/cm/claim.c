@@ -105,22 +105,25 @@ void hang_up(struct host *host, struct host_watch *watch)
 	host_unwatch(host, watch);
 }
 
-/* Nothing is ever sent on a tether, so it is readable only once the other end has let go. */
-static void loosen(struct host_watch *watch)
+void tether_loosen(struct tether *tether)
 {
-	struct tether *tether = container_of(watch, struct tether, watch);
-
 	if (tether->host)
-		hang_up(tether->host, watch);
+		hang_up(tether->host, &tether->watch);
 	tether->host = NULL;
+}
+
+/* Nothing is ever sent on a tether, so it is readable only once the other end has let go. */
+static void tether_ready(struct host_watch *watch)
+{
+	tether_loosen(container_of(watch, struct tether, watch));
 }
 
 static void fasten(struct tether *tether, struct host *host, int fd)
 {
 	struct refusal why;
 
-	loosen(&tether->watch);
-	tether->watch = (struct host_watch){ .fd = fd, .ready = loosen };
+	tether_loosen(tether);
+	tether->watch = (struct host_watch){ .fd = fd, .ready = tether_ready };
 	if (host_watch(host, &tether->watch, &why))
 		close(fd);
 	else
@@ -132,7 +135,7 @@ bool tether_tie(struct tether *tether, struct host *host, const struct holder *h
 	int fd, error = registry_connect(holder, &fd);
 
 	if (error)
-		loosen(&tether->watch);
+		tether_loosen(tether);
 	else
 		fasten(tether, host, fd);
 	return error != ECONNREFUSED;
@@ -175,7 +178,7 @@ void claim_destroy(struct claim *claim)
 	if (!claim)
 		return;
 	for (size_t i = 0; i < ARRAY_SIZE(claim->callers); i++)
-		loosen(&claim->callers[i].watch);
+		tether_loosen(&claim->callers[i]);
 	hang_up(claim->host, &claim->watch);
 	free(claim);
 }

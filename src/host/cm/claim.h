@@ -48,6 +48,7 @@ struct tether {
  */
 bool tether_tie(struct tether *tether, struct host *host, const struct holder *holder);
 bool tether_holds(const struct tether *tether);
+void tether_loosen(struct tether *tether);
 
 /* Holds a name, and calls @watch->ready() when somebody has connected to it. */
 int name_hold(struct host *host, const char *name, struct host_watch *watch, struct refusal *why);

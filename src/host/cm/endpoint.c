@@ -1,6 +1,7 @@
 /* An endpoint up to its handshake: options, binding, resolving, and multicast. */
 #include "host/cm/endpoint.h"
 
+#include "host/cm/remote.h"
 #include "host/ports.h"
 #include "wire/packet.h"
 
@@ -107,8 +108,10 @@ int endpoint_bind(struct endpoint *endpoint, const struct cm_address *address, s
 	if (address->family == AF_UNSPEC)
 		return refuse(why, EAFNOSUPPORT, "the address has no family");
 	if (!is_wildcard && !address_locate(address, &attachment))
-		return refuse(why, EADDRNOTAVAIL, "%s is not an address of this host",
-			      address_text(address).text);
+		return refuse(why, EADDRNOTAVAIL, "%s is not an address of %s",
+			      address_text(address).text,
+			      process_ports()->ifindex ? "an interface that --net names" :
+							 "this host");
 	binding->address = *address;
 	if (!endpoint->has_family_option)
 		binding->is_family_only = address_protocol(address) == AF_INET;
@@ -150,25 +153,48 @@ static void report(struct endpoint *endpoint, enum endpoint_event_type type, int
 	endpoint->ops->report(endpoint, &(struct endpoint_event){ .type = type, .status = status });
 }
 
-/* Without an address of its own, an endpoint talks from the one that it talks to. */
-static bool find_path(struct endpoint *endpoint, const struct cm_address *destination)
+static int find_remote_path(struct endpoint *endpoint, const struct cm_address *destination,
+			    struct refusal *why)
+{
+	struct ip_route route;
+	int error = remote_find_route(endpoint->has_device ? &endpoint->attachment : NULL,
+				      destination, &route, why);
+
+	if (error)
+		return error;
+	if (!endpoint->has_device) {
+		attach(endpoint, route.source);
+		endpoint->local.ip = endpoint->path.source;
+		endpoint->local.scope = destination->scope;
+	}
+	endpoint->path.destination = destination->ip;
+	endpoint->mtu = route.mtu;
+	return 0;
+}
+
+/* Without an address of its own, an endpoint talks from the one of this host that it talks to. */
+static int find_path(struct endpoint *endpoint, const struct cm_address *destination,
+		     struct refusal *why)
 {
 	bool is_group = address_is_multicast(destination);
 	struct cm_address nearest = is_group ? address_loopback(destination) : *destination;
 	struct attachment attachment;
 
 	if (!address_locate(&nearest, &attachment))
-		return false;
+		return find_remote_path(endpoint, destination, why);
 	if (!endpoint->has_device) {
-		endpoint->local.ip = nearest.ip;
-		endpoint->local.scope = nearest.scope;
 		attach(endpoint, attachment);
+		endpoint->local.ip =
+			is_group && process_ports()->ifindex ? endpoint->path.source : nearest.ip;
+		endpoint->local.scope = nearest.scope;
 	}
 	if (is_group)
 		path_set_group(&endpoint->path, destination);
 	else
 		path_set_destination(&endpoint->path, attachment);
-	return true;
+	endpoint->mtu = MIN(process_ports()[attachment.device].mtu,
+			    process_ports()[endpoint->attachment.device].mtu);
+	return 0;
 }
 
 int endpoint_resolve_address(struct endpoint *endpoint, const struct cm_address *source,
@@ -197,11 +223,11 @@ int endpoint_resolve_address(struct endpoint *endpoint, const struct cm_address 
 
 	if (address_is_wildcard(&to))
 		to.ip = endpoint->has_device ? endpoint->local.ip : address_loopback(&to).ip;
-	if (!find_path(endpoint, &to)) {
-		log_line("rdma_resolve_addr(%s): ADDR_ERROR: not an address of this host, and the "
-			 "device reaches no other",
-			 address_text(&to).text);
-		report(endpoint, ENDPOINT_EVENT_ADDRESS_ERROR, -EHOSTUNREACH);
+	error = find_path(endpoint, &to, why);
+	if (error) {
+		log_line("rdma_resolve_addr(%s): ADDR_ERROR: %s", address_text(&to).text,
+			 why->text);
+		report(endpoint, ENDPOINT_EVENT_ADDRESS_ERROR, -error);
 		return 0;
 	}
 	endpoint->remote = to;
@@ -235,7 +261,6 @@ int endpoint_resolve_route(struct endpoint *endpoint, const struct ibv_path_reco
 
 	if (error)
 		return error;
-	endpoint->mtu = process_ports()[endpoint->attachment.device].mtu;
 	if (record) {
 		error = follow_record(endpoint, record, why);
 		if (error)

@@ -2,6 +2,7 @@
  */
 #include "host/cm/endpoint.h"
 
+#include "host/cm/remote.h"
 #include "host/ports.h"
 #include "wire/packet.h"
 
@@ -79,6 +80,15 @@ static enum cm_transport transport_of(enum ibv_qp_type type)
 								      CM_TRANSPORT_RC;
 }
 
+static int find_member(struct endpoint *endpoint, uint32_t *member, struct refusal *why)
+{
+	if (endpoint->path.is_local)
+		return bindings_find_member(&endpoint->service->bindings, &endpoint->remote, member,
+					    why);
+	*member = remote_member(&endpoint->path.destination);
+	return 0;
+}
+
 int endpoint_connect(struct endpoint *endpoint, const struct endpoint_terms *terms,
 		     struct refusal *why)
 {
@@ -103,8 +113,7 @@ int endpoint_connect(struct endpoint *endpoint, const struct endpoint_terms *ter
 			      address_text(&endpoint->remote).text);
 	error = write_terms(endpoint, terms, header_size(endpoint), &request, why);
 	if (!error)
-		error = bindings_find_member(&service->bindings, &endpoint->remote, &peer.member,
-					     why);
+		error = find_member(endpoint, &peer.member, why);
 	if (error)
 		return error;
 	if (header_size(endpoint))
@@ -217,46 +226,22 @@ int endpoint_qp_attributes(const struct endpoint *endpoint, enum ibv_qp_state st
 	return 0;
 }
 
-/* The two ends of a request, as its listener sees them. */
-struct ends {
-	struct cm_address local, remote;
-};
-
-static struct ends ends_by_gid(const struct cm_connection *connection)
-{
-	struct cm_address address = { .family = AF_IB, .space = connection->service_id >> 16 };
-	struct ends ends = { address, address };
-
-	ends.local.ip = connection->peer.path.source;
-	ends.local.port = (uint16_t)connection->service_id;
-	ends.remote.ip = connection->peer.path.destination;
-	return ends;
-}
-
 static struct endpoint *find_listener(const struct cm_connection *connection,
 				      const struct cm_message *request, struct ends *ends)
 {
 	struct bindings *bindings = &container_of(connection->cm, struct cm_service, cm)->bindings;
-	struct binding *binding = NULL;
-	struct cm_ip_header header;
+	struct ends readings[REQUEST_READINGS];
+	unsigned count = request_ends(request, &connection->peer.path, readings);
 
-	if (request->service_id >> 32)
-		return NULL;
-	*ends = ends_by_gid(connection);
-	if (cm_ip_header_decode(request->private_data, &header)) {
-		ends->local.family = gid_is_ipv4(&header.destination) ? AF_INET : AF_INET6;
-		ends->local.ip = header.destination;
-		ends->remote = ends->local;
-		ends->remote.ip = header.source;
-		ends->remote.port = header.source_port;
-		binding = bindings_find_listener(bindings, &ends->local);
+	for (unsigned i = 0; i < count; i++) {
+		struct binding *binding = bindings_find_listener(bindings, &readings[i].local);
+
+		if (binding) {
+			*ends = readings[binding->address.family == AF_IB ? count - 1 : i];
+			return container_of(binding, struct endpoint, binding);
+		}
 	}
-	if (!binding || binding->address.family == AF_IB) {
-		*ends = ends_by_gid(connection);
-		if (!binding)
-			binding = bindings_find_listener(bindings, &ends->local);
-	}
-	return binding ? container_of(binding, struct endpoint, binding) : NULL;
+	return NULL;
 }
 
 static void adopt(struct endpoint *endpoint, const struct endpoint *listener,
@@ -297,6 +282,8 @@ int endpoint_handle_request(struct cm_connection *connection, const struct cm_me
 			 address_text(&listener->local).text, address_text(&ends.remote).text);
 		return CM_REJECT_CONSUMER;
 	}
+	if (connection->mtu > process_ports()[attachment.device].mtu)
+		return CM_REJECT_INVALID_MTU;
 	endpoint = listener->ops->spawn(listener);
 	if (!endpoint)
 		return CM_REQUEST_DROPPED;
@@ -324,7 +311,7 @@ static bool ask_again(struct endpoint *endpoint)
 	uint32_t member;
 
 	if (!connection->is_active || connection->remote_id || endpoint->misses > MISSES_FORGIVEN ||
-	    bindings_find_member(&endpoint->service->bindings, &endpoint->remote, &member, &why))
+	    connection->bounce || find_member(endpoint, &member, &why))
 		return false;
 	if (member != connection->peer.member)
 		cm_redirect(connection, member, 0);
@@ -342,7 +329,17 @@ static void explain(const struct endpoint *endpoint, const struct endpoint_event
 	bool is_rejected = event->type == ENDPOINT_EVENT_REJECTED;
 	const char *cause;
 
-	if (says_nobody_listens(event))
+	if (endpoint->connection->bounce == ECONNREFUSED)
+		cause = "UDP port 4791 is closed: no program on that host runs with --net";
+	else if (endpoint->connection->bounce)
+		cause = "the network says that it cannot reach that host";
+	else if (says_nobody_listens(event) && !endpoint->path.is_local)
+		cause = "nothing on that host listens on that address and port, in that port space";
+	else if (event->status == CM_REJECT_INVALID_MTU)
+		cause = "the listener's interface has a smaller MTU than ours";
+	else if (event->status == -ETIMEDOUT && !endpoint->path.is_local)
+		cause = "no answer: `verbatim ping` tells whether RoCEv2 gets through to that host";
+	else if (says_nobody_listens(event))
 		cause = "nothing on this fabric listens on that address and port, in that port "
 			"space";
 	else if (event->status == CM_REJECT_STALE_CONNECTION)

@@ -1,6 +1,8 @@
 #include "host/cm/service.h"
 
 #include "host/cm/endpoint.h"
+#include "host/cm/remote.h"
+#include "host/udp/reception.h"
 
 #include <stdlib.h>
 
@@ -66,6 +68,10 @@ static void send_mad(struct cm *cm, const struct cm_peer *peer, const uint8_t ma
 	struct outbox *outbox = find_outbox(service, peer->member);
 	struct letter *letter;
 
+	if (cm_peer_is_remote(peer)) {
+		reception_send(service->host, &peer->path, mad);
+		return;
+	}
 	if (!outbox && !host_send(service->host, peer->member, mad, MAD_SIZE, &peer->path))
 		return;
 	if (!outbox)
@@ -125,6 +131,14 @@ static void member_gone(struct host_service *hooks, uint32_t member)
 	update_deadline(service);
 }
 
+static void bounce(struct host_service *hooks, const void *message, int error)
+{
+	struct cm_service *service = container_of(hooks, struct cm_service, hooks);
+
+	cm_bounce(&service->cm, message, error);
+	update_deadline(service);
+}
+
 static void expire(struct host_service *hooks, uint64_t now)
 {
 	struct cm_service *service = container_of(hooks, struct cm_service, hooks);
@@ -174,8 +188,10 @@ static bool attach(struct cm_service *service)
 		cm_free(&service->cm);
 		return false;
 	}
+	service->cm.id_base = host_member(service->host) >> QPN_BLOCK_SHIFT << ID_RANDOM_BITS;
+	service->cm.id_mask = (1U << ID_RANDOM_BITS) - 1;
 	list_init(&service->outboxes);
-	service->hooks = (struct host_service){ receive, member_gone, expire, NEVER };
+	service->hooks = (struct host_service){ receive, member_gone, bounce, expire, NEVER };
 	host_set_service(service->host, &service->hooks);
 	return true;
 }

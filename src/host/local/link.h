@@ -17,6 +17,7 @@ struct local_link {
 	struct nic *nic;
 	struct host *host;
 	struct host_service *service;
+	void (*receive_parcel)(struct host *host, const void *bytes, size_t size); /* or NULL */
 	struct home *home;
 
 	struct list peers;
@@ -83,5 +84,7 @@ void local_end_patience(struct local_link *link);
 uint32_t local_member_of(struct local_link *link, uint32_t qpn);
 int local_send_message(struct local_link *link, uint32_t member, const void *message, size_t length,
 		       const struct path *path);
+/* To the owner of @qpn, which has a route. 0, or EAGAIN if its channel is full. */
+int local_send_parcel(struct local_link *link, uint32_t qpn, const void *bytes, size_t size);
 /* Whether a living process owns the QP number. */
 bool local_has_route(const struct local_link *link, uint32_t qpn);

@@ -32,6 +32,8 @@ static COLD void deliver_to_host(struct local_link *link, struct peer *peer,
 	else if (header->operation == SLOT_SERVICE && link->service)
 		link->service->receive(link->service, payload, header->length, &peer->in.path,
 				       peer->member);
+	else if (header->operation == SLOT_PARCEL && link->receive_parcel)
+		link->receive_parcel(link->host, payload, header->length);
 }
 
 static bool deliver(struct local_link *link, struct peer *peer, const struct packet_header *header,

@@ -335,6 +335,17 @@ int local_send_message(struct local_link *link, uint32_t member, const void *mes
 	return 0;
 }
 
+int local_send_parcel(struct local_link *link, uint32_t qpn, const void *bytes, size_t size)
+{
+	struct peer *peer = peer_route(link, qpn);
+
+	if (!has_room(&peer->out, DATA_SLOTS, size))
+		return EAGAIN;
+	send_bytes(&peer->out, SLOT_PARCEL, bytes, size);
+	peer_add_errand(link, peer, ERRAND_SENT | ERRAND_URGENT);
+	return 0;
+}
+
 bool local_is_in_transit(struct local_link *link, struct qp *qp)
 {
 	struct peer *peer =

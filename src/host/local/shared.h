@@ -36,6 +36,7 @@ struct home {
 enum {
 	SLOT_PATH = OP_COUNT, /* the struct path of the datagrams and messages that follow */
 	SLOT_SERVICE,	      /* a message for the host's service */
+	SLOT_PARCEL,	      /* from a process that shares a UDP port with us; see udp/forward.h */
 };
 
 /* In packet_header.flags: more slots are likely to follow at once. */

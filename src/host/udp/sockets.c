@@ -4,69 +4,41 @@
 #include "host/system.h"
 #include "wire/codec.h"
 
-#include <netinet/in.h>
-
-#include <linux/in6.h>
-#include <netinet/udp.h>
+#include <linux/errqueue.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-/* The kernel cuts this down to net.core.rmem_max and wmem_max. */
-#define BUFFER_SIZE (16 << 20)
-
-enum role {
-	RECEIVING = 1,
-	SENDING = 2,
-	BOTH = RECEIVING | SENDING
+enum use {
+	SHARED = 1,
+	PRIVATE = 2
 };
 
+/* The UDP link adds those that concern the data. */
 static const struct option {
-	int family; /* or AF_UNSPEC for both */
-	enum role role;
+	unsigned uses;
 	int level, name, value;
 } options[] = {
-	{ AF_UNSPEC, RECEIVING, SOL_SOCKET, SO_REUSEPORT, true },
-	{ AF_UNSPEC, RECEIVING, SOL_SOCKET, SO_RCVBUF, BUFFER_SIZE },
-	{ AF_UNSPEC, RECEIVING, SOL_UDP, UDP_GRO, true },
-	{ AF_UNSPEC, SENDING, SOL_SOCKET, SO_SNDBUF, BUFFER_SIZE },
-	{ AF_INET, RECEIVING, SOL_IP, IP_PKTINFO, true },
-	{ AF_INET, RECEIVING, SOL_IP, IP_RECVTOS, true },
-	{ AF_INET, RECEIVING, SOL_IP, IP_RECVTTL, true },
-	{ AF_INET, RECEIVING, SOL_IP, IP_MULTICAST_ALL, false },
-	{ AF_INET, SENDING, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO },
-	{ AF_INET6, BOTH, SOL_IPV6, IPV6_V6ONLY, true },
-	{ AF_INET6, RECEIVING, SOL_IPV6, IPV6_RECVPKTINFO, true },
-	{ AF_INET6, RECEIVING, SOL_IPV6, IPV6_RECVTCLASS, true },
-	{ AF_INET6, RECEIVING, SOL_IPV6, IPV6_RECVHOPLIMIT, true },
-	{ AF_INET6, RECEIVING, SOL_IPV6, IPV6_FLOWINFO, true },
-	{ AF_INET6, RECEIVING, SOL_IPV6, IPV6_MULTICAST_ALL, false },
-	/* Soft-RoCE and hardware leave the UDP checksum at zero. */
-	{ AF_INET6, RECEIVING, SOL_UDP, UDP_NO_CHECK6_RX, true },
-	{ AF_INET6, SENDING, SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO },
+	{ SHARED | PRIVATE, SOL_IPV6, IPV6_V6ONLY, false },
+	/* Only the groups that this process has joined. */
+	{ SHARED | PRIVATE, SOL_IP, IP_MULTICAST_ALL, false },
+	{ SHARED | PRIVATE, SOL_IPV6, IPV6_MULTICAST_ALL, false },
+	{ SHARED | PRIVATE, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO },
+	{ SHARED | PRIVATE, SOL_IPV6, IPV6_MTU_DISCOVER, IPV6_PMTUDISC_DO },
+	{ SHARED, SOL_SOCKET, SO_REUSEPORT, true },
+	{ PRIVATE, SOL_IP, IP_RECVERR, true },
+	{ PRIVATE, SOL_IPV6, IPV6_RECVERR, true },
 };
 
-static bool set_option(int fd, int level, int name, int value)
+static bool set_options(int fd, enum use use, uint32_t ifindex)
 {
-	return !setsockopt(fd, level, name, &value, sizeof(value));
-}
-
-static bool set_options(int fd, int family, enum role role, unsigned device)
-{
-	const struct settings *settings = process_settings();
-
 	for (const struct option *option = options; option < options + ARRAY_SIZE(options);
 	     option++) {
-		if ((option->family == AF_UNSPEC || option->family == family) &&
-		    (option->role & role) &&
-		    !set_option(fd, option->level, option->name, option->value))
+		if ((option->uses & use) &&
+		    setsockopt(fd, option->level, option->name, &option->value, sizeof(int)))
 			return false;
 	}
-	/* The members of a group on this host hear by the local link, if there is one. */
-	return set_option(fd, family == AF_INET ? SOL_IP : SOL_IPV6,
-			  family == AF_INET ? IP_MULTICAST_LOOP : IPV6_MULTICAST_LOOP,
-			  !settings->local_link) &&
-	       set_option(fd, SOL_SOCKET, SO_BINDTOIFINDEX, (int)settings->net.indexes[device]);
+	return !setsockopt(fd, SOL_SOCKET, SO_BINDTOIFINDEX, &ifindex, sizeof(ifindex));
 }
 
 /* Looks in one of the kernel's listings for a socket on our port, of another user's if possible. */
@@ -108,59 +80,99 @@ static int refuse_taken_port(const char *interface, struct refusal *why)
 		      ROCE_UDP_PORT, interface, ROCE_UDP_PORT);
 }
 
-static int open_socket(struct udp_socket *pair, enum role role, struct refusal *why)
+static int open_socket(unsigned device, enum use use, int *fd, struct refusal *why)
 {
-	int family = pair->is_ipv6 ? AF_INET6 : AF_INET;
-	int *fd = role == SENDING ? &pair->send_fd : &pair->fd;
-	/* With no address in it, this is a sockaddr_in too. */
-	struct sockaddr_in6 address = { family, role == SENDING ? 0 : htons(ROCE_UDP_PORT) };
-	socklen_t size = sizeof(address);
+	const struct interfaces *net = &process_settings()->net;
+	struct sockaddr_in6 address = { AF_INET6, use == SHARED ? htons(ROCE_UDP_PORT) : 0 };
+	int error;
 
-	*fd = socket(family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	*fd = socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	if (*fd < 0)
-		return refuse_errno(why, "open a UDP socket");
-	if (!set_options(*fd, family, role, pair->device))
-		return refuse_errno(why, "set up a UDP socket (--net needs Linux 5.7)");
-	if (bind(*fd, (struct sockaddr *)&address, size))
-		return errno == EADDRINUSE && role == RECEIVING ?
-			       refuse_taken_port(process_settings()->net.names[pair->device], why) :
-			       refuse_errno(why, "bind a UDP socket");
-	if (role == SENDING) {
+		return refuse_errno(why, "open a UDP socket for IPv4 and IPv6");
+	if (!set_options(*fd, use, net->indexes[device]))
+		error = refuse_errno(why, "set up a UDP socket (--net needs Linux 5.7)");
+	else if (!bind(*fd, (struct sockaddr *)&address, sizeof(address)))
+		return 0;
+	else if (errno == EADDRINUSE && use == SHARED)
+		error = refuse_taken_port(net->names[device], why);
+	else
+		error = refuse_errno(why, "bind a UDP socket");
+	close(*fd);
+	return error;
+}
+
+int socket_open_shared(unsigned device, int *fd, struct refusal *why)
+{
+	return open_socket(device, SHARED, fd, why);
+}
+
+int socket_open_private(unsigned device, int *fd, uint16_t *port, struct refusal *why)
+{
+	struct sockaddr_in6 address = { 0 };
+	socklen_t size = sizeof(address);
+	int error = open_socket(device, PRIVATE, fd, why);
+
+	if (!error)
 		getsockname(*fd, (struct sockaddr *)&address, &size);
-		pair->source_port = ntohs(address.sin6_port);
+	*port = ntohs(address.sin6_port);
+	return error;
+}
+
+int socket_take_bounce(int fd, void *bytes, size_t size)
+{
+	_Alignas(struct cmsghdr) char control[256];
+	struct msghdr message = {
+		.msg_iov = &(struct iovec){ bytes, size },
+		.msg_iovlen = 1,
+		.msg_control = control,
+		.msg_controllen = sizeof(control),
+	};
+
+	if (recvmsg(fd, &message, MSG_ERRQUEUE) < 0) {
+		/* Then somebody has sent to it. */
+		recv(fd, NULL, 0, 0);
+		return 0;
+	}
+	for (struct cmsghdr *part = CMSG_FIRSTHDR(&message); part;
+	     part = CMSG_NXTHDR(&message, part)) {
+		if (part->cmsg_level == SOL_IPV6 && part->cmsg_type == IPV6_RECVERR)
+			return (int)((const struct sock_extended_err *)CMSG_DATA(part))->ee_errno;
 	}
 	return 0;
 }
 
-int udp_sockets_open(struct udp_sockets *sockets, struct refusal *why)
+/* These sockets take IPv4 addresses mapped, as a GID has them. */
+bool socket_send(int fd, const union ibv_gid *from, const union ibv_gid *to, uint16_t port,
+		 const void *bytes, size_t size)
 {
-	sockets->count = 0;
-	for (unsigned i = 0; i < 2 * process_settings()->net.count; i++) {
-		struct udp_socket *pair = &sockets->at[sockets->count++];
-		int error;
+	struct sockaddr_in6 address = { AF_INET6, htons(port) };
+	union {
+		char bytes[CMSG_SPACE(sizeof(struct in6_pktinfo))];
+		struct cmsghdr header;
+	} control = { 0 };
+	struct msghdr message = {
+		.msg_name = &address,
+		.msg_namelen = sizeof(address),
+		.msg_iov = &(struct iovec){ (void *)bytes, size },
+		.msg_iovlen = 1,
+		.msg_control = &control,
+		.msg_controllen = sizeof(control),
+	};
 
-		*pair = (struct udp_socket){
-			.fd = -1, .send_fd = -1, .device = i / 2, .is_ipv6 = i % 2
-		};
-		error = open_socket(pair, SENDING, why) ?: open_socket(pair, RECEIVING, why);
-		if (error == EAFNOSUPPORT && pair->is_ipv6) {
-			sockets->count--;
-		} else if (error) {
-			udp_sockets_close(sockets);
-			return error;
-		}
-	}
-	return 0;
+	memcpy(&address.sin6_addr, to, sizeof(*to));
+	control.header =
+		(struct cmsghdr){ CMSG_LEN(sizeof(struct in6_pktinfo)), SOL_IPV6, IPV6_PKTINFO };
+	memcpy(CMSG_DATA(&control.header), from, sizeof(*from));
+	return sendmsg(fd, &message, 0) >= 0;
 }
 
-void udp_sockets_close(struct udp_sockets *sockets)
+bool socket_set_membership(int fd, uint32_t ifindex, const union ibv_gid *group, bool is_member)
 {
-	while (sockets->count) {
-		const struct udp_socket *pair = &sockets->at[--sockets->count];
+	union ip_sockaddr address = gid_to_sockaddr(group, 0);
+	struct group_req request = { ifindex };
 
-		if (pair->fd >= 0)
-			close(pair->fd);
-		if (pair->send_fd >= 0)
-			close(pair->send_fd);
-	}
+	memcpy(&request.gr_group, &address, sizeof(address));
+	return !setsockopt(fd, gid_is_ipv4(group) ? SOL_IP : SOL_IPV6,
+			   is_member ? MCAST_JOIN_GROUP : MCAST_LEAVE_GROUP, &request,
+			   sizeof(request));
 }

@@ -1,36 +1,23 @@
-/* The sockets of the UDP link: a pair for each interface of --net and each version of IP. */
+/* The sockets of a device, other than those that send its data. */
 #pragma once
 
-#include "config/settings.h"
+#include "base/refusal.h"
+#include "wire/ip_address.h"
 
-/* Both are bound to the interface and to no address, so that they outlast changes of address. */
-struct udp_socket {
-	/* On port 4791, which our user's processes share. Reports GRO and the IP header's fields.
-	 */
-	int fd;
-	/* Unconnected, and never fragments: so the IPv4 ID, which the ICRC covers, is known. */
-	int send_fd;
-	uint16_t source_port; /* of send_fd */
-	uint8_t device;
-	bool is_ipv6;
-};
+/*
+ * Port 4791 of the device's interface, which our user's processes share. It serves IPv4 and IPv6,
+ * and is bound to no address, so that it outlasts changes of address.
+ */
+int socket_open_shared(unsigned device, int *fd, struct refusal *why);
 
-struct udp_sockets {
-	unsigned count;
-	struct udp_socket at[2 * MAX_DEVICES];
-};
+/* The same on a *@port of its own, to send from. It is ready when the network returns a packet. */
+int socket_open_private(unsigned device, int *fd, uint16_t *port, struct refusal *why);
+/* The errno of the next such packet, and as much of it as was returned. 0 if there is none. */
+int socket_take_bounce(int fd, void *bytes, size_t size);
 
-/* Opens none without --net, and none for IPv6 on a kernel that lacks it. */
-int udp_sockets_open(struct udp_sockets *sockets, struct refusal *why);
-/* Passes over descriptors that have been set to -1. Safe in a forked child. */
-void udp_sockets_close(struct udp_sockets *sockets);
+/* From one of the interface's addresses. */
+bool socket_send(int fd, const union ibv_gid *from, const union ibv_gid *to, uint16_t port,
+		 const void *bytes, size_t size);
 
-static inline struct udp_socket *udp_socket_of(struct udp_sockets *sockets, unsigned device,
-					       bool is_ipv6)
-{
-	for (unsigned i = 0; i < sockets->count; i++) {
-		if (sockets->at[i].device == device && sockets->at[i].is_ipv6 == is_ipv6)
-			return &sockets->at[i];
-	}
-	return NULL;
-}
+/* Joins or leaves an IP multicast group. False with errno. */
+bool socket_set_membership(int fd, uint32_t ifindex, const union ibv_gid *group, bool is_member);
