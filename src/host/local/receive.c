@@ -7,8 +7,8 @@
 #define BATCH_SLOTS 32
 #define BATCH_BYTES (256U << 10)
 
-/* Having caught up with a run, the receiver lets the sender get ahead for this long. */
-#define REST MICROSECOND
+/* Having caught up with a run, the receiver lets the sender get ahead for these nanoseconds. */
+#define REST UINT64_C(400)
 #define FETCH_AHEAD 8
 
 /* About a tenth of a microsecond. */
@@ -59,7 +59,7 @@ static bool deliver(struct local_link *link, struct peer *peer, const struct pac
 
 static struct slot *next_slot(const struct inbound *in)
 {
-	return &in->channel->slots[in->slots % CHANNEL_SLOTS];
+	return channel_slot(in->channel, in->slots);
 }
 
 static bool is_written(const struct inbound *in, uint64_t *stamp)
@@ -131,10 +131,10 @@ static void follow_run(struct inbound *in)
 	if (in->slots >= in->run_end) {
 		in->run_end = atomic_load_explicit(&in->channel->run_end, memory_order_relaxed);
 		for (uint64_t i = in->slots + 1; i < MIN(in->run_end, in->slots + FETCH_AHEAD); i++)
-			__builtin_prefetch(&in->channel->slots[i % CHANNEL_SLOTS]);
+			__builtin_prefetch(channel_slot(in->channel, i));
 	}
 	if (in->slots + FETCH_AHEAD < in->run_end)
-		__builtin_prefetch(&in->channel->slots[(in->slots + FETCH_AHEAD) % CHANNEL_SLOTS]);
+		__builtin_prefetch(channel_slot(in->channel, in->slots + FETCH_AHEAD));
 	if (in->slots + 1 >= in->run_end)
 		in->resting_until = host_now() + REST;
 }

@@ -10,6 +10,7 @@
 #define DATA_SLOTS (CHANNEL_SLOTS / 2)
 
 #define SHORTEST_RUN 4
+#define LONG_RUN 16
 #define FETCH_AHEAD 12
 
 /* Datagrams wait for room too, but not for ever: their QP has other destinations. */
@@ -41,7 +42,7 @@ static bool has_room(struct outbound *out, uint32_t slot_limit, uint32_t length)
 
 static struct slot *next_slot(const struct outbound *out)
 {
-	return &out->channel->slots[out->slots % CHANNEL_SLOTS];
+	return channel_slot(out->channel, out->slots);
 }
 
 static void publish(struct outbound *out)
@@ -147,6 +148,14 @@ OUT_OF_LINE bool peer_relieve(struct local_link *link, struct peer *peer)
 	return true;
 }
 
+/* After a pause to wait for completions, a long run is likely to go on. */
+static OUT_OF_LINE void resume_run(struct outbound *out)
+{
+	out->run = out->run >= LONG_RUN ? SHORTEST_RUN : 0;
+	for (unsigned i = 0; out->run && i < FETCH_AHEAD; i++)
+		prefetch_to_write(channel_slot(out->channel, out->slots + i));
+}
+
 /*
  * A run of small messages goes fastest if the two ends keep apart, each with many cache lines on
  * their way. So we fetch ahead, and tell the receiver not to follow at our heels.
@@ -155,11 +164,12 @@ static bool extend_run(const struct local_link *link, struct outbound *out)
 {
 	if (out->run_polls != link->idle_polls) {
 		out->run_polls = link->idle_polls;
-		out->run = 0;
+		if (out->run)
+			resume_run(out);
 	}
 	if (++out->run <= SHORTEST_RUN)
 		return false;
-	prefetch_to_write(&out->channel->slots[(out->slots + FETCH_AHEAD) % CHANNEL_SLOTS]);
+	prefetch_to_write(channel_slot(out->channel, out->slots + FETCH_AHEAD));
 	return true;
 }
 

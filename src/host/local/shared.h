@@ -92,6 +92,16 @@ struct channel {
 	_Alignas(4096) char data[CHANNEL_DATA_SIZE];
 };
 
+/*
+ * Slots are used in a scrambled order. Otherwise the receiver's processor fetches ahead by itself,
+ * and takes away the lines that the sender is about to write.
+ */
+static inline struct slot *channel_slot(struct channel *channel, uint64_t position)
+{
+	/* With one coefficient even and the other odd, this is a permutation. */
+	return &channel->slots[position * (74 * position + 333) % CHANNEL_SLOTS];
+}
+
 static inline uint64_t lap_bit(uint64_t position)
 {
 	return (position / CHANNEL_SLOTS + 1) & 1;
