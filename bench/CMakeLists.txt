@@ -11,8 +11,11 @@ foreach(program connect post)
   target_link_libraries(bench-${program} PRIVATE rdmacm ibverbs)
 endforeach()
 
+add_executable(bench-udp udp.c)
+target_link_libraries(bench-udp PRIVATE icrc)
+
 # One row for each kind of program, to show that it still runs and its figure is still found.
 if(VERBATIM_TESTS)
-  add_test(NAME bench COMMAND bench --rounds 1 --unpinned send-bw wr-rate connect)
+  add_test(NAME bench COMMAND bench --rounds 1 --unpinned send-bw wr-rate connect wire-udp)
   set_tests_properties(bench PROPERTIES TIMEOUT 120 PROCESSORS 2)
 endif()

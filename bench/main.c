@@ -131,6 +131,22 @@ static bool run_row(const struct row *row, int rounds, const struct method *meth
 	return has_result;
 }
 
+static bool run_wire_row(const struct row *row, int rounds, struct method method)
+{
+	struct netns hosts[2];
+
+	if (!netns_open_pair(hosts, row->mtu)) {
+		printf("%-10s FAILED\n", row->name);
+		return false;
+	}
+	method.hosts = hosts;
+
+	bool has_run = run_row(row, rounds, &method);
+
+	netns_close_pair(hosts);
+	return has_run;
+}
+
 /* The first two CPUs that we may use: `taskset -c 2,6 bench` chooses others. */
 static bool choose_cpus(struct method *method)
 {
@@ -189,7 +205,10 @@ static int run_rows(char **patterns, int rounds, struct method *method)
 	printf("\n%-10s %-4s %-41s %-41s %s  %s\n", "row", "CPUs", "verbatim", "against", "ratio",
 	       "target");
 	for (size_t i = 0; i < row_count; i++) {
-		if (is_selected(&rows[i], patterns) && !run_row(&rows[i], rounds, method))
+		const struct row *row = &rows[i];
+
+		if (is_selected(row, patterns) &&
+		    !(row->mtu ? run_wire_row(row, rounds, *method) : run_row(row, rounds, method)))
 			status = EXIT_FAILURE;
 	}
 	return status;

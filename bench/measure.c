@@ -33,35 +33,37 @@ static const struct reading {
 static void start_end(struct command *end, const struct workload *workload, enum metric metric,
 		      const struct method *method, int port, bool is_client)
 {
-	const char *host = is_client ? "127.0.0.1" : "";
-	char launch[64] = "MALLOC_PERTURB_=85 exec";
+	const char *server = method->hosts ? NETNS_IPV4 "1" : "127.0.0.1";
+	const char *host = is_client ? server : "";
+	char launch[320], verbatim[512], pin[32] = "";
 
 	if (method->is_pinned)
-		snprintf(launch + strlen(launch), sizeof(launch) - strlen(launch), " taskset -c %d",
+		snprintf(pin, sizeof(pin), "taskset -c %d",
 			 is_client ? method->client_cpu : method->server_cpu);
+	snprintf(launch, sizeof(launch), "MALLOC_PERTURB_=85 exec %s %s",
+		 method->hosts ? method->hosts[is_client].prefix : "", pin);
+	snprintf(verbatim, sizeof(verbatim), VERBATIM_COMMAND " run --fabric bench-%d%s%s%s --",
+		 getpid(), method->hosts ? " --net " NETNS_INTERFACE : "",
+		 workload->settings ? " --set " : "", workload->settings ?: "");
 	if (workload->tool == TOOL_UCX)
-		command_start(
-			end,
-			"UCX_TLS=sm,self UCX_ALLOC_PRIO=heap %s ucx_perftest %s %s -p %d -f -v",
-			launch, host, workload->arguments, port);
+		command_start(end, "%s UCX_ALLOC_PRIO=heap %s ucx_perftest %s %s -p %d -f -v",
+			      method->hosts ? "UCX_TLS=tcp UCX_NET_DEVICES=" NETNS_INTERFACE :
+					      "UCX_TLS=sm,self",
+			      launch, host, workload->arguments, port);
 	else if (workload->tool == TOOL_PERFTEST)
-		command_start(end,
-			      "%s " VERBATIM_COMMAND
-			      " run --fabric bench-%d -- %s -F --output=%s -p %d %s",
-			      launch, getpid(), workload->arguments,
-			      readings[metric].perftest_output, port, host);
+		command_start(end, "%s %s %s -F --output=%s -p %d %s", launch, verbatim,
+			      workload->arguments, readings[metric].perftest_output, port, host);
 	else
-		command_start(end,
-			      "%s " VERBATIM_COMMAND " run --fabric bench-%d -- " PROGRAM_FOLDER
-			      "/%s %s",
-			      launch, getpid(), workload->arguments, host);
+		command_start(end, "%s %s " PROGRAM_FOLDER "/%s %s", launch,
+			      workload->tool == TOOL_OWN ? verbatim : "", workload->arguments,
+			      host);
 	if (method->is_verbose)
 		fprintf(stderr, "$ %s\n", end->line);
 }
 
 static bool wait_for_server(const struct command *server, enum tool tool, int port)
 {
-	if (tool == TOOL_OWN)
+	if (tool == TOOL_OWN || tool == TOOL_PLAIN)
 		return command_wait_for_text(server, "listening", START_SECONDS);
 	return tcp_wait_for_listener(server, port, START_SECONDS);
 }
@@ -94,6 +96,15 @@ static double read_figure(const char *output, enum tool tool, enum metric metric
 	return last_line_column(output, 0) * (tool == TOOL_PERFTEST ? reading->perftest_factor : 1);
 }
 
+static bool set_loss(const struct netns *hosts, int percent)
+{
+	char rule[64] = "";
+
+	if (percent)
+		snprintf(rule, sizeof(rule), "numgen random mod 100 < %d drop", percent);
+	return netns_filter(&hosts[0], rule) && netns_filter(&hosts[1], rule);
+}
+
 double measure(const struct workload *workload, enum metric metric, const struct method *method)
 {
 	struct command server, client;
@@ -101,6 +112,8 @@ double measure(const struct workload *workload, enum metric metric, const struct
 	double figure = NAN;
 	bool is_ready;
 
+	if (method->hosts && !set_loss(method->hosts, workload->loss_percent))
+		return NAN;
 	start_end(&server, workload, metric, method, port, false);
 	is_ready = wait_for_server(&server, workload->tool, port);
 	start_end(&client, workload, metric, method, port, true);

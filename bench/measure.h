@@ -2,11 +2,13 @@
 #pragma once
 
 #include "rows.h"
+#include "support/netns.h"
 
 struct method {
 	bool is_pinned;
 	int server_cpu, client_cpu;
 	bool is_verbose;
+	const struct netns *hosts; /* the server's and the client's, or NULL on one host */
 };
 
 /* NAN if the run fails, and then its output has been shown. */

@@ -17,6 +17,16 @@
 		TOOL_UCX, "UCX " test, "-t " test " " arguments \
 	}
 
+#define REPLAYED(label, arguments, percent)                                    \
+	{                                                                      \
+		TOOL_PERFTEST, label, arguments, .settings = "link-replay=on", \
+						 .loss_percent = (percent)     \
+	}
+#define RAW_UDP(arguments)                                              \
+	{                                                               \
+		TOOL_PLAIN, "UDP ceiling", "bench-udp " arguments, true \
+	}
+
 #define LATENCY "-s 8 -n 200000"
 #define RATE "-s 8 -n 3000000"
 #define BANDWIDTH "-s 65536 -n 50000"
@@ -27,6 +37,15 @@
 #define SEND_RATE "ib_send_bw " RATE
 #define TIMED_SEND_RATE "ib_send_bw " TIMED_RATE
 #define WRITE_BANDWIDTH "ib_write_bw " BANDWIDTH
+
+#define WIRE_LATENCY "-s 8 -n 50000"
+#define WIRE_RATE "-s 8 -n 300000"
+#define WIRE_PAGES "-s 4096 -n 150000"
+#define WIRE_BANDWIDTH "-s 65536 -n 20000"
+#define WIRE_SEND "ib_send_bw " WIRE_BANDWIDTH
+#define WIRE_WRITE "ib_write_bw " WIRE_BANDWIDTH
+#define JUMBO 4200
+#define ETHERNET 1500
 
 /* clang-format off */
 const struct row rows[] = {
@@ -69,6 +88,35 @@ const struct row rows[] = {
 	  PERFTEST("polling", SEND_LATENCY) },
 	{ "connect", METRIC_CONNECTIONS,
 	  OWN("rdma_cm connections", "bench-connect 5000"), { TOOL_NONE }, 5000 },
+
+	{ "wire-lat", METRIC_LATENCY,
+	  PERFTEST("ib_send_lat 8 B", "ib_send_lat " WIRE_LATENCY), UCX("tag_lat", WIRE_LATENCY),
+	  1.0, JUMBO },
+	{ "wire-rate", METRIC_RATE,
+	  PERFTEST("ib_send_bw 8 B", SEND_RATE), UCX("tag_bw", WIRE_RATE), 3.0, JUMBO },
+	{ "wire-4k", METRIC_BANDWIDTH,
+	  PERFTEST("ib_send_bw 4 KiB", "ib_send_bw " WIRE_PAGES), UCX("tag_bw", WIRE_PAGES),
+	  2.0, JUMBO },
+	{ "wire-send", METRIC_BANDWIDTH,
+	  PERFTEST("ib_send_bw 64 KiB", WIRE_SEND), UCX("tag_bw", WIRE_BANDWIDTH), 1.0, JUMBO },
+	{ "wire-write", METRIC_BANDWIDTH,
+	  PERFTEST("ib_write_bw 64 KiB", WIRE_WRITE), UCX("ucp_put_bw", WIRE_BANDWIDTH),
+	  2.0, JUMBO },
+	{ "wire-read", METRIC_BANDWIDTH,
+	  PERFTEST("ib_read_bw 64 KiB", "ib_read_bw " WIRE_BANDWIDTH),
+	  UCX("ucp_put_bw", WIRE_BANDWIDTH), 0, JUMBO },
+	{ "wire-loss", METRIC_BANDWIDTH,
+	  REPLAYED("replay, 1% loss", WIRE_WRITE, 1), REPLAYED("no loss", WIRE_WRITE, 0),
+	  0.7, JUMBO },
+	{ "wire-udp", METRIC_BANDWIDTH,
+	  PERFTEST("ib_send_bw 64 KiB", WIRE_SEND), RAW_UDP("4096"), 0, JUMBO },
+	{ "1500-send", METRIC_BANDWIDTH,
+	  PERFTEST("ib_send_bw 64 KiB", WIRE_SEND), UCX("tag_bw", WIRE_BANDWIDTH), 0, ETHERNET },
+	{ "1500-write", METRIC_BANDWIDTH,
+	  PERFTEST("ib_write_bw 64 KiB", WIRE_WRITE), UCX("ucp_put_bw", WIRE_BANDWIDTH),
+	  0, ETHERNET },
+	{ "1500-udp", METRIC_BANDWIDTH,
+	  PERFTEST("ib_send_bw 64 KiB", WIRE_SEND), RAW_UDP("1024"), 0, ETHERNET },
 };
 /* clang-format on */
 

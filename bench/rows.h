@@ -15,7 +15,8 @@ enum tool {
 	TOOL_NONE,
 	TOOL_PERFTEST, /* over verbatim */
 	TOOL_OWN,      /* a program of this folder, over verbatim */
-	TOOL_UCX,      /* ucx_perftest over shared memory, without verbatim */
+	TOOL_UCX,      /* ucx_perftest over shared memory or TCP, without verbatim */
+	TOOL_PLAIN,    /* a program of this folder, without verbatim */
 };
 
 struct workload {
@@ -23,6 +24,8 @@ struct workload {
 	const char *label;
 	const char *arguments; /* for both ends */
 	bool is_lossy;	       /* so the receiver's figure counts, not the sender's */
+	const char *settings;  /* of verbatim's, or NULL */
+	int loss_percent;      /* on the wire, in each direction */
 };
 
 struct row {
@@ -31,6 +34,7 @@ struct row {
 	struct workload subject, peer;
 	/* A ceiling for latency, a floor otherwise, on the ratio or the lone figure. 0 if none. */
 	double target;
+	int mtu; /* of the veth between two network namespaces, or 0 on one host */
 };
 
 extern const struct row rows[];

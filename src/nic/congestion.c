@@ -1,6 +1,6 @@
 #include "nic/congestion.h"
 
-#include "nic/scheduler.h"
+#include "nic/responder.h"
 
 #define SMALLEST_WINDOW (16U << 10)
 #define GROWTH_PER_WINDOW (8U << 10)
@@ -187,15 +187,17 @@ void congestion_charge(struct qp *qp, const struct packet_header *burst, uint32_
 	}
 }
 
-void congestion_wait(struct qp *qp)
+void congestion_wait(struct qp *qp, uint32_t admitted)
 {
 	struct congestion *congestion = qp->link.congestion;
-
 	/* Two QPs that READ from each other must not keep their replies behind their windows. */
-	if (qp->responder.replies_owed && !(qp->stalls & STALL_REPLIES) &&
-	    congestion->resume_at == NEVER)
+	bool can_reply = responder_owes(&qp->responder) && !qp->is_waiting &&
+			 !(qp->stalls & STALL_REPLIES) && congestion->resume_at == NEVER;
+
+	/* A QP that has sent asks again, behind the others, and then learns what to wait for. */
+	if (admitted || can_reply)
 		schedule(qp);
-	else
+	else if (!qp->is_waiting)
 		nic_wait(qp, &congestion->waiters);
 }
 

@@ -49,10 +49,11 @@ void congestion_init(struct congestion *congestion, uint32_t socket_buffer);
 void congestion_join(struct congestion *congestion, struct qp *qp);
 void congestion_leave(struct qp *qp);
 
-/* How many of the burst's packets may leave now. With none, call congestion_wait(). */
+/* How many of the burst's packets may leave now. */
 uint32_t congestion_admit(struct qp *qp, const struct packet_header *burst);
 void congestion_charge(struct qp *qp, const struct packet_header *burst, uint32_t packets);
-void congestion_wait(struct qp *qp);
+/* After fewer than all: gives the QP another turn when that is of use. */
+void congestion_wait(struct qp *qp, uint32_t admitted);
 /* Call it at resume_at. */
 void congestion_resume(struct nic *nic, struct congestion *congestion);
 

@@ -9,15 +9,19 @@ struct envelope {
 		CARRIES_PACKET, /* encoded, in the bytes that follow */
 		CARRIES_BURST,	/* its payload follows */
 		CARRIES_ROOM,	/* the link has room again */
+		CARRIES_RESUME, /* the rate to a peer allows more */
 		CARRIES_PAGES,	/* a fault is resolved */
 	} kind;
 	struct path path;
 	union {
 		struct packet_header header;
 		struct page_fault fault;
+		struct congestion *congestion;
 	};
 };
 
+void sim_connect(struct nic *nic, struct qp *qp);
+void sim_disconnect(struct nic *nic, struct qp *qp);
 struct transfer sim_transmit(struct nic *nic, struct qp *qp, const struct burst *burst);
 uint32_t sim_execute(struct nic *nic, struct qp *qp, const struct burst *burst);
 bool sim_is_in_transit(struct nic *nic, struct qp *qp);

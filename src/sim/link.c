@@ -60,6 +60,12 @@ static enum cause send_slice(struct sim *sim, struct qp *qp, const struct burst 
 {
 	struct packet_header header = packet_slice(&burst->header, offset, length);
 	uint8_t *payload;
+
+	/* Wherever the burst ends, the window has to open again. */
+	if (qp->link.congestion && header.operation <= OP_WRITE &&
+	    transport_is_reliable(header.transport))
+		header.flags |= PACKET_ACK_REQUEST;
+
 	struct frame *frame = wrap(sim, &header, burst->path, &payload);
 	enum cause cause =
 		length ? dma_gather(qp->nic, burst, offset, payload, length) : CAUSE_NONE;
@@ -100,7 +106,7 @@ static void wait_for_room(struct sim_device *device, struct qp *qp)
 			 device->index, &room, sizeof(room));
 }
 
-struct transfer sim_transmit(struct nic *nic, struct qp *qp, const struct burst *burst)
+static struct transfer send_burst(struct nic *nic, struct qp *qp, const struct burst *burst)
 {
 	struct sim *sim = sim_device_of(nic)->sim;
 	uint32_t most = sim->config.link == SIM_LINK_PACKETS ? 1 : UINT32_MAX, sent = 0;
@@ -119,6 +125,60 @@ struct transfer sim_transmit(struct nic *nic, struct qp *qp, const struct burst 
 		sent += length;
 	} while (sent < burst->header.length);
 	return (struct transfer){ .status = TRANSFER_DONE, .bytes = sent };
+}
+
+void sim_connect(struct nic *nic, struct qp *qp)
+{
+	struct sim_device *device = sim_device_of(nic);
+	struct sim_device *peer = destination_of(device->sim, &qp->path);
+
+	sim_disconnect(nic, qp);
+	if (peer && device->sim->config.socket_buffer &&
+	    device->sim->config.link == SIM_LINK_PACKETS)
+		congestion_join(&device->congestions[peer->index], qp);
+}
+
+void sim_disconnect(struct nic *nic, struct qp *qp)
+{
+	if (qp->link.congestion)
+		congestion_leave(qp);
+}
+
+static void wait_for_congestion(struct sim_device *device, struct qp *qp, uint32_t admitted)
+{
+	struct envelope resume = { .kind = CARRIES_RESUME, .congestion = qp->link.congestion };
+	struct network *network = &device->sim->network;
+	uint64_t resume_at = resume.congestion->resume_at;
+
+	congestion_wait(qp, admitted);
+	if (resume_at != NEVER)
+		network_schedule(network, resume_at - MIN(resume_at, network->now), device->index,
+				 &resume, sizeof(resume));
+}
+
+struct transfer sim_transmit(struct nic *nic, struct qp *qp, const struct burst *burst)
+{
+	const struct packet_header *header = &burst->header;
+
+	if (!qp->link.congestion || header->operation == OP_ACK)
+		return send_burst(nic, qp, burst);
+
+	uint32_t admitted = congestion_admit(qp, header);
+	struct transfer transfer = { .status = TRANSFER_DONE };
+	struct burst part = *burst;
+
+	if (admitted < packet_count(header))
+		part.header = packet_slice(header, 0, admitted << header->mtu_shift);
+	if (admitted) {
+		transfer = send_burst(nic, qp, &part);
+		if (transfer.bytes || transfer.status == TRANSFER_DONE)
+			congestion_charge(qp, header, psn_count(transfer.bytes, qp->mtu_shift));
+	}
+	if (transfer.status == TRANSFER_DONE && admitted < packet_count(header)) {
+		transfer.status = TRANSFER_BLOCKED;
+		wait_for_congestion(sim_device_of(nic), qp, admitted);
+	}
+	return transfer;
 }
 
 /* False if the engine cannot take it yet. Between hosts nothing waits: such a packet is lost. */

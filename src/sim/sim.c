@@ -74,6 +74,8 @@ static void init_device(struct sim *sim, unsigned index)
 		.ops = { .now = now,
 			 .random = draw,
 			 .lease_qpn_block = lease_qpn_block,
+			 .connect = sim_connect,
+			 .disconnect = sim_disconnect,
 			 .transmit = sim_transmit,
 			 .prefers_direct = prefers_direct,
 			 .execute = sim_execute,
@@ -106,6 +108,8 @@ static void init_device(struct sim *sim, unsigned index)
 	device->index = index;
 	list_init(&device->waiters);
 	list_init(&device->backlog);
+	for (unsigned i = 0; i < SIM_MAX_DEVICES; i++)
+		congestion_init(&device->congestions[i], sim->config.socket_buffer);
 	init_port(&device->port, index + 1, sim->config.is_infiniband);
 	if (nic_init(&device->nic, &config, &why))
 		abort();
@@ -157,6 +161,9 @@ static void deliver(struct sim *sim, struct frame *frame)
 		return;
 	case CARRIES_ROOM:
 		nic_wake(&device->nic, &device->waiters);
+		break;
+	case CARRIES_RESUME:
+		congestion_resume(&device->nic, envelope->congestion);
 		break;
 	case CARRIES_PAGES:
 		nic_pages_resolved(&device->nic, &envelope->fault);

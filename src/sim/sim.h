@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "nic/qp.h"
+#include "nic/congestion.h"
 #include "sim/network.h"
 
 #define SIM_MAX_DEVICES 4
@@ -35,6 +35,7 @@ struct sim_config {
 	unsigned batch_percent; /* how often one that has arrived too comes with the frame before */
 	uint64_t page_delay;	/* to resolve a page fault */
 	uint32_t window;	/* see nic_config */
+	uint32_t socket_buffer; /* unless 0, connected QPs have congestion control on packets */
 	bool is_infiniband, distinct_keys;
 };
 
@@ -45,6 +46,7 @@ struct sim_device {
 	unsigned index;
 	struct list waiters; /* QPs that found no room */
 	struct list backlog; /* frames that the engine could not take yet */
+	struct congestion congestions[SIM_MAX_DEVICES]; /* by peer */
 	bool wants_multicast;
 };
 

@@ -34,6 +34,7 @@ static const char *const event_names[] = {
 	[EVENT_TIMEOUT] = "timeouts",
 	[EVENT_PAGE_FAULT] = "page faults",
 	[EVENT_DIRECT_COPY] = "direct copies",
+	[EVENT_PROBE] = "probes",
 };
 
 static const char *const operation_names[OP_COUNT] = {

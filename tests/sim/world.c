@@ -31,6 +31,7 @@ static struct sim_config choose_config(struct world *world)
 		conditions->reorder_percent = PICK(world, 0, 0, 2, 15);
 		conditions->reorder_delay = PICK(world, 5, 100, 3000) * MICROSECOND;
 	}
+	config.socket_buffer = PICK(world, 0, 20000, STOCK_SOCKET_BUFFER);
 	world->is_orderly = !conditions->duplicate_percent && !conditions->reorder_percent;
 	world->is_lossless = world->is_orderly && !conditions->loss_percent;
 	trace(world, "link %d, window %u, %u%% full, %u%% lost, %u%% duplicated, %u%% reordered",

@@ -180,13 +180,9 @@ static struct transfer send_burst(struct udp_peer *peer, struct qp *qp, const st
 		transfer.status = TRANSFER_FAILED;
 	} else if (staged < admitted) {
 		nic_wait(qp, &peer->waiters);
-	} else if (!staged) {
-		congestion_wait(qp);
-		udp_peer_wake_by(peer, peer->congestion.resume_at);
 	} else {
-		/* It asks again in its next turn, and then learns what it has to wait for. */
-		nic_wait(qp, &peer->waiters);
-		nic_wake(qp->nic, &peer->waiters);
+		congestion_wait(qp, admitted);
+		udp_peer_wake_by(peer, peer->congestion.resume_at);
 	}
 	/* Nothing is going to join what is corked. */
 	peer->link->is_urgent |= transfer.status != TRANSFER_DONE;
