@@ -156,6 +156,14 @@ static void meddle(struct world *world, struct node *node)
 				    world->arena_used / 4);
 }
 
+/* A peer that failed in the middle of a message leaves it holding what may be an SRQ's only one. */
+static bool hoards_receive(const struct stream *stream)
+{
+	const struct responder *responder = &stream->qp->responder;
+
+	return responder->receive && responder->srq && stream->peer->qp->state == IBV_QPS_ERR;
+}
+
 static void take_turn(struct world *world)
 {
 	for_each_stream(stream, world) {
@@ -165,6 +173,8 @@ static void take_turn(struct world *world)
 			move_to_error(world, stream);
 			stream->break_after = NO_REQUEST;
 		}
+		if (hoards_receive(stream) && random_chance(&world->random, 1))
+			move_to_error(world, stream);
 		toggle_draining(world, stream);
 		if (random_chance(&world->random, 50))
 			post_requests(world, stream);
