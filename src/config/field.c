@@ -169,6 +169,21 @@ static bool parse_interfaces(const char *text, struct interfaces *value)
 	return !text[-1];
 }
 
+static bool parse_weights(const char *text, struct weights *value)
+{
+	value->count = 0;
+	do {
+		size_t digits = strspn(text, DIGITS);
+		unsigned long weight = strtoul(text, NULL, 10);
+
+		if (!digits || weight < 1 || weight > WEIGHT_MAX || value->count == LISTED_WEIGHTS)
+			return false;
+		value->values[value->count++] = (uint8_t)weight;
+		text += digits;
+	} while (*text++ == ':');
+	return !text[-1];
+}
+
 static int parse_single(const struct field *field, const char *label, const char *text,
 			void *object, const void *defaults, struct refusal *why)
 {
@@ -191,6 +206,9 @@ static int parse_single(const struct field *field, const char *label, const char
 		break;
 	case FIELD_INTERFACES:
 		is_valid = parse_interfaces(text, member);
+		break;
+	case FIELD_WEIGHTS:
+		is_valid = parse_weights(text, member);
 		break;
 	default:
 		is_valid = parse_text(text, field->max, member);
@@ -229,7 +247,7 @@ static int parse_list(const struct field *table, const char *label, const char *
 		      const void *defaults, struct refusal *why)
 {
 	for (;;) {
-		char pair[2 * FIELD_TEXT_SIZE];
+		char pair[FIELD_TEXT_SIZE + sizeof("255") * LISTED_WEIGHTS];
 		size_t length;
 		int error;
 
@@ -270,6 +288,8 @@ const char *field_value(const struct field *field, const void *object, char buff
 	case FIELD_LIST:
 	case FIELD_INTERFACES:
 		return "";
+	case FIELD_WEIGHTS:
+		return "1";
 	default:
 		return member;
 	}
@@ -302,6 +322,10 @@ const char *field_range(const struct field *field, const void *defaults,
 		return buffer;
 	case FIELD_LIST:
 		return "KEY=VALUE pairs";
+	case FIELD_WEIGHTS:
+		snprintf(buffer, FIELD_TEXT_SIZE, "up to %d of 1 to %d, as in 3:1", LISTED_WEIGHTS,
+			 WEIGHT_MAX);
+		return buffer;
 	case FIELD_INTERFACES:
 		snprintf(buffer, FIELD_TEXT_SIZE,
 			 "the names of 1 to %d network interfaces, or auto", MAX_INTERFACES);

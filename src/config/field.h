@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/refusal.h"
+#include "nic/policy.h"
 
 #include <net/if.h>
 
@@ -16,6 +17,7 @@ enum field_type {
 	FIELD_FILE,	  /* a file name of up to max bytes */
 	FIELD_LIST,	  /* KEY=VALUE pairs, separated by commas, that set the fields in members */
 	FIELD_INTERFACES, /* struct interfaces, from names that are separated by commas */
+	FIELD_WEIGHTS,	  /* struct weights, from numbers that are separated by colons */
 };
 
 #define MAX_INTERFACES 16

@@ -19,6 +19,8 @@ const struct settings default_settings = {
 	.device_name = "verbatim0",
 	.link_layer = LINK_LAYER_ETHERNET,
 	.gid_layout = GID_LAYOUT_PLAIN,
+	.stale_guard = true,
+	.packet_lifetime_ms = 500,
 	.limits = NIC_LIMITS,
 };
 
@@ -47,6 +49,19 @@ static const char *const gid_layouts[] = {
 	NULL,
 };
 
+static const char *const page_fault_answers[] = {
+	[PAGE_FAULT_PAUSE] = "pause",
+	[PAGE_FAULT_RNR] = "rnr",
+	NULL,
+};
+
+static const char *const policies[] = {
+	[POLICY_ROUND_ROBIN] = "round-robin",
+	[POLICY_WEIGHTED] = "weighted",
+	[POLICY_PRIORITY] = "priority",
+	NULL,
+};
+
 const struct field device_settings[] = {
 	{ "devices", "number of devices, each with one port", FIELD_NUMBER, AT(devices), 1,
 	  MAX_DEVICES },
@@ -66,6 +81,22 @@ const struct field device_settings[] = {
 	  FIELD_SWITCH, AT(cross_memory) },
 	{ "distinct-keys", "make each region's rkey differ from its lkey", FIELD_SWITCH,
 	  AT(distinct_keys) },
+	{ "page-fault", "at an absent page a responder pauses, or sends an RNR NAK", FIELD_CHOICE,
+	  AT(page_fault), .choices = page_fault_answers },
+	{ "stale-guard", "no answer from before a QP's reset completes new work", FIELD_SWITCH,
+	  AT(stale_guard) },
+	{ "packet-lifetime", "milliseconds for which the stale guard waits on the wire",
+	  FIELD_NUMBER, AT(packet_lifetime_ms), 1, 600000 },
+	{ "tx-policy", "which queue pair sends next", FIELD_CHOICE,
+	  AT(arbitration.policies[GATE_TX]), .choices = policies },
+	{ "flush-policy", "which of the queue pairs that fail together flushes next", FIELD_CHOICE,
+	  AT(arbitration.policies[GATE_FLUSH]), .choices = policies },
+	{ "vector-policy", "which completion queue on a vector has the next event", FIELD_CHOICE,
+	  AT(arbitration.policies[GATE_VECTOR]), .choices = policies },
+	{ "qp-weights", "of queue pairs, in order of creation; the rest have 1", FIELD_WEIGHTS,
+	  AT(arbitration.qp_weights) },
+	{ "cq-weights", "of completion queues, in order of creation; the rest have 1",
+	  FIELD_WEIGHTS, AT(arbitration.cq_weights) },
 	{ "max-qp", "queue pairs", FIELD_NUMBER, AT(limits.max_qp), 1 },
 	{ "max-qp-wr", "work requests in a send or receive queue", FIELD_NUMBER,
 	  AT(limits.max_qp_wr), 1 },

@@ -17,6 +17,11 @@ enum gid_layout {
 	GID_LAYOUT_CONNECTX,
 };
 
+enum page_fault_answer {
+	PAGE_FAULT_PAUSE,
+	PAGE_FAULT_RNR,
+};
+
 struct settings {
 	char fabric[FABRIC_NAME_MAX + 1]; /* letters, digits, '.', '_' and '-' */
 	bool quiet;
@@ -32,6 +37,10 @@ struct settings {
 	char device_name[48]; /* of the first device; the others count up from it */
 	uint32_t link_layer;  /* enum link_layer */
 	uint32_t gid_layout;  /* enum gid_layout */
+	uint32_t page_fault;  /* enum page_fault_answer */
+	bool stale_guard;
+	uint32_t packet_lifetime_ms;
+	struct arbitration arbitration;
 	struct nic_limits limits;
 };
 

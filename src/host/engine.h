@@ -52,6 +52,7 @@ struct host {
 	struct pager pager;
 	struct list port_listeners;
 	unsigned references;
+	bool is_running; /* under the lock */
 	unsigned random_left;
 	uint32_t random[64];
 	_Atomic unsigned key_readers; /* threads in the key table without the lock */
@@ -98,6 +99,7 @@ static inline uint64_t host_deadline(const struct host *host)
 }
 
 /* This is nic_ops.observe, for these events. */
-#define EXPLAINED_EVENTS \
-	(1U << EVENT_SEND_FAILED | 1U << EVENT_RECEIVE_FAILED | 1U << EVENT_QP_FAILED)
+#define EXPLAINED_EVENTS                                                                \
+	(1U << EVENT_SEND_FAILED | 1U << EVENT_RECEIVE_FAILED | 1U << EVENT_QP_FAILED | \
+	 1U << EVENT_STALE_REFUSED | 1U << EVENT_HELD_BACK)
 void explain(struct nic *nic, const struct event *event);

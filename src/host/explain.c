@@ -77,10 +77,15 @@ void explain(struct nic *nic, const struct event *event)
 	const char *cause = cause_text(event->cause);
 	char detail[256] = "";
 
+	if (event->kind == EVENT_STALE_REFUSED || event->kind == EVENT_HELD_BACK)
+		log_line("QP %#x: stale guard: %s", event->qp->qpn, cause);
 	if (!event->is_first_error)
 		return;
 	if (event->access)
 		describe_access(event->access, detail, sizeof(detail));
+	else if (cause_is_memory_failure(event->cause))
+		snprintf(detail, sizeof(detail), " after %u bytes of the message",
+			 event->bytes_landed);
 	else if (event->peer_cause)
 		snprintf(detail, sizeof(detail), ": %s", cause_text(event->peer_cause));
 	else if (event->cause == CAUSE_RETRIES_EXHAUSTED)
@@ -88,8 +93,8 @@ void explain(struct nic *nic, const struct event *event)
 
 	if (event->kind == EVENT_QP_FAILED)
 		log_line("QP %#x went to ERR%s: %s%s", event->qp->qpn,
-			 event->cause == CAUSE_CQ_OVERRUN ? "" : " over a request from its peer",
-			 cause, detail);
+			 cause_is_storm(event->cause) ? "" : " over a request from its peer", cause,
+			 detail);
 	else
 		log_line("QP %#x wr_id %" PRIu64 ": %s failed, status %d (%s): %s%s",
 			 event->qp->qpn, event->wr_id, event->work_name, event->status,

@@ -117,6 +117,13 @@ static bool op_is_in_transit(struct nic *nic, struct qp *qp)
 	return local_is_in_transit(link_of(nic), qp);
 }
 
+static struct aperture *op_peer_aperture(struct nic *nic, const struct qp *qp)
+{
+	const struct peer *peer = link_of(nic)->routes[qp->attr.dest_qp_num >> QPN_BLOCK_SHIFT];
+
+	return qp->path.is_local && peer && peer->home ? home_aperture(peer->home) : NULL;
+}
+
 static void op_want_multicast(struct nic *nic, bool wanted)
 {
 	local_want_multicast(link_of(nic), wanted);
@@ -137,6 +144,7 @@ static int start_nic(struct host *host, struct refusal *why)
 			.execute = op_execute,
 			.revoke = op_revoke,
 			.is_in_transit = op_is_in_transit,
+			.peer_aperture = op_peer_aperture,
 			.want_multicast = op_want_multicast,
 			.change_group = network_change_group,
 			.copy = bound_copy,
@@ -153,6 +161,10 @@ static int start_nic(struct host *host, struct refusal *why)
 		.window = NIC_MAX_WINDOW,
 		.observed_events = EXPLAINED_EVENTS,
 		.distinct_keys = settings->distinct_keys,
+		.page_faults_draw_rnr = settings->page_fault == PAGE_FAULT_RNR,
+		.is_unguarded = !settings->stale_guard,
+		.packet_lifetime = settings->packet_lifetime_ms * MILLISECOND,
+		.arbitration = settings->arbitration,
 	};
 
 	return nic_init(&host->nic, &config, why);
@@ -175,6 +187,7 @@ static int start(struct host *host, struct refusal *why)
 	attendance_init(host);
 	pager_init(&host->pager);
 	error = network_open(host, why) ?: progress_start(host, why);
+	host->is_running = !error;
 	if (!error)
 		return 0;
 	network_close(host);
@@ -223,6 +236,8 @@ static void stop(struct host *host)
 	/* Readers that come from now on see that there are no keys. */
 	while (host->key_readers)
 		sched_yield();
+	nic_collect_counters(&host->nic);
+	host->is_running = false;
 	network_close(host);
 	local_close(&host->link);
 	progress_close(host);
@@ -350,6 +365,17 @@ void host_port_event(struct host *host, unsigned device, enum ibv_event_type typ
 		if (listener->device == device)
 			listener->hear(listener, type);
 	}
+}
+
+void host_collect_counters(void)
+{
+	struct host *host = current;
+
+	if (!host || lock_is_mine(&host->lock) || !lock_take(&host->lock))
+		return;
+	if (host->is_running)
+		nic_collect_counters(&host->nic);
+	lock_drop(&host->lock);
 }
 
 void host_set_service(struct host *host, struct host_service *service)

@@ -50,6 +50,9 @@ void host_memory_unmapped(uintptr_t address, size_t length);
 /* Under the same rules: whether a region may overlap it. */
 bool host_memory_is_registered(uintptr_t address, size_t length);
 
+/* Before reading a port's counters, from anywhere. */
+void host_collect_counters(void);
+
 /*
  * A service shares the host's lock, thread, clock and local link: the connection manager is one.
  * A member, which is a process on the fabric, is addressed by any QP number that it owns. The

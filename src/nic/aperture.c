@@ -51,7 +51,10 @@ bool aperture_admit(struct aperture *aperture, uint32_t source_qpn,
 	    key_check(key, &access) != CAUSE_NONE)
 		return false;
 
+	struct direct_traffic *traffic = &aperture->traffic[view->port % NIC_MAX_PORTS];
+
 	*admission = (struct admission){
+		.tally = request->operation == OP_READ ? &traffic->read : &traffic->written,
 		.view = view,
 		.key = key,
 		.sequence = sequence,
@@ -67,12 +70,16 @@ bool aperture_still_admits(const struct admission *admission)
 	       admission->key->direct_serial == admission->key_serial;
 }
 
-bool aperture_commit(const struct admission *admission, uint32_t packets)
+bool aperture_commit(const struct admission *admission, uint32_t packets, uint32_t bytes)
 {
 	uint64_t expected = admission->sequence;
 
-	return atomic_compare_exchange_strong(&admission->view->sequence, &expected,
-					      sequence_advance(expected, packets, 1));
+	if (!atomic_compare_exchange_strong(&admission->view->sequence, &expected,
+					    sequence_advance(expected, packets, 1)))
+		return false;
+	atomic_fetch_add_explicit(&admission->tally->packets, packets, memory_order_relaxed);
+	atomic_fetch_add_explicit(&admission->tally->bytes, bytes, memory_order_relaxed);
+	return true;
 }
 
 bool aperture_is_busy(struct aperture *aperture, uint32_t qpn)
@@ -80,4 +87,11 @@ bool aperture_is_busy(struct aperture *aperture, uint32_t qpn)
 	const struct responder_view *view = find_view(aperture, qpn);
 
 	return view && view->is_busy;
+}
+
+bool aperture_has_moved_on(struct aperture *aperture, uint32_t qpn, uint16_t incarnation)
+{
+	const struct responder_view *view = find_view(aperture, qpn);
+
+	return view && view->incarnation != incarnation;
 }

@@ -49,14 +49,25 @@ struct responder_view {
 	_Atomic uint32_t gate;	   /* the remote access flags that the direct path may use */
 	_Atomic uint32_t peer_qpn, pd;
 	_Atomic uint8_t mtu_shift;
-	_Atomic bool is_busy; /* it has taken requests that it has yet to answer */
-	uint64_t padding;
+	_Atomic bool is_busy;	      /* it has taken requests that it has yet to answer */
+	_Atomic uint8_t port;	      /* its index */
+	_Atomic uint16_t incarnation; /* of the QP's requester; it outlives the QP */
+	uint32_t padding;
+};
+
+/* What initiators have moved, and the owner has not yet counted. */
+struct direct_traffic {
+	_Alignas(CACHE_LINE) struct tally {
+		_Atomic uint64_t packets, bytes;
+	} written;
+	struct tally read;
 };
 
 struct aperture {
 	uint32_t qp_slots, key_slots;
 	uint32_t key_cipher[3], key_decipher[2];
 	uint8_t block_places[QPN_BLOCKS]; /* 1 + the place of a leased block in the QP table */
+	struct direct_traffic traffic[NIC_MAX_PORTS];
 	/* qp_slots views, then key_slots entries. */
 	_Alignas(CACHE_LINE) struct responder_view views[];
 };
@@ -100,6 +111,7 @@ static inline uint64_t sequence_advance(uint64_t sequence, uint32_t packets, uin
 struct admission {
 	struct responder_view *view;
 	const struct key_entry *key;
+	struct tally *tally;
 	uint64_t sequence;
 	uint32_t key_serial;
 	uintptr_t memory;
@@ -110,6 +122,8 @@ bool aperture_admit(struct aperture *aperture, uint32_t source_qpn,
 		    const struct packet_header *request, struct admission *admission);
 bool aperture_still_admits(const struct admission *admission);
 /* Records the copy as executed. False if the owner has closed the gate meanwhile. */
-bool aperture_commit(const struct admission *admission, uint32_t packets);
+bool aperture_commit(const struct admission *admission, uint32_t packets, uint32_t bytes);
 /* Whether the QP is still working on requests that it took. */
 bool aperture_is_busy(struct aperture *aperture, uint32_t qpn);
+/* Whether the QP has been reset or destroyed since it had this incarnation. */
+bool aperture_has_moved_on(struct aperture *aperture, uint32_t qpn, uint16_t incarnation);

@@ -16,8 +16,17 @@ static const struct {
 
 	[CAUSE_MEMORY_UNMAPPED] = { 0x10, "the memory is unmapped or protected" },
 	[CAUSE_MEMORY_REPLACED] = { 0x11, "the memory was unmapped while it was registered" },
-	[CAUSE_MEMORY_FAILED] = { 0x12, "the memory failed (SIGBUS), as past the end of a file" },
+	[CAUSE_MEMORY_FAILED] = { 0x12, "host memory failed (SIGBUS, or an injected fault)" },
 	[CAUSE_PAGE_ABSENT] = { 0x13, "an on-demand page is not present yet" },
+
+	[CAUSE_DEVICE_REGION] = { 0x18,
+				  "a device region serves only a peer's READ, WRITE or atomic" },
+	[CAUSE_HANDLER_FAILED] = { 0x19, "the device region's handler failed" },
+	[CAUSE_RETRY_REFUSED] = { 0x1a, "the request ran and its answer was lost; the device "
+					"region is no-retry" },
+	[CAUSE_RESULT_GONE] = { 0x1b,
+				"the request ran and its answer was lost; the saved result is "
+				"gone, so max_rd_atomic exceeds the peer's max_dest_rd_atomic" },
 
 	[CAUSE_BIND_WINDOW] = { 0x20, "the window does not exist in the QP's protection domain" },
 	[CAUSE_BIND_STILL_BOUND] = { 0x21,
@@ -52,6 +61,10 @@ static const struct {
 
 	[CAUSE_FLUSHED] = { 0xf9, "the QP is in the error state" },
 	[CAUSE_CQ_OVERRUN] = { 0x60, "its CQ overflowed" },
+	[CAUSE_QP_FAULT] = { 0x61, "a fault was injected into it" },
+	[CAUSE_CQ_FAULT] = { 0x62, "its CQ failed" },
+	[CAUSE_SRQ_FAULT] = { 0x63, "its SRQ failed" },
+	[CAUSE_DEVICE_FAULT] = { 0x64, "its device failed" },
 
 	[CAUSE_QP_UNKNOWN] = { 0x70, "no QP has that number" },
 	[CAUSE_QP_NOT_READY] = { 0x71, "the QP is in RESET, INIT or ERR" },
@@ -60,6 +73,15 @@ static const struct {
 	[CAUSE_NO_RECEIVE] = { 0x74, "no receive is posted" },
 	[CAUSE_OUT_OF_SEQUENCE] = { 0x75, "an earlier packet is missing" },
 	[CAUSE_STALE_RESPONSE] = { 0x76, "the response is to no request in flight" },
+
+	[CAUSE_RESPONSE_FROM_BEFORE_RESET] = { 0x7c, "an answer from before its reset arrived, "
+						     "which hardware would have taken for an "
+						     "answer to new work" },
+	[CAUSE_REQUEST_FROM_BEFORE_RESET] = { 0x7d,
+					      "a request from before its peer's reset arrived, "
+					      "which hardware would have executed as new work" },
+	[CAUSE_PSN_IN_QUARANTINE] = { 0x7e, "its PSNs were in use before its reset, so it waits "
+					    "for packet-lifetime; a fresh sq_psn avoids that" },
 	[CAUSE_MALFORMED] = { 0x7a, "the packet's length, version or opcode is not valid" },
 	[CAUSE_BAD_ICRC] = { 0x7b, "the packet's ICRC is wrong" },
 	[CAUSE_WRONG_PKEY] = { 0x7c, "the P_Key is not the port's" },

@@ -17,6 +17,11 @@ enum cause {
 	CAUSE_MEMORY_REPLACED,
 	CAUSE_MEMORY_FAILED,
 	CAUSE_PAGE_ABSENT, /* no failure: the transfer has paused */
+	/* Device regions. */
+	CAUSE_DEVICE_REGION, /* a failure only where memory is needed */
+	CAUSE_HANDLER_FAILED,
+	CAUSE_RETRY_REFUSED,
+	CAUSE_RESULT_GONE,
 	/* Binding a window. */
 	CAUSE_BIND_WINDOW,
 	CAUSE_BIND_STILL_BOUND,
@@ -47,6 +52,11 @@ enum cause {
 	/* Queues. */
 	CAUSE_FLUSHED,
 	CAUSE_CQ_OVERRUN,
+	/* Faults on demand. */
+	CAUSE_QP_FAULT,
+	CAUSE_CQ_FAULT,
+	CAUSE_SRQ_FAULT,
+	CAUSE_DEVICE_FAULT,
 	/* Silent drops. */
 	CAUSE_QP_UNKNOWN,
 	CAUSE_QP_NOT_READY,
@@ -55,6 +65,10 @@ enum cause {
 	CAUSE_NO_RECEIVE,
 	CAUSE_OUT_OF_SEQUENCE,
 	CAUSE_STALE_RESPONSE,
+	/* The stale guard. */
+	CAUSE_RESPONSE_FROM_BEFORE_RESET,
+	CAUSE_REQUEST_FROM_BEFORE_RESET,
+	CAUSE_PSN_IN_QUARANTINE,
 	CAUSE_MALFORMED,
 	CAUSE_BAD_ICRC,
 	CAUSE_WRONG_PKEY,
@@ -72,9 +86,22 @@ struct access_report {
 	bool is_remote;
 	uint64_t address, length;
 	uint64_t region_address, region_length;
+	uint32_t landed; /* of the message, before memory failed */
 };
 
 static inline bool cause_has_access_report(enum cause cause)
 {
 	return cause >= CAUSE_KEY_UNKNOWN && cause <= CAUSE_KEY_OTHER_QP;
+}
+
+/* Whether it has cut a copy short. */
+static inline bool cause_is_memory_failure(enum cause cause)
+{
+	return cause == CAUSE_MEMORY_UNMAPPED || cause == CAUSE_MEMORY_FAILED;
+}
+
+/* Whether it has struck the QP from outside, and not by any request. */
+static inline bool cause_is_storm(enum cause cause)
+{
+	return cause >= CAUSE_CQ_OVERRUN && cause <= CAUSE_DEVICE_FAULT;
 }

@@ -1,6 +1,8 @@
 #include "nic/completion.h"
 
+#include "nic/delay.h"
 #include "nic/emit.h"
+#include "nic/storm.h"
 
 static const struct failure flushed = { IBV_WC_WR_FLUSH_ERR, CAUSE_FLUSHED };
 
@@ -18,6 +20,8 @@ static void report(struct qp *qp, enum event_kind kind, uint64_t wr_id, const ch
 		.status = failure->status,
 		.is_first_error = !qp->has_reported_error,
 		.access = cause_has_access_report(failure->cause) ? failure->access : NULL,
+		.bytes_landed =
+			cause_is_memory_failure(failure->cause) ? failure->access->landed : 0,
 	};
 
 	qp->has_reported_error = true;
@@ -52,12 +56,17 @@ void complete_send(struct qp *qp)
 
 	if (wqe->flags & IBV_SEND_SIGNALED) {
 		send_completion(qp, wqe);
-		cq_commit(qp->send_cq, false);
+		if (unlikely(qp->nic->is_watched))
+			delay_send_completion(qp, wqe);
+		else
+			cq_commit(qp->send_cq, false);
 	}
 }
 
 void fail_send(struct qp *qp, const struct failure *failure)
 {
+	delay_end_all(qp);
+
 	const struct send_wqe *wqe = send_queue_at(&qp->sq, qp->sq.done++);
 	struct ibv_wc *wc = send_completion(qp, wqe);
 
@@ -82,8 +91,11 @@ bool take_receive(struct qp *qp, struct srq *srq)
 	if (responder->receive)
 		return true;
 	if (srq) {
-		if (!srq_take(srq, responder->srq_receive))
+		if (unlikely(!srq_take(srq, responder->srq_receive))) {
+			if (srq->has_failed)
+				storm_add_qp(qp, CAUSE_SRQ_FAULT);
 			return false;
+		}
 		responder->receive = responder->srq_receive;
 		srq->users++;
 	} else {
@@ -152,18 +164,24 @@ struct ibv_wc *receive_completion(struct qp *qp, const struct packet_header *las
 
 void complete_receive(struct qp *qp, bool solicited)
 {
-	cq_commit(receive_cq(qp), solicited);
+	if (unlikely(qp->nic->is_watched))
+		delay_receive_completion(qp, receive_cq(qp), solicited);
+	else
+		cq_commit(receive_cq(qp), solicited);
 	let_go_of_receive(&qp->responder);
 }
 
 void fail_receive(struct qp *qp, const struct failure *failure)
 {
+	delay_end_all(qp);
+
 	struct ibv_wc *wc = start_receive_completion(qp);
 
 	wc->status = failure->status;
 	wc->vendor_err = cause_code(failure->cause);
 	report(qp, EVENT_RECEIVE_FAILED, wc->wr_id, "receive", failure);
-	complete_receive(qp, true);
+	cq_commit(receive_cq(qp), true);
+	let_go_of_receive(&qp->responder);
 }
 
 /* Of an SRQ's requests, only the one that the QP had taken is flushed. */
@@ -171,4 +189,15 @@ COLD void flush_receive_queue(struct qp *qp)
 {
 	while (take_receive(qp, NULL))
 		fail_receive(qp, &flushed);
+}
+
+COLD bool flush_one(struct qp *qp)
+{
+	if (qp->sq.done != qp->sq.posted)
+		fail_send(qp, &flushed);
+	else if (take_receive(qp, NULL))
+		fail_receive(qp, &flushed);
+	else
+		return false;
+	return true;
 }

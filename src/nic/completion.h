@@ -28,3 +28,5 @@ void report_qp_failure(struct qp *qp, const struct failure *failure);
 
 void flush_send_queue(struct qp *qp);
 void flush_receive_queue(struct qp *qp);
+/* The oldest send, or else the oldest receive. False if there is neither. */
+bool flush_one(struct qp *qp);

@@ -1,5 +1,8 @@
 #include "nic/cq.h"
 
+#include "nic/notifier.h"
+#include "nic/storm.h"
+
 #include <stdlib.h>
 
 /* Gives @cq room for @size completions, and moves the ones that it holds. */
@@ -47,7 +50,8 @@ int cq_create(struct nic *nic, const struct cq_attr *attr, struct nic_owner *own
 		return refuse_out_of_memory(why);
 	*fresh =
 		(struct cq){ .nic = nic, .owner = owner, .ignores_overrun = attr->ignores_overrun };
-	list_init(&fresh->overrun_link);
+	list_init(&fresh->qps);
+	list_init(&fresh->xrc_srqs);
 
 	int error = allocate(fresh, attr->size, attr->has_timestamps, why);
 
@@ -56,6 +60,9 @@ int cq_create(struct nic *nic, const struct cq_attr *attr, struct nic_owner *own
 		return error;
 	}
 	nic->cq_count++;
+	fresh->serial = ++nic->cqs_created;
+	contender_init(&fresh->turn,
+		       weight_by_serial(&nic->config.arbitration.cq_weights, fresh->serial));
 	*cq = fresh;
 	return 0;
 }
@@ -72,11 +79,25 @@ int cq_destroy(struct cq *cq, struct refusal *why)
 {
 	if (cq->users)
 		return refuse(why, EBUSY, "%u work queues still complete to it", cq->users);
-	list_remove(&cq->overrun_link);
+	if (cq->vector)
+		cq->vector->cq_count--;
 	cq->nic->cq_count--;
 	free(cq->entries);
 	free(cq->timestamps);
 	free(cq);
+	return 0;
+}
+
+int cq_set_weight(struct cq *cq, unsigned weight, struct refusal *why)
+{
+	int error = arbiter_check_weight(weight, why);
+
+	if (error)
+		return error;
+	if (cq->vector)
+		arbiter_set_weight(&cq->vector->arbiter, &cq->turn, weight);
+	else
+		cq->turn.weight = weight;
 	return 0;
 }
 
@@ -85,21 +106,18 @@ void cq_arm(struct cq *cq, bool solicited_only)
 	cq->arming = MAX(cq->arming, solicited_only ? CQ_ARMED_SOLICITED : CQ_ARMED);
 }
 
-/* The QPs fail later, in nic_run(): one of them is in the middle of completing something. */
-static COLD void overrun(struct cq *cq)
+/* A QP that has been brought up since the CQ failed finds out here. */
+static COLD void lose_completion(struct cq *cq)
 {
-	if (!cq->has_overrun)
-		cq->owner->async_event(cq->owner, IBV_EVENT_CQ_ERR);
-	cq->has_overrun = true;
-	if (!list_is_linked(&cq->overrun_link))
-		list_append(&cq->nic->overrun_cqs, &cq->overrun_link);
+	storm_add_cq(cq, CAUSE_CQ_OVERRUN);
+	storm_add_qp(qp_find(cq->nic, cq_next_entry(cq)->wc.qp_num), cq->failure);
 }
 
 void cq_commit(struct cq *cq, bool solicited)
 {
-	if (unlikely(cq->written - cq->polled == cq->mask || cq->has_overrun)) {
-		if (!cq->ignores_overrun) {
-			overrun(cq);
+	if (unlikely(cq->written - cq->polled == cq->mask || cq->failure)) {
+		if (!cq->ignores_overrun || cq->failure) {
+			lose_completion(cq);
 			return;
 		}
 

@@ -28,17 +28,27 @@ struct cq {
 	uint32_t written, polled;
 	enum cq_arming arming;
 	uint64_t *timestamps; /* beside the entries, or NULL */
-	bool ignores_overrun, has_overrun;
+	bool ignores_overrun;
+	uint8_t failure; /* enum cause */
 	uint32_t users;
 	struct nic *nic;
 	struct nic_owner *owner;
-	struct list overrun_link;
+	uint32_t serial;	   /* its order of creation, from 1 */
+	struct list qps, xrc_srqs; /* that complete to it */
+
+	/* See notifier.h. */
+	struct vector *vector; /* or NULL */
+	struct contender turn;
+	uint32_t pending_events;
 };
 
 int cq_create(struct nic *nic, const struct cq_attr *attr, struct nic_owner *owner, struct cq **cq,
 	      struct refusal *why);
 int cq_resize(struct cq *cq, uint32_t size, struct refusal *why);
 int cq_destroy(struct cq *cq, struct refusal *why);
+
+/* For its completion vector. */
+int cq_set_weight(struct cq *cq, unsigned weight, struct refusal *why);
 
 /* One-shot: the next completion added calls the owner's completion_event(). */
 void cq_arm(struct cq *cq, bool solicited_only);

@@ -2,6 +2,9 @@
 #include "nic/completion.h"
 #include "nic/emit.h"
 #include "nic/responder.h"
+#include "nic/trap.h"
+
+#include <string.h>
 
 /* The BTH, the DETH and the ICRC. */
 #define DATAGRAM_OVERHEAD 24
@@ -26,6 +29,26 @@ static const uint8_t *grh_for(struct nic *nic, const struct packet_header *heade
 	return recent->bytes;
 }
 
+/* In one piece, so that it can pause or fail at any byte. */
+static COLD enum cause place_with_care(struct qp *qp, const struct packet_header *header,
+				       const void *payload, const struct path *path,
+				       struct mapping *mapping)
+{
+	uint8_t whole[GRH_SIZE + LARGEST_MTU] = { 0 };
+
+	if (header->length > LARGEST_MTU)
+		return CAUSE_RECEIVE_TOO_SHORT;
+	if (path->has_grh)
+		memcpy(whole, grh_for(qp->nic, header, path), GRH_SIZE);
+	if (header->length)
+		memcpy(whole + GRH_SIZE, payload, header->length);
+	if (qp->nic->is_watched)
+		trap_arrival(qp, header, mapping);
+	if (!path->has_grh)
+		qp->placed = MAX(qp->placed, GRH_SIZE);
+	return dma_place(qp, mapping, whole);
+}
+
 static enum cause place_datagram(struct qp *qp, const struct packet_header *header,
 				 const void *payload, const struct path *path)
 {
@@ -34,11 +57,13 @@ static enum cause place_datagram(struct qp *qp, const struct packet_header *head
 
 	if (unlikely(cause))
 		return cause;
-	if (unlikely(mapping.fault.length))
-		return dma_pause(qp, &mapping, STALL_INBOUND);
+	if (unlikely(mapping.fault.length || qp->placed || qp->nic->is_watched))
+		return place_with_care(qp, header, payload, path, &mapping);
 	if (path->has_grh)
 		cause = dma_scatter(qp->nic, &mapping, 0, grh_for(qp->nic, header, path), GRH_SIZE);
-	return cause ? cause : dma_scatter(qp->nic, &mapping, GRH_SIZE, payload, header->length);
+	if (likely(!cause))
+		cause = dma_scatter(qp->nic, &mapping, GRH_SIZE, payload, header->length);
+	return likely(!cause) ? CAUSE_NONE : place_with_care(qp, header, payload, path, &mapping);
 }
 
 void datagram_receive(struct qp *qp, const struct packet_header *header, const void *payload,
@@ -48,7 +73,7 @@ void datagram_receive(struct qp *qp, const struct packet_header *header, const v
 		emit(qp, EVENT_DROPPED, CAUSE_WRONG_QKEY);
 		return;
 	}
-	if (unlikely(!take_receive(qp, qp->srq))) {
+	if (unlikely(!responder_find_receive(qp, header, qp->srq))) {
 		emit(qp, EVENT_DROPPED, CAUSE_NO_RECEIVE);
 		return;
 	}

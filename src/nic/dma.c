@@ -2,11 +2,14 @@
 
 #include "nic/emit.h"
 #include "nic/page_table.h"
+#include "nic/trap.h"
 
 #include <string.h>
 
 /* A fault brings in the pages that the transfer needs next, up to this much. */
 #define FAULT_AHEAD (4U << 20)
+/* No system has smaller pages, and memory fails by the page. */
+#define SMALLEST_PAGE 4096U
 
 static COLD enum cause report(struct nic *nic, const struct key_entry *key, struct access access,
 			      enum cause cause)
@@ -40,6 +43,8 @@ static OUT_OF_LINE enum cause map_special(const struct qp *qp, const struct key_
 		return report(qp->nic, key, access, CAUSE_KEY_UNKNOWN);
 	if (key->window && key->window->type == IBV_MW_TYPE_2 && key->window->qpn != qp->qpn)
 		return report(qp->nic, key, access, CAUSE_KEY_OTHER_QP);
+	if (region->device)
+		return CAUSE_DEVICE_REGION;
 	if (memory < region->lost_end && memory + access.length > region->lost_begin)
 		return CAUSE_MEMORY_REPLACED;
 
@@ -156,12 +161,15 @@ COLD enum cause dma_pause(struct qp *qp, const struct mapping *mapping, enum sta
 {
 	struct page_fault fault = mapping->fault;
 
+	if (fault.trap && trap_spring(qp, fault.trap, stall) == CAUSE_MEMORY_FAILED)
+		return CAUSE_MEMORY_FAILED;
 	fault.qpn = qp->qpn;
 	fault.stall = stall;
 	qp->stalls |= stall;
 	qp->responder.is_predictable = false;
 	emit(qp, EVENT_PAGE_FAULT, CAUSE_PAGE_ABSENT);
-	qp->nic->config.ops.resolve_pages(qp->nic, &fault);
+	if (!fault.trap)
+		qp->nic->config.ops.resolve_pages(qp->nic, &fault);
 	return CAUSE_PAGE_ABSENT;
 }
 
@@ -265,6 +273,27 @@ enum cause dma_scatter(struct nic *nic, const struct mapping *mapping, uint32_t 
 	return scatter_pieces(nic, mapping->pieces, offset, from, length);
 }
 
+/*
+ * A copy that has failed may have gone in any order, and does not say how far. Going over it again,
+ * a page at a time, finds the first byte that cannot land, and leaves all before it in place.
+ */
+static COLD enum cause find_failure(struct qp *qp, const struct mapping *mapping,
+				    const char *payload, enum cause cause)
+{
+	while (qp->placed < mapping->length) {
+		const struct iovec *pieces = mapping->pieces;
+		uint32_t skip = qp->placed;
+		struct iovec to = next_stretch(&pieces, &skip, mapping->length - qp->placed);
+		uint32_t length =
+			MIN(to.iov_len, SMALLEST_PAGE - (uintptr_t)to.iov_base % SMALLEST_PAGE);
+
+		if (dma_scatter(qp->nic, mapping, qp->placed, payload + qp->placed, length))
+			break;
+		qp->placed += length;
+	}
+	return cause;
+}
+
 static COLD enum cause place_in_steps(struct qp *qp, const struct mapping *mapping,
 				      const void *payload)
 {
@@ -272,8 +301,10 @@ static COLD enum cause place_in_steps(struct qp *qp, const struct mapping *mappi
 	enum cause cause = dma_scatter(qp->nic, mapping, placed, (const char *)payload + placed,
 				       mapping->length - placed);
 
-	if (cause || mapping->length == mapping->wanted)
-		return cause;
+	if (cause)
+		return find_failure(qp, mapping, payload, cause);
+	if (mapping->length == mapping->wanted)
+		return CAUSE_NONE;
 	qp->placed = MAX(qp->placed, mapping->length);
 	return dma_pause(qp, mapping, STALL_INBOUND);
 }
@@ -282,5 +313,8 @@ enum cause dma_place(struct qp *qp, const struct mapping *mapping, const void *p
 {
 	if (unlikely(qp->placed || mapping->fault.length))
 		return place_in_steps(qp, mapping, payload);
-	return dma_scatter(qp->nic, mapping, 0, payload, mapping->length);
+
+	enum cause cause = dma_scatter(qp->nic, mapping, 0, payload, mapping->length);
+
+	return likely(!cause) ? CAUSE_NONE : find_failure(qp, mapping, payload, cause);
 }

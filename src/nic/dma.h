@@ -45,7 +45,7 @@ struct local_range {
 
 enum cause dma_map_local(struct qp *qp, const struct local_range *range, struct mapping *mapping);
 
-/* Stops that part of the QP until the mapping's absent page is there. */
+/* Stops that part of the QP until the mapping's absent page is there, unless that is a trap. */
 enum cause dma_pause(struct qp *qp, const struct mapping *mapping, enum stall stall);
 
 /*
@@ -60,6 +60,7 @@ enum cause dma_scatter(struct nic *nic, const struct mapping *mapping, uint32_t 
 
 /*
  * Scatters an incoming burst's payload, or what is left of it after a pause. At an absent page it
- * pauses the QP's inbound side, and the same burst comes again when the page is there.
+ * pauses the QP's inbound side, and the same burst comes again when the page is there. After a
+ * pause or a failure, qp->placed is how much of the burst has landed.
  */
 enum cause dma_place(struct qp *qp, const struct mapping *mapping, const void *payload);

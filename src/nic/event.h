@@ -23,6 +23,8 @@ enum event_kind {
 	EVENT_TIMEOUT,
 	EVENT_PAGE_FAULT,
 	EVENT_DIRECT_COPY,
+	EVENT_STALE_REFUSED, /* by the stale guard, where hardware would have been fooled */
+	EVENT_HELD_BACK,     /* by the same */
 	/* On the wire. */
 	EVENT_PROBE, /* a packet sent again before the timeout, at no cost in retries */
 	EVENT_ECN_MARKED,
@@ -44,4 +46,5 @@ struct event {
 	enum ibv_wc_status status;
 	bool is_first_error;		    /* of this QP, since it was last reset */
 	const struct access_report *access; /* or NULL */
+	uint32_t bytes_landed; /* of the message, placed or sent before memory failed */
 };

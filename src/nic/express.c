@@ -34,7 +34,7 @@ static bool may_send_at_once(const struct qp *qp, const struct ibv_send_wr *wr)
 	       qp->state == IBV_QPS_RTS && qp->sq.next == qp->sq.staged &&
 	       !send_queue_is_full(qp) && !requester->responses_due &&
 	       requester->new_psn - requester->unacked_psn < qp->link.window && !qp->is_waiting &&
-	       list_is_empty(&qp->nic->ready);
+	       !qp->stalls && may_skip_scheduler(qp->nic);
 }
 
 /* Where a retry would find the data too. */
@@ -143,6 +143,7 @@ bool express_receive(struct qp *qp, const struct packet_header *request, const v
 
 	if (unlikely(!qp->responder.is_predictable || request->psn != sequence_psn(sequence) ||
 		     (request->flags & (PACKET_ONLY | PACKET_INVALIDATE)) != PACKET_ONLY ||
+		     request->incarnation != qp->responder.peer_incarnation ||
 		     request->transport != qp->transport || !is_one_packet(qp, length) ||
 		     (request->mtu_shift && request->mtu_shift != qp->mtu_shift)))
 		return false;
@@ -153,7 +154,6 @@ bool express_receive(struct qp *qp, const struct packet_header *request, const v
 		return false;
 
 	sequence = responder_advance(qp, sequence, 1, 1);
-	qp->responder.peer_incarnation = request->incarnation;
 	count_received(qp->port, 1, length);
 	if (transport_is_reliable(qp->transport))
 		responder_acknowledge(qp, sequence);

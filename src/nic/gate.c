@@ -8,7 +8,7 @@ static uint32_t direct_rights(const struct qp *qp)
 	bool is_serving = qp->state == IBV_QPS_RTS || qp->state == IBV_QPS_SQD ||
 			  (qp->state == IBV_QPS_RTR && responder->is_established);
 
-	if (qp->type != IBV_QPT_RC || !is_serving || responder->fault)
+	if (qp->type != IBV_QPT_RC || !is_serving || responder->fault || qp->nic->is_watched)
 		return 0;
 	return qp->attr.qp_access_flags &
 	       (IBV_ACCESS_REMOTE_WRITE |
@@ -38,6 +38,7 @@ void responder_update_gate(struct qp *qp)
 	view->peer_qpn = qp->attr.dest_qp_num;
 	view->pd = qp->pd->id;
 	view->mtu_shift = qp->mtu_shift;
+	view->port = qp->port - qp->nic->config.ports;
 	view->gate = rights;
 }
 

@@ -157,6 +157,19 @@ static void resume_inbound(struct qp *qp)
 	responder_update_busy(qp);
 }
 
+void qp_resume(struct qp *qp, enum stall stall)
+{
+	if (stall == STALL_INBOUND)
+		qp->stalls &= ~STALL_NOT_READY;
+	if (!(qp->stalls & stall))
+		return;
+	qp->stalls &= ~stall;
+	if (stall == STALL_INBOUND)
+		resume_inbound(qp);
+	else
+		schedule(qp);
+}
+
 /* Pages that could not be resolved count as present too: the copy fails on them, and says so. */
 void nic_pages_resolved(struct nic *nic, const struct page_fault *fault)
 {
@@ -165,11 +178,6 @@ void nic_pages_resolved(struct nic *nic, const struct page_fault *fault)
 
 	if (key && key->kind == KEY_SPECIAL && key->lkey == fault->lkey && key->region->pages)
 		page_table_add(key->region->pages, fault->address, fault->length, fault->for_write);
-	if (!qp || !(qp->stalls & fault->stall))
-		return;
-	qp->stalls &= ~fault->stall;
-	if (fault->stall == STALL_INBOUND)
-		resume_inbound(qp);
-	else
-		schedule(qp);
+	if (qp)
+		qp_resume(qp, fault->stall);
 }

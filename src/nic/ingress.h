@@ -5,3 +5,5 @@
 #include "nic/qp.h"
 
 void ingress_discard_parked(struct qp *qp);
+/* Ends a stall, if the QP is still in it. */
+void qp_resume(struct qp *qp, enum stall stall);

@@ -11,8 +11,8 @@
  * point               the engine is about to           STALL                   FAIL
  * INJECT_GATHER       read the program's memory        pause at a byte         host-memory failure
  * INJECT_SCATTER      write it, or run an atomic       pause at a byte         host-memory failure
- * INJECT_RECEIVE      take a receive request           -                       as if none were posted
- * INJECT_COMPLETION   write a successful completion    write it later          -
+ * INJECT_RECEIVE      take a receive request           -                       as if none were
+ * posted INJECT_COMPLETION   write a successful completion    write it later          -
  *
  * A message is gathered and scattered a range at a time, in order. The engine asks about each byte
  * once, however often it is sent again; after a stall it goes on asking from the next byte. It asks
@@ -28,7 +28,7 @@ enum injection_point {
 struct injection_site {
 	enum injection_point point;
 	struct qp *qp;
-	enum operation operation; /* of the request, also where its response is placed */
+	enum operation operation; /* of the request, also for its response; OP_COUNT if local */
 	bool is_responder;
 	bool has_wr_id; /* a responder has none but a receive's */
 	uint64_t wr_id;
@@ -49,7 +49,10 @@ struct verdict {
 	uint64_t duration; /* of a stall. A delayed completion holds up those of its work queue */
 };
 
-/* Not from within an operation. Returns once no direct copy is in flight. Stalls run their course. */
+/*
+ * Not from within an operation. Returns once no direct copy is in flight. At the end of a
+ * watch, delayed completions are written at once, and stalls run their course.
+ */
 void nic_watch(struct nic *nic, bool is_watched);
 
 /*
@@ -62,12 +65,6 @@ void nic_fail_cq(struct cq *cq);    /* CQ_ERR, and all its QPs */
 void nic_fail_srq(struct srq *srq); /* SRQ_ERR, and all its QPs */
 /* All the QPs of a port. Events that are about no QP, CQ or SRQ are the environment's to raise. */
 void nic_fail_device(struct nic *nic, const struct port *port);
-
-/* While the engine is watched, a port that is down neither sends nor receives. */
-static inline void port_set_down(struct port *port, bool is_down)
-{
-	port->state = is_down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE;
-}
 
 /* The first QP for NULL, and NULL after the last, in order of creation: see qp->serial. */
 struct qp *nic_next_qp(const struct nic *nic, const struct qp *qp);

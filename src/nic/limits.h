@@ -3,7 +3,9 @@
 
 #include <stdint.h>
 
+#define NIC_MAX_PORTS 16
 #define NIC_MAX_SGE 32
+#define COMPLETION_VECTORS 64
 #define NIC_MAX_MULTICAST_GROUPS 8192
 #define NIC_MAX_MULTICAST_MEMBERS 256
 

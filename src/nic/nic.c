@@ -1,16 +1,19 @@
-#include "nic/completion.h"
 #include "nic/key.h"
-#include "nic/qp_table.h"
 #include "nic/reliability.h"
 #include "nic/scheduler.h"
+#include "nic/storm.h"
 
 #include <stdlib.h>
 
 int nic_init(struct nic *nic, const struct nic_config *config, struct refusal *why)
 {
 	*nic = (struct nic){ .config = *config };
-	list_init(&nic->ready);
-	list_init(&nic->overrun_cqs);
+	arbiter_init(&nic->ready, config->arbitration.policies[GATE_TX], TX_CREDIT);
+	arbiter_init(&nic->flushes, config->arbitration.policies[GATE_FLUSH], 0);
+	scheduler_reconsider(nic);
+	list_init(&nic->casualties);
+	list_init(&nic->all_qps);
+	list_init(&nic->alarms);
 	list_init(&nic->regions);
 	list_init(&nic->multicast_groups);
 	aperture_init(config->aperture, &config->limits);
@@ -21,47 +24,48 @@ int nic_init(struct nic *nic, const struct nic_config *config, struct refusal *w
 void nic_finish(struct nic *nic)
 {
 	timer_heap_free(&nic->timers);
+	arbiter_finish(&nic->ready);
+	arbiter_finish(&nic->flushes);
 	free(nic->qps);
+	free(nic->quarantines);
 }
 
-static bool completes_to(const struct qp *qp, const struct cq *cq)
+void nic_set_policy(struct nic *nic, enum gate gate, enum policy policy)
 {
-	if (qp->domain) {
-		list_for_each(node, &qp->domain->srqs) {
-			if (container_of(node, struct srq, domain_link)->cq == cq)
-				return true;
-		}
-	}
-	return qp->send_cq == cq || qp->receive_cq == cq;
+	uint32_t *policies = nic->config.arbitration.policies;
+
+	policies[gate] = policy;
+	arbiter_set_policy(&nic->ready, policies[GATE_TX]);
+	arbiter_set_policy(&nic->flushes, policies[GATE_FLUSH]);
+	scheduler_reconsider(nic);
 }
 
-/* All of a dead CQ's QPs fail at once. Their flushes may overrun another. */
-static COLD void fail_qps_of(struct nic *nic, struct cq *cq)
+void nic_collect_counters(struct nic *nic)
 {
-	static const struct failure overrun = { IBV_WC_GENERAL_ERR, CAUSE_CQ_OVERRUN };
+	for (unsigned i = 0; i < nic->config.port_count; i++) {
+		struct direct_traffic *traffic = &nic->config.aperture->traffic[i];
+		struct port *port = &nic->config.ports[i];
 
-	for (uint32_t slot = 0; slot < qp_table_size(nic); slot++) {
-		struct qp *qp = nic->qps[slot];
-
-		if (!qp || qp->state == IBV_QPS_RESET || !completes_to(qp, cq))
-			continue;
-		if (qp->state != IBV_QPS_ERR)
-			qp->owner->async_event(qp->owner, IBV_EVENT_QP_FATAL);
-		report_qp_failure(qp, &overrun);
-		qp_enter_error(qp);
+		port->counters.received_packets += atomic_exchange(&traffic->written.packets, 0);
+		port->counters.received_bytes += atomic_exchange(&traffic->written.bytes, 0);
+		port->counters.sent_packets += atomic_exchange(&traffic->read.packets, 0);
+		port->counters.sent_bytes += atomic_exchange(&traffic->read.bytes, 0);
 	}
-	list_remove(&cq->overrun_link);
 }
 
 void nic_run(struct nic *nic)
 {
-	while (unlikely(!list_is_empty(&nic->overrun_cqs)))
-		fail_qps_of(nic, container_of(nic->overrun_cqs.next, struct cq, overrun_link));
+	if (unlikely(!list_is_empty(&nic->casualties)))
+		storm_run(nic);
 	scheduler_run_round(nic);
 }
 
 void nic_expire(struct nic *nic, uint64_t now)
 {
-	for (struct timer *timer; (timer = timer_heap_pop(&nic->timers, now));)
-		reliability_expire(container_of(timer, struct qp, requester.timer), now);
+	for (struct timer *timer; (timer = timer_heap_pop(&nic->timers, now));) {
+		if (timer == &nic->alarm_timer)
+			alarms_ring(nic, now);
+		else
+			reliability_expire(container_of(timer, struct qp, requester.timer), now);
+	}
 }

@@ -14,6 +14,7 @@
 #include "base/list.h"
 #include "base/refusal.h"
 #include "nic/aperture.h"
+#include "nic/arbiter.h"
 #include "nic/port.h"
 #include "nic/timer.h"
 
@@ -51,6 +52,7 @@ struct page_fault {
 	/* The rest is the engine's. */
 	uint32_t lkey, qpn;
 	uint8_t stall;
+	struct trap *trap; /* if no page is absent, and the fault is an injected one */
 };
 
 struct nic_ops {
@@ -77,6 +79,8 @@ struct nic_ops {
 	void (*revoke)(struct nic *nic, uint32_t qpn, uint32_t rkey);
 	/* Whether the link knows that the QP's requests are only waiting, not lost. Optional. */
 	bool (*is_in_transit)(struct nic *nic, struct qp *qp);
+	/* The aperture of the QP's peer, if the link can see it, or NULL. Optional. */
+	struct aperture *(*peer_aperture)(struct nic *nic, const struct qp *qp);
 	/* The first multicast group was joined (true) or the last one left. Optional. */
 	void (*want_multicast)(struct nic *nic, bool wanted);
 	/* A group is to get its first QP, or has lost its last. Only a join can fail. Optional. */
@@ -127,9 +131,13 @@ struct nic_config {
 	struct aperture *aperture; /* aperture_size() zeroed bytes */
 	struct port *ports;
 	unsigned port_count;
-	uint32_t window;	  /* the PSNs that a QP may have in flight, up to NIC_MAX_WINDOW */
-	uint32_t observed_events; /* a bit for each enum event_kind */
-	bool distinct_keys;	  /* a region's lkey and rkey differ */
+	uint32_t window;	   /* the PSNs that a QP may have in flight, up to NIC_MAX_WINDOW */
+	uint32_t observed_events;  /* a bit for each enum event_kind */
+	bool distinct_keys;	   /* a region's lkey and rkey differ */
+	bool page_faults_draw_rnr; /* at a reliable responder, which otherwise pauses */
+	bool is_unguarded;	   /* see stale.h */
+	uint64_t packet_lifetime;  /* on the wire, from a request to the last of its answers */
+	struct arbitration arbitration;
 };
 
 #define NIC_MAX_WINDOW (1U << 22)
@@ -137,10 +145,11 @@ struct nic_config {
 /* Embedded by the environment. */
 struct nic {
 	struct nic_config config;
-	struct list ready;	 /* QPs with something to send, in turn */
-	struct list overrun_cqs; /* whose QPs have yet to fail */
+	struct arbiter ready;	/* QPs with something to send */
+	struct list casualties; /* QPs that have yet to fail: see storm.h */
 	struct timer_heap timers;
-	bool is_watched; /* see inject.h */
+	bool is_watched;    /* see inject.h */
+	bool must_schedule; /* no request leaves without a turn */
 
 	struct qp **qps; /* by slot */
 	uint32_t qpn_blocks[UINT8_MAX], qpn_block_count, next_qp_slot;
@@ -149,7 +158,12 @@ struct nic {
 	struct list regions, multicast_groups;
 	uint32_t qp_count, cq_count, key_count, pd_count, srq_count, multicast_group_count;
 	uint32_t next_pd_id, next_srq_number;
-	uint32_t qps_created;
+	uint32_t qps_created, cqs_created, srqs_created;
+	struct list all_qps;		/* in order of creation */
+	struct quarantine *quarantines; /* by slot */
+	struct arbiter flushes;
+	struct list alarms; /* by deadline */
+	struct timer alarm_timer;
 
 	struct recent_grh {
 		struct path path;
@@ -172,7 +186,7 @@ bool nic_receive(struct nic *nic, const struct packet_header *header, const void
 
 static inline bool nic_has_work(const struct nic *nic)
 {
-	return !list_is_empty(&nic->ready) || !list_is_empty(&nic->overrun_cqs);
+	return !arbiter_is_idle(&nic->ready) || !list_is_empty(&nic->casualties);
 }
 
 /* Gives the QPs that have something to send their turns, for a bounded time. */
@@ -189,6 +203,10 @@ void nic_expire(struct nic *nic, uint64_t now);
 /* For transmit(): parks the QP on a list of the link's, until nic_wake() is called for it. */
 void nic_wait(struct qp *qp, struct list *waiters);
 void nic_wake(struct nic *nic, struct list *waiters);
+
+void nic_set_policy(struct nic *nic, enum gate gate, enum policy policy);
+/* Adds to the ports' counters what other processes have moved by the direct path. */
+void nic_collect_counters(struct nic *nic);
 
 void nic_pages_resolved(struct nic *nic, const struct page_fault *fault);
 

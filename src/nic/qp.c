@@ -1,8 +1,11 @@
 /* A QP's life: creation, error, reset and destruction. */
 #include "nic/completion.h"
+#include "nic/delay.h"
 #include "nic/ingress.h"
 #include "nic/qp_table.h"
 #include "nic/responder.h"
+#include "nic/stale.h"
+#include "nic/trap.h"
 
 #include <stdlib.h>
 
@@ -150,6 +153,43 @@ static void count_as_user(const struct qp *qp, int change)
 	}
 }
 
+/* Puts a QP that has its number on the lists by which a fault finds it. */
+static void enlist(struct qp *qp)
+{
+	struct nic *nic = qp->nic;
+	struct list *lists[ARRAY_SIZE(qp->attachments)] = {
+		qp->send_cq ? &qp->send_cq->qps : NULL,
+		qp->receive_cq ? &qp->receive_cq->qps : NULL,
+		qp->srq	   ? &qp->srq->qps :
+		qp->domain ? &qp->domain->qps :
+			     NULL,
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
+		qp->attachments[i].qp = qp;
+		list_init(&qp->attachments[i].link);
+		if (lists[i])
+			list_append(lists[i], &qp->attachments[i].link);
+	}
+	list_append(&nic->all_qps, &qp->creation_link);
+	qp->serial = ++nic->qps_created;
+	contender_init(&qp->turn,
+		       weight_by_serial(&nic->config.arbitration.qp_weights, qp->serial));
+	contender_init(&qp->flush_turn, qp->turn.weight);
+	list_init(&qp->casualty_link);
+	list_init(&qp->delayed_sends);
+	list_init(&qp->delayed_receives);
+	traps_init(qp);
+	stale_init(qp);
+}
+
+static void delist(struct qp *qp)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(qp->attachments); i++)
+		list_remove(&qp->attachments[i].link);
+	list_remove(&qp->creation_link);
+}
+
 static int check_init(const struct nic *nic, const struct qp_kind *kind, struct qp_init *init,
 		      struct ibv_qp_cap *cap, struct refusal *why)
 {
@@ -176,7 +216,7 @@ static void start_afresh(struct qp *qp)
 
 	qp->state = IBV_QPS_RESET;
 	qp->attr = (struct ibv_qp_attr){ .cap = qp->attr.cap };
-	qp->incarnation = qp->incarnation % INCARNATION_MAX + 1;
+	stale_reincarnate(qp);
 	qp->has_reported_error = false;
 	qp->mtu_shift = mtu_shift_of(qp->port->mtu);
 	qp->link = (struct qp_link){ .window = qp->nic->config.window };
@@ -214,7 +254,6 @@ int qp_create(struct nic *nic, struct qp_init *init, struct nic_owner *owner, st
 		.type = init->type,
 		.transport = kind->transport,
 		.signals_all = init->signals_all,
-		.incarnation = nic->config.ops.random(nic) % INCARNATION_MAX,
 		.send_cq = init->send_cq,
 		.receive_cq = init->receive_cq,
 		.srq = init->srq,
@@ -222,7 +261,6 @@ int qp_create(struct nic *nic, struct qp_init *init, struct nic_owner *owner, st
 		.recent_keys = { nic->keys, nic->keys, nic->keys },
 		.owner = owner,
 	};
-	list_init(&fresh->turn);
 	list_init(&fresh->parked);
 	error = kind->sends ? allocate_send_queue(fresh, &cap, why) : 0;
 	if (!error)
@@ -233,12 +271,23 @@ int qp_create(struct nic *nic, struct qp_init *init, struct nic_owner *owner, st
 		free_qp(fresh);
 		return error;
 	}
-	fresh->serial = ++nic->qps_created;
+	enlist(fresh);
 	fresh->attr.cap = cap;
 	init->cap = cap;
 	start_afresh(fresh);
 	count_as_user(fresh, 1);
 	*qp = fresh;
+	return 0;
+}
+
+int qp_set_weight(struct qp *qp, unsigned weight, struct refusal *why)
+{
+	int error = arbiter_check_weight(weight, why);
+
+	if (error)
+		return error;
+	arbiter_set_weight(&qp->nic->ready, &qp->turn, weight);
+	arbiter_set_weight(&qp->nic->flushes, &qp->flush_turn, weight);
 	return 0;
 }
 
@@ -275,24 +324,38 @@ static void stop(struct qp *qp, enum ibv_qp_state state)
 	qp->state = state;
 	responder_update_gate(qp);
 	responder_stop(qp);
+	stale_end_life(qp);
 	stop_requester(qp);
 	if (qp->nic->config.ops.disconnect)
 		qp->nic->config.ops.disconnect(qp->nic, qp);
 	unschedule(qp);
 	ingress_discard_parked(qp);
+	traps_clear(qp);
+	list_remove(&qp->casualty_link);
 	qp->stalls = 0;
 	responder_update_busy(qp);
+}
+
+void qp_halt(struct qp *qp)
+{
+	stop(qp, IBV_QPS_ERR);
+	delay_end_all(qp);
+}
+
+void qp_flush(struct qp *qp)
+{
+	flush_send_queue(qp);
+	flush_receive_queue(qp);
+	if (qp->srq)
+		qp->owner->async_event(qp->owner, IBV_EVENT_QP_LAST_WQE_REACHED);
 }
 
 void qp_enter_error(struct qp *qp)
 {
 	if (qp->state == IBV_QPS_ERR)
 		return;
-	stop(qp, IBV_QPS_ERR);
-	flush_send_queue(qp);
-	flush_receive_queue(qp);
-	if (qp->srq)
-		qp->owner->async_event(qp->owner, IBV_EVENT_QP_LAST_WQE_REACHED);
+	qp_halt(qp);
+	qp_flush(qp);
 }
 
 void qp_stop_sending(struct qp *qp)
@@ -308,7 +371,9 @@ void qp_stop_sending(struct qp *qp)
 
 void qp_reset(struct qp *qp)
 {
+	qp->was_connected |= qp->attr.dest_qp_num != 0;
 	stop(qp, IBV_QPS_RESET);
+	delay_discard_all(qp);
 	discard_receive(qp);
 	if (qp->send_cq)
 		cq_purge(qp->send_cq, qp->qpn, NULL);
@@ -324,6 +389,7 @@ int qp_destroy(struct qp *qp, struct refusal *why)
 			      qp->multicast_count);
 	qp_reset(qp);
 	count_as_user(qp, -1);
+	delist(qp);
 	qp_table_remove(qp->nic, qp);
 	free_qp(qp);
 	return 0;

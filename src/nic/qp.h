@@ -1,6 +1,7 @@
 /* Queue pairs. */
 #pragma once
 
+#include "nic/alarm.h"
 #include "nic/receive_queue.h"
 #include "nic/send_queue.h"
 
@@ -14,7 +15,8 @@ struct requester {
 	bool made_progress; /* since the timer was armed */
 	bool is_recovering; /* it has gone back, and heard of no progress since */
 	bool awaits_rnr_timer;
-	bool is_draining; /* in SQD, with requests still in flight */
+	bool is_draining;   /* in SQD, with requests still in flight */
+	bool was_held_back; /* by the stale guard */
 	struct timer timer;
 	uint64_t timeout_at;		    /* the timer fires before this only to probe */
 	struct access_report failed_access; /* of a request that has failed and waits its turn */
@@ -24,6 +26,7 @@ struct requester {
 struct reply {
 	uint8_t operation; /* of the request */
 	bool is_owed, was_sent;
+	uint8_t retry; /* enum retry_policy */
 	uint32_t first_psn, msn;
 	uint32_t rkey, length, pd;
 	uint32_t opening_offset, offset; /* where this answer to a READ began, and has got to */
@@ -31,6 +34,7 @@ struct reply {
 		uint64_t address;
 		uint64_t original; /* of an atomic */
 	};
+	uint8_t *saved; /* what a READ got from a device region, or NULL */
 };
 
 struct responder {
@@ -64,13 +68,41 @@ struct responder {
 	struct access_report fault_access;
 
 	struct receive_wqe *srq_receive; /* room for a request taken from an SRQ */
+	uint8_t *collected;		 /* of a WRITE to a device region */
 };
 
-/* The parts of a QP that can wait for a page, each on its own. */
+/* The parts of a QP that can wait, mostly for a page, each on its own. */
 enum stall {
 	STALL_REQUESTS = 1 << 0,
 	STALL_REPLIES = 1 << 1,
 	STALL_INBOUND = 1 << 2,
+	STALL_NOT_READY = 1 << 3,  /* in place of STALL_INBOUND: requests draw RNR NAKs */
+	STALL_QUARANTINE = 1 << 4, /* only for some PSNs: see stale.h */
+};
+
+/* An injected fault that lies ahead of a transfer: see trap.h. */
+struct trap {
+	bool is_set, fails;
+	uint8_t stall;
+	uint32_t message, offset;
+	uint32_t asked; /* the bytes of the message that the environment has ruled on */
+	uint64_t duration;
+	struct alarm alarm;
+	struct qp *qp;
+};
+
+enum {
+	TRAP_REQUEST,
+	TRAP_RESPONSE,
+	TRAP_ARRIVAL,
+	TRAP_REPLY,
+	TRAPS
+};
+
+/* A QP on the list of a CQ, an SRQ or an XRC domain. */
+struct qp_attachment {
+	struct list link;
+	struct qp *qp;
 };
 
 /* The link's own notes on a QP. Zero but for the window at first, and after a reset. */
@@ -113,7 +145,7 @@ struct qp {
 	/* Where the last lookups led: a local read, a local write, and a remote access. */
 	const struct key_entry *recent_keys[3];
 
-	struct list turn; /* on the ready list, or on a link's list of waiters */
+	struct contender turn; /* for the TX scheduler, or on a link's list of waiters */
 	struct qp_link link;
 	struct path path;
 
@@ -126,6 +158,15 @@ struct qp {
 	uint32_t serial;	 /* its order of creation, from 1 */
 	uint32_t multicast_count;
 	struct nic_owner *owner;
+
+	struct list creation_link, casualty_link;
+	struct qp_attachment attachments[3];
+	struct contender flush_turn;
+	enum cause casualty_cause;
+	bool was_connected; /* in an earlier life */
+	struct alarm quarantine_alarm;
+	struct trap traps[TRAPS];
+	struct list delayed_sends, delayed_receives;
 };
 
 struct qp_init {
@@ -145,6 +186,9 @@ int qp_create(struct nic *nic, struct qp_init *init, struct nic_owner *owner, st
 int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask, struct refusal *why);
 void qp_query(const struct qp *qp, struct ibv_qp_attr *attr);
 int qp_destroy(struct qp *qp, struct refusal *why);
+
+/* For the TX scheduler and the CQE write path. */
+int qp_set_weight(struct qp *qp, unsigned weight, struct refusal *why);
 
 struct qp *qp_find(const struct nic *nic, uint32_t qpn);
 /* "RESET", "INIT" and so on. */
@@ -172,6 +216,9 @@ int qp_detach_multicast(struct qp *qp, const union ibv_gid *gid, uint16_t lid, s
 
 /* Stops the QP and flushes its queues. */
 void qp_enter_error(struct qp *qp);
+/* The same in two steps. */
+void qp_halt(struct qp *qp);
+void qp_flush(struct qp *qp);
 /* After a failed send: ERROR for a reliable QP, and SQE for another. */
 void qp_stop_sending(struct qp *qp);
 /* Discards all work, with no completions, and all attributes. */

@@ -1,6 +1,7 @@
 /* The QP state machine: which transitions exist, and which attributes each takes. */
 #include "nic/reliability.h"
 #include "nic/responder.h"
+#include "nic/stale.h"
 
 #include <string.h>
 
@@ -215,6 +216,7 @@ static void set_attributes(struct qp *qp, const struct ibv_qp_attr *attr, int ma
 		requester->unacked_psn = attr->sq_psn;
 		requester->next_psn = attr->sq_psn;
 		requester->new_psn = attr->sq_psn;
+		stale_begin_life(qp);
 	}
 	if (mask & (IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY))
 		reliability_reload(qp);

@@ -1,5 +1,8 @@
 #include "nic/qp_table.h"
 
+#include "nic/inject.h"
+#include "nic/stale.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -8,6 +11,13 @@ struct qp *qp_find(const struct nic *nic, uint32_t qpn)
 	uint32_t slot = aperture_qp_slot(nic->config.aperture, qpn);
 
 	return slot == NO_SLOT ? NULL : nic->qps[slot];
+}
+
+struct qp *nic_next_qp(const struct nic *nic, const struct qp *qp)
+{
+	struct list *next = qp ? qp->creation_link.next : nic->all_qps.next;
+
+	return next == &nic->all_qps ? NULL : container_of(next, struct qp, creation_link);
 }
 
 static int grow(struct nic *nic, struct refusal *why)
@@ -19,6 +29,14 @@ static int grow(struct nic *nic, struct refusal *why)
 		return refuse_out_of_memory(why);
 	nic->qps = qps;
 	memset(&qps[size], 0, QPN_BLOCK_SIZE * sizeof(struct qp *));
+
+	struct quarantine *quarantines =
+		reallocarray(nic->quarantines, size + QPN_BLOCK_SIZE, sizeof(*quarantines));
+
+	if (!quarantines)
+		return refuse_out_of_memory(why);
+	nic->quarantines = quarantines;
+	memset(&quarantines[size], 0, QPN_BLOCK_SIZE * sizeof(*quarantines));
 
 	int error = nic->config.ops.lease_qpn_block(nic, &block, why);
 
@@ -34,7 +52,10 @@ int qp_table_insert(struct nic *nic, struct qp *qp, struct refusal *why)
 {
 	if (nic->qp_count == nic->config.limits.max_qp)
 		return refuse(why, ENOMEM, "all %u QPs (max_qp) are in use", nic->qp_count);
-	if (!timer_heap_reserve(&nic->timers, nic->qp_count + 1))
+	/* One timer is for the alarms. */
+	if (!timer_heap_reserve(&nic->timers, nic->qp_count + 2) ||
+	    !arbiter_reserve(&nic->ready, nic->qp_count + 1) ||
+	    !arbiter_reserve(&nic->flushes, nic->qp_count + 1))
 		return refuse_out_of_memory(why);
 	if (2 * nic->qp_count >= qp_table_size(nic)) {
 		int error = grow(nic, why);

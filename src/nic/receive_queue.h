@@ -21,7 +21,7 @@ struct receive_queue {
 
 /* An XRC domain: the SRQs that its receiving QPs may deliver to. */
 struct xrc_domain {
-	struct list srqs;
+	struct list srqs, qps;
 	uint32_t users;
 };
 
@@ -41,7 +41,10 @@ struct srq {
 	struct nic_owner *owner;
 	struct xrc_domain *domain;
 	struct cq *cq;
-	struct list domain_link;
+	struct list domain_link, cq_link;
+	struct list qps;
+	uint32_t serial; /* its order of creation, from 1 */
+	bool has_failed;
 };
 
 void xrc_domain_init(struct xrc_domain *domain);

@@ -71,6 +71,7 @@ static int describe(struct region *region, struct pd *pd, const struct region_at
 	region->pages = pages;
 	region->pd = pd;
 	region->is_null = attr->is_null;
+	region->device = attr->device;
 	region->lost_begin = 0;
 	region->lost_end = 0;
 	pd->users++;

@@ -18,12 +18,28 @@ struct pd {
 int pd_create(struct nic *nic, struct pd **pd, struct refusal *why);
 int pd_destroy(struct pd *pd, struct refusal *why);
 
+/* What becomes of a request to a device region that arrives again. */
+enum retry_policy {
+	RETRY_SAVED, /* it gets the first answer again */
+	RETRY_REFUSED,
+	RETRY_NAIVE, /* it runs again */
+};
+
+/* Embedded by whoever creates a device region. They return false if they fail. */
+struct device_handlers {
+	bool (*read)(struct device_handlers *device, uint64_t offset, void *data, size_t length);
+	bool (*write)(struct device_handlers *device, uint64_t offset, const void *data,
+		      size_t length);
+	enum retry_policy retry;
+};
+
 struct region_attr {
 	uintptr_t memory;
 	uint64_t length;
 	uint64_t iova; /* the address that work requests give for the first byte */
 	unsigned access;
-	bool is_null; /* reads as zeros and discards writes */
+	bool is_null;			/* reads as zeros and discards writes */
+	struct device_handlers *device; /* for a null region: what a peer reaches instead */
 };
 
 struct region {
@@ -32,6 +48,7 @@ struct region {
 	struct list link;
 	uint32_t window_count;
 	bool is_null;
+	struct device_handlers *device; /* or NULL */
 	uintptr_t lost_begin, lost_end; /* memory that was unmapped while registered */
 	struct page_table *pages;	/* on-demand regions: those that the device has touched */
 };

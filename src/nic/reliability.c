@@ -17,6 +17,7 @@ static const uint32_t rnr_delays[] = {
 
 /* Causes that are not here are about keys and memory, and give a local protection error. */
 static const enum ibv_wc_status send_statuses[CAUSE_COUNT] = {
+	[CAUSE_MEMORY_FAILED] = IBV_WC_LOC_QP_OP_ERR,
 	[CAUSE_OPCODE_UNSUPPORTED] = IBV_WC_LOC_QP_OP_ERR,
 	[CAUSE_MESSAGE_TOO_LONG] = IBV_WC_LOC_LEN_ERR,
 	[CAUSE_DATAGRAM_TOO_LONG] = IBV_WC_LOC_LEN_ERR,
@@ -45,10 +46,19 @@ COLD void reliability_fail_oldest(struct qp *qp, enum cause cause, enum cause pe
 	qp_stop_sending(qp);
 }
 
+/* Of a request that fails while it is gathered, or while its response is scattered. */
+static uint32_t bytes_moved(const struct qp *qp, const struct send_wqe *wqe)
+{
+	if (wqe_draws_response(wqe))
+		return wqe_offset(qp, wqe, qp->requester.unacked_psn) + qp->placed;
+	return wqe_offset(qp, wqe, qp->requester.next_psn);
+}
+
 COLD void reliability_mark_failed(struct qp *qp, struct send_wqe *wqe, enum cause cause)
 {
 	wqe->failure = cause;
 	qp->requester.failed_access = qp->nic->failed_access;
+	qp->requester.failed_access.landed = bytes_moved(qp, wqe);
 }
 
 COLD void reliability_fail(struct qp *qp, struct send_wqe *wqe, enum cause cause)

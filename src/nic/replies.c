@@ -3,8 +3,12 @@
  * one ACK or NAK that covers everything since.
  */
 #include "nic/completion.h"
+#include "nic/device_region.h"
 #include "nic/emit.h"
 #include "nic/responder.h"
+#include "nic/trap.h"
+
+#include <stdlib.h>
 
 /* What each fault means. The event is for when no receive request is in use. */
 static const struct fault_rule {
@@ -48,6 +52,7 @@ COLD void responder_fail(struct qp *qp, enum fault_class fault, enum cause cause
 	responder->fault_cause = cause;
 	responder->fault_psn = psn;
 	responder->fault_access = qp->nic->failed_access;
+	responder->fault_access.landed = responder->received + qp->placed;
 	if (transport_is_reliable(qp->transport)) {
 		responder_update_gate(qp);
 		responder_update_busy(qp);
@@ -69,7 +74,7 @@ COLD void responder_fail_receive(struct qp *qp, enum cause cause, uint32_t psn)
 
 COLD void responder_fail_access(struct qp *qp, enum cause cause, uint32_t psn)
 {
-	responder_fail(qp, cause == CAUSE_MEMORY_FAILED ? FAULT_HOST_MEMORY : FAULT_ACCESS, cause,
+	responder_fail(qp, responder_is_at_fault(cause) ? FAULT_HOST_MEMORY : FAULT_ACCESS, cause,
 		       psn);
 }
 
@@ -87,6 +92,13 @@ static void set_owed(struct responder *responder, struct reply *reply, bool is_o
 	reply->is_owed = is_owed;
 }
 
+static void clear(struct reply *reply)
+{
+	if (unlikely(reply->saved))
+		free(reply->saved);
+	*reply = (struct reply){ 0 };
+}
+
 struct reply *responder_claim_reply(struct qp *qp)
 {
 	if (!qp->attr.max_dest_rd_atomic)
@@ -98,7 +110,7 @@ struct reply *responder_claim_reply(struct qp *qp)
 		return NULL;
 	/* If it is owed again, that is for a late duplicate: the requester has moved on. */
 	set_owed(&qp->responder, oldest, false);
-	*oldest = (struct reply){ 0 };
+	clear(oldest);
 	return oldest;
 }
 
@@ -113,31 +125,6 @@ OUT_OF_LINE void responder_owe_reply(struct qp *qp, struct reply *reply)
 	set_owed(responder, reply, true);
 	if (responder->replies_owed > 1 || responder_transmit(qp, &budget) == TURN_OVER)
 		schedule(qp);
-}
-
-/* From the newest: an old resource may have the same PSN, from an earlier round of them. */
-void responder_replay(struct qp *qp, const struct packet_header *duplicate)
-{
-	for (unsigned age = qp->attr.max_dest_rd_atomic; age--;) {
-		struct reply *reply = reply_by_age(qp, age);
-		uint32_t packet = psn_diff(duplicate->psn, reply->first_psn);
-		uint32_t offset = packet << qp->mtu_shift;
-
-		if (reply->operation != duplicate->operation ||
-		    packet >= psn_count(reply->length, qp->mtu_shift))
-			continue;
-		/* A READ may ask again for its tail, and for nothing else. */
-		if (reply->operation == OP_READ &&
-		    (duplicate->rkey != reply->rkey ||
-		     duplicate->address != reply->address + offset ||
-		     duplicate->total_length != reply->length - offset))
-			return;
-		reply->opening_offset = offset;
-		reply->offset = offset;
-		set_owed(&qp->responder, reply, true);
-		schedule(qp);
-		return;
-	}
 }
 
 static struct burst response(const struct qp *qp, enum operation operation, uint32_t psn,
@@ -159,9 +146,54 @@ static struct burst response(const struct qp *qp, enum operation operation, uint
 	};
 }
 
-static uint32_t reply_psn(const struct qp *qp, const struct reply *reply)
+/* False if the link has no room. */
+static bool send_nak(struct qp *qp, uint8_t syndrome, enum cause cause, uint32_t psn)
 {
-	return psn_add(reply->first_psn, reply->offset >> qp->mtu_shift);
+	struct burst burst = response(qp, OP_ACK, psn, sequence_msn(responder_sequence(qp)));
+	int32_t unmetered = TURN_BYTES;
+
+	burst.header.syndrome = syndrome;
+	burst.header.cause = cause;
+	return transmit_burst(qp, &burst, &unmetered).status != TRANSFER_BLOCKED;
+}
+
+/* From the newest: an old resource may have the same PSN, from an earlier round of them. */
+static struct reply *find_reply(const struct qp *qp, const struct packet_header *duplicate)
+{
+	for (unsigned age = qp->attr.max_dest_rd_atomic; age--;) {
+		struct reply *reply = reply_by_age(qp, age);
+		uint32_t packet = psn_diff(duplicate->psn, reply->first_psn);
+
+		if (reply->operation == duplicate->operation &&
+		    packet < psn_count(reply->length, qp->mtu_shift))
+			return reply;
+	}
+	return NULL;
+}
+
+void responder_replay(struct qp *qp, const struct packet_header *duplicate)
+{
+	struct reply *reply = find_reply(qp, duplicate);
+	uint32_t offset =
+		reply ? (uint32_t)psn_diff(duplicate->psn, reply->first_psn) << qp->mtu_shift : 0;
+
+	/* A READ may ask again for its tail, and for nothing else. */
+	if (reply && reply->operation == OP_READ &&
+	    (duplicate->rkey != reply->rkey || duplicate->address != reply->address + offset ||
+	     duplicate->total_length != reply->length - offset))
+		return;
+
+	enum cause cause = device_region_fetch_again(qp, duplicate, reply);
+
+	/* This NAK leaves our QP as it is. A requester that has had its answer ignores it. */
+	if (cause) {
+		send_nak(qp, SYNDROME_NAK_OPERATION, cause, duplicate->psn);
+	} else if (reply) {
+		reply->opening_offset = offset;
+		reply->offset = offset;
+		set_owed(&qp->responder, reply, true);
+	}
+	schedule(qp);
 }
 
 void responder_forget_replies(struct qp *qp)
@@ -169,7 +201,7 @@ void responder_forget_replies(struct qp *qp)
 	struct responder *responder = &qp->responder;
 
 	for (unsigned i = 0; i < qp->attr.max_dest_rd_atomic; i++)
-		responder->replies[i] = (struct reply){ 0 };
+		clear(&responder->replies[i]);
 	responder->next_reply = 0;
 	responder->replies_owed = 0;
 }
@@ -178,6 +210,7 @@ void responder_forget_replies(struct qp *qp)
 static COLD void fail_reply(struct qp *qp, const struct reply *reply, enum cause cause)
 {
 	responder_fail_access(qp, cause, reply_psn(qp, reply));
+	qp->responder.fault_access.landed = reply->offset;
 	responder_forget_replies(qp);
 }
 
@@ -196,9 +229,15 @@ static enum cause attach_read_data(struct qp *qp, const struct reply *reply,
 	if (reply->offset != reply->opening_offset)
 		burst->header.flags = PACKET_LAST;
 	mapping_init(mapping, MIN(access.length, TURN_BYTES));
+	if (unlikely(reply->saved)) {
+		mapping_add(mapping, (uintptr_t)reply->saved + reply->offset, mapping->wanted);
+		return dma_attach(qp, mapping, burst, STALL_REPLIES);
+	}
 
 	enum cause cause = dma_map(qp, &access, mapping);
 
+	if (unlikely(qp->nic->is_watched) && !cause)
+		trap_reply(qp, reply, mapping);
 	return cause ? cause : dma_attach(qp, mapping, burst, STALL_REPLIES);
 }
 
@@ -274,13 +313,8 @@ static bool send_ack(struct qp *qp, uint8_t syndrome, uint64_t sequence)
 static COLD bool send_fatal_nak(struct qp *qp)
 {
 	const struct responder *responder = &qp->responder;
-	struct burst burst =
-		response(qp, OP_ACK, responder->fault_psn, sequence_msn(responder_sequence(qp)));
-	int32_t unmetered = TURN_BYTES;
 
-	burst.header.syndrome = responder->fault->nak;
-	burst.header.cause = responder->fault_cause;
-	if (transmit_burst(qp, &burst, &unmetered).status == TRANSFER_BLOCKED)
+	if (!send_nak(qp, responder->fault->nak, responder->fault_cause, responder->fault_psn))
 		return false;
 	qp->responder.owes_ack = false;
 	apply_fault(qp);
@@ -334,4 +368,6 @@ void responder_stop(struct qp *qp)
 		send_owed_ack(qp);
 	responder->owes_ack = false;
 	responder_forget_replies(qp);
+	free(responder->collected);
+	responder->collected = NULL;
 }

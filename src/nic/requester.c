@@ -4,14 +4,18 @@
 #include "nic/dma.h"
 #include "nic/emit.h"
 #include "nic/reliability.h"
+#include "nic/stale.h"
+#include "nic/trap.h"
 
 #include <string.h>
 
-static bool may_start(const struct qp *qp, const struct send_wqe *wqe)
+static bool may_start(struct qp *qp, const struct send_wqe *wqe)
 {
 	unsigned responses_due = qp->requester.responses_due;
 
 	if (unlikely(qp->state != IBV_QPS_RTS))
+		return false;
+	if (unlikely(qp->stalls & STALL_QUARANTINE) && stale_holds_back(qp, wqe))
 		return false;
 	/* A key must not change under an earlier request, which a retry may gather again. */
 	if (unlikely(wqe->rule->is_local))
@@ -141,7 +145,7 @@ static bool may_go_direct(const struct qp *qp, const struct send_wqe *wqe)
 	enum operation operation = wqe->header.operation;
 
 	return (operation == OP_READ || (operation == OP_WRITE && !wqe->rule->flags)) &&
-	       qp->transport == TRANSPORT_RC && wqe->length &&
+	       qp->transport == TRANSPORT_RC && wqe->length && !qp->nic->is_watched &&
 	       requester->next_psn == requester->new_psn &&
 	       requester->next_psn == wqe->opening_psn &&
 	       requester->responses_due == (operation == OP_READ) &&
@@ -217,6 +221,8 @@ static enum turn send_burst(struct qp *qp, struct send_wqe *wqe, int32_t *budget
 	if (operation <= OP_WRITE || operation == OP_ATOMIC_WRITE) {
 		enum cause cause = map_data(qp, wqe, burst_limit(qp, wqe), &mapping);
 
+		if (unlikely(qp->nic->is_watched) && !cause)
+			trap_request(qp, wqe, &mapping);
 		if (likely(!cause))
 			cause = dma_attach(qp, &mapping, &burst, STALL_REQUESTS);
 		if (unlikely(cause)) {

@@ -45,5 +45,6 @@ static inline const struct path *wqe_path(const struct qp *qp, struct send_wqe *
 /* An answer to the QP's life before a reset may name a PSN that is in flight again. */
 static inline bool requester_is_addressed(const struct qp *qp, const struct packet_header *response)
 {
-	return response->incarnation == qp->incarnation || !response->incarnation;
+	return likely(response->incarnation == qp->incarnation) || !response->incarnation ||
+	       qp->nic->config.is_unguarded;
 }

@@ -1,7 +1,10 @@
 #include "nic/responder.h"
 
 #include "nic/completion.h"
+#include "nic/device_region.h"
 #include "nic/emit.h"
+#include "nic/stale.h"
+#include "nic/trap.h"
 
 #define FLUSH_PLACEMENT_GLOBAL 1
 #define FLUSH_PLACEMENT_PERSISTENT 2
@@ -46,23 +49,36 @@ static COLD bool refuse_access(struct qp *qp, const struct request *request, enu
 {
 	if (cause == CAUSE_PAGE_ABSENT)
 		return false;
-	if (qp->transport == TRANSPORT_UC && cause != CAUSE_MEMORY_FAILED)
+	if (qp->transport == TRANSPORT_UC && !responder_is_at_fault(cause))
 		drop_message(qp, cause);
 	else
 		responder_fail_access(qp, cause, request->header->psn);
 	return false;
 }
 
-static COLD bool refuse_for_now(struct qp *qp)
+static COLD bool refuse_for_now(struct qp *qp, enum cause cause)
 {
 	if (qp->transport == TRANSPORT_UC) {
-		drop_message(qp, CAUSE_NO_RECEIVE);
+		drop_message(qp, cause);
 		return false;
 	}
-	emit(qp, EVENT_RNR_NAK_SENT, CAUSE_NO_RECEIVE);
+	emit(qp, EVENT_RNR_NAK_SENT, cause);
 	qp->responder.has_sent_nak = true;
 	responder_owe_ack(qp, SYNDROME_KIND_RNR | qp->attr.min_rnr_timer);
 	return false;
+}
+
+bool responder_find_receive(struct qp *qp, const struct packet_header *request, struct srq *srq)
+{
+	return !(unlikely(qp->nic->is_watched) && trap_hides_receive(qp, request)) &&
+	       take_receive(qp, srq);
+}
+
+static enum cause place(struct qp *qp, const struct request *request, struct mapping *mapping)
+{
+	if (unlikely(qp->nic->is_watched))
+		trap_arrival(qp, request->header, mapping);
+	return dma_place(qp, mapping, request->payload);
 }
 
 enum cause responder_map_receive(struct qp *qp, uint32_t length, struct mapping *mapping)
@@ -87,13 +103,13 @@ static bool execute_send(struct qp *qp, const struct request *request)
 	const struct packet_header *header = request->header;
 	struct mapping mapping;
 
-	if (unlikely(!take_receive(qp, request->srq)))
-		return refuse_for_now(qp);
+	if (unlikely(!responder_find_receive(qp, header, request->srq)))
+		return refuse_for_now(qp, CAUSE_NO_RECEIVE);
 
 	enum cause cause = responder_map_receive(qp, header->length, &mapping);
 
 	if (likely(!cause))
-		cause = dma_place(qp, &mapping, request->payload);
+		cause = place(qp, request, &mapping);
 	if (unlikely(cause)) {
 		responder_fail_receive(qp, cause, header->psn);
 		return false;
@@ -130,8 +146,9 @@ static bool execute_write(struct qp *qp, const struct request *request)
 	if (unlikely(header->flags & PACKET_LAST ? header->length != access.length :
 						   header->length >= access.length))
 		return refuse_request(qp, request, CAUSE_WRITE_LENGTH);
-	if ((header->flags & PACKET_IMMEDIATE) && unlikely(!take_receive(qp, request->srq)))
-		return refuse_for_now(qp);
+	if ((header->flags & PACKET_IMMEDIATE) &&
+	    unlikely(!responder_find_receive(qp, header, request->srq)))
+		return refuse_for_now(qp, CAUSE_NO_RECEIVE);
 	if (!access.length)
 		return true;
 
@@ -140,7 +157,9 @@ static bool execute_write(struct qp *qp, const struct request *request)
 	enum cause cause = dma_map(qp, &access, &mapping);
 
 	if (likely(!cause))
-		cause = dma_place(qp, &mapping, request->payload);
+		cause = place(qp, request, &mapping);
+	else if (cause == CAUSE_DEVICE_REGION)
+		cause = device_region_write(qp, header, request->payload);
 	return likely(!cause) || refuse_access(qp, request, cause);
 }
 
@@ -155,32 +174,39 @@ static struct access remote_access(const struct request *request, uint32_t lengt
 	};
 }
 
-static bool check_access(struct qp *qp, const struct request *request, const struct access *access)
+/* Checks the whole range, and waits for the pages of the first @needed bytes. */
+static enum cause check_access(struct qp *qp, const struct access *access, uint32_t needed)
 {
-	struct mapping nothing;
+	struct mapping mapping;
 
-	mapping_init(&nothing, 0);
+	mapping_init(&mapping, needed);
 
-	enum cause cause = dma_map(qp, access, &nothing);
+	enum cause cause = dma_map(qp, access, &mapping);
 
-	return likely(!cause) || refuse_access(qp, request, cause);
+	return !cause && unlikely(mapping.fault.length) ? dma_pause(qp, &mapping, STALL_INBOUND) :
+							  cause;
 }
 
-/* The data is fetched when the response leaves. An empty READ needs no valid key. */
+/* Memory is fetched when the response leaves. An empty READ needs no valid key. */
 static OUT_OF_LINE bool execute_read(struct qp *qp, struct request *request)
 {
+	const struct nic_config *config = &qp->nic->config;
 	struct access access = remote_access(request, request->header->total_length);
+	uint32_t needed = config->page_faults_draw_rnr ? MIN(access.length, TURN_BYTES) : 0;
 
-	if (unlikely(access.length > qp->nic->config.limits.max_message))
+	if (unlikely(access.length > config->limits.max_message))
 		return refuse_request(qp, request, CAUSE_MESSAGE_TOO_LONG);
-	if (access.length && !check_access(qp, request, &access))
-		return false;
+
+	enum cause cause = access.length ? check_access(qp, &access, needed) : CAUSE_NONE;
+
 	request->psns = psn_count(access.length, qp->mtu_shift);
 	request->reply->address = access.address;
 	request->reply->length = access.length;
 	request->reply->rkey = access.key;
 	request->reply->pd = access.pd;
-	return true;
+	if (unlikely(cause == CAUSE_DEVICE_REGION))
+		cause = device_region_fetch(qp, request->header, NULL, request->reply);
+	return likely(!cause) || refuse_access(qp, request, cause);
 }
 
 /* Earlier writes are globally visible once they have executed, so there is only the key to check.
@@ -200,7 +226,10 @@ static OUT_OF_LINE bool execute_flush(struct qp *qp, const struct request *reque
 		access.address = key ? key->iova : 0;
 		access.length = 0;
 	}
-	return check_access(qp, request, &access);
+
+	enum cause cause = check_access(qp, &access, 0);
+
+	return !cause || refuse_access(qp, request, cause);
 }
 
 static OUT_OF_LINE bool execute_atomic(struct qp *qp, const struct request *request)
@@ -217,6 +246,11 @@ static OUT_OF_LINE bool execute_atomic(struct qp *qp, const struct request *requ
 
 	enum cause cause = dma_map(qp, &access, &mapping);
 
+	if (unlikely(cause == CAUSE_DEVICE_REGION)) {
+		request->reply->pd = access.pd;
+		cause = device_region_fetch(qp, header, request->payload, request->reply);
+		return !cause || refuse_access(qp, request, cause);
+	}
 	if (unlikely(cause))
 		return refuse_access(qp, request, cause);
 
@@ -225,6 +259,8 @@ static OUT_OF_LINE bool execute_atomic(struct qp *qp, const struct request *requ
 	/* An iova can be aligned where its memory is not. */
 	if (unlikely((uintptr_t)word % sizeof(uint64_t)))
 		return refuse_request(qp, request, CAUSE_ATOMIC_MISALIGNED);
+	if (unlikely(qp->nic->is_watched))
+		trap_arrival(qp, header, &mapping);
 	if (unlikely(mapping.fault.length))
 		cause = dma_pause(qp, &mapping, STALL_INBOUND);
 	else if (header->operation == OP_ATOMIC_WRITE)
@@ -343,14 +379,33 @@ static COLD void answer_gap(struct qp *qp)
 	responder_owe_ack(qp, SYNDROME_NAK_SEQUENCE);
 }
 
-/* A duplicate is never executed again, except that a READ fetches again. */
-static COLD void answer_duplicate(struct qp *qp, const struct packet_header *header)
+/* A duplicate is never executed again, except that a READ fetches memory again. */
+static COLD void answer_duplicate(struct qp *qp, const struct packet_header *header,
+				  const void *payload)
 {
 	emit(qp, EVENT_DUPLICATE_REQUEST, CAUSE_NONE);
+	if (header->operation == OP_WRITE)
+		device_region_write_again(qp, header, payload);
 	if (operation_draws_response(header->operation))
 		responder_replay(qp, header);
 	else if (!qp->responder.owes_ack)
 		responder_owe_ack(qp, SYNDROME_ACK);
+}
+
+/* ConnectX's way with an absent page: the packets before it count, and the rest must come again. */
+static COLD void answer_page_fault(struct qp *qp, const struct packet_header *header)
+{
+	if (!(qp->stalls & STALL_INBOUND) || !qp->nic->config.page_faults_draw_rnr ||
+	    !transport_is_reliable(qp->transport))
+		return;
+
+	uint32_t packets = qp->placed >> qp->mtu_shift;
+	struct packet_header placed = packet_slice(header, 0, packets << qp->mtu_shift);
+
+	if (packets)
+		finish(qp, &(struct request){ .header = &placed, .psns = packets });
+	qp->stalls ^= STALL_INBOUND | STALL_NOT_READY;
+	refuse_for_now(qp, CAUSE_PAGE_ABSENT);
 }
 
 void responder_receive(struct qp *qp, const struct packet_header *header, const void *payload)
@@ -363,6 +418,9 @@ void responder_receive(struct qp *qp, const struct packet_header *header, const 
 		emit(qp, EVENT_DROPPED, CAUSE_QP_NOT_READY);
 		return;
 	}
+	if (unlikely(header->incarnation != responder->peer_incarnation) &&
+	    stale_refuses_request(qp, header))
+		return;
 	responder->peer_incarnation = header->incarnation;
 	responder->is_predictable = false;
 
@@ -373,7 +431,7 @@ void responder_receive(struct qp *qp, const struct packet_header *header, const 
 		answer_gap(qp);
 		return;
 	} else if (unlikely(ahead < 0)) {
-		answer_duplicate(qp, header);
+		answer_duplicate(qp, header, payload);
 		if ((uint32_t)-ahead >= packet_count(header))
 			return;
 		rest = packet_skip(header, -ahead, &payload);
@@ -386,9 +444,16 @@ void responder_receive(struct qp *qp, const struct packet_header *header, const 
 				   .payload = payload,
 				   .psns = packet_count(header) };
 
-	if (unlikely(!execute(qp, &request)))
+	if (unlikely(qp->stalls & STALL_NOT_READY)) {
+		refuse_for_now(qp, CAUSE_PAGE_ABSENT);
 		return;
+	}
+	if (unlikely(!execute(qp, &request))) {
+		answer_page_fault(qp, header);
+		return;
+	}
 	finish(qp, &request);
 	responder->is_predictable = !responder->is_mid_message && !responder->receive &&
-				    !responder->fault && !qp->domain && qp->state != IBV_QPS_ERR;
+				    !responder->fault && !qp->domain && qp->state != IBV_QPS_ERR &&
+				    !qp->nic->is_watched;
 }

@@ -20,6 +20,8 @@ void responder_receive(struct qp *qp, const struct packet_header *request, const
 void datagram_receive(struct qp *qp, const struct packet_header *header, const void *payload,
 		      const struct path *path);
 
+/* take_receive(), unless a fault is injected there. */
+bool responder_find_receive(struct qp *qp, const struct packet_header *request, struct srq *srq);
 /* Maps the next @length bytes of the receive request that the responder has taken. */
 enum cause responder_map_receive(struct qp *qp, uint32_t length, struct mapping *mapping);
 
@@ -28,6 +30,17 @@ void responder_fail(struct qp *qp, enum fault_class fault, enum cause cause, uin
 /* For an error in a receive buffer, and in memory that an rkey names. */
 void responder_fail_receive(struct qp *qp, enum cause cause, uint32_t psn);
 void responder_fail_access(struct qp *qp, enum cause cause, uint32_t psn);
+
+/* Whether the request was in order, and its target has failed. */
+static inline bool responder_is_at_fault(enum cause cause)
+{
+	return cause == CAUSE_MEMORY_FAILED || cause == CAUSE_HANDLER_FAILED;
+}
+
+static inline uint32_t reply_psn(const struct qp *qp, const struct reply *reply)
+{
+	return psn_add(reply->first_psn, reply->offset >> qp->mtu_shift);
+}
 
 static inline bool responder_owes(const struct responder *responder)
 {

@@ -3,6 +3,8 @@
 #include "nic/emit.h"
 #include "nic/reliability.h"
 #include "nic/requester.h"
+#include "nic/stale.h"
+#include "nic/trap.h"
 
 static COLD void take_nak(struct qp *qp, const struct packet_header *nak)
 {
@@ -82,6 +84,8 @@ static FLAT void take_data(struct qp *qp, const struct packet_header *response, 
 
 	enum cause cause = dma_map_local(qp, &range, &mapping);
 
+	if (unlikely(qp->nic->is_watched) && !cause)
+		trap_response(qp, wqe, &mapping);
 	if (likely(!cause))
 		cause = dma_place(qp, &mapping, payload);
 	if (likely(!cause)) {
@@ -108,6 +112,7 @@ void requester_receive(struct qp *qp, const struct packet_header *response, cons
 	if (unlikely((uint32_t)ahead >= requester->new_psn - requester->unacked_psn ||
 		     !requester_is_addressed(qp, response))) {
 		emit(qp, EVENT_DROPPED, CAUSE_STALE_RESPONSE);
+		stale_note_response(qp, response);
 		return;
 	}
 

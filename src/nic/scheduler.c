@@ -6,7 +6,7 @@
 
 void unschedule(struct qp *qp)
 {
-	list_remove(&qp->turn);
+	arbiter_leave(&qp->nic->ready, &qp->turn);
 	qp->is_waiting = false;
 }
 
@@ -15,22 +15,21 @@ void schedule(struct qp *qp)
 	/* A link with no room for data may have some for an acknowledgement. */
 	if (unlikely(qp->is_waiting))
 		unschedule(qp);
-	if (!list_is_linked(&qp->turn))
-		list_append(&qp->nic->ready, &qp->turn);
+	arbiter_join(&qp->nic->ready, &qp->turn);
 }
 
 void nic_wait(struct qp *qp, struct list *waiters)
 {
 	unschedule(qp);
-	list_append(waiters, &qp->turn);
+	list_append(waiters, &qp->turn.link);
 	qp->is_waiting = true;
 }
 
 void nic_wake(struct nic *nic, struct list *waiters)
 {
 	list_for_each(node, waiters)
-		container_of(node, struct qp, turn)->is_waiting = false;
-	list_splice(&nic->ready, waiters);
+		container_of(node, struct qp, turn.link)->is_waiting = false;
+	list_splice(&nic->ready.queue, waiters);
 }
 
 struct transfer transmit_burst(struct qp *qp, const struct burst *burst, int32_t *budget)
@@ -50,6 +49,7 @@ static void take_turn_with(struct qp *qp, enum turn (*transmit)(struct qp *qp, i
 	int32_t budget = TURN_BYTES;
 	enum turn turn = transmit(qp, &budget);
 
+	arbiter_charge(&qp->nic->ready, &qp->turn, TURN_BYTES - budget);
 	if (unlikely(turn == TURN_OVER || (turn == TURN_BLOCKED && budget < (int32_t)TURN_BYTES)))
 		schedule(qp);
 }
@@ -63,14 +63,25 @@ static void take_turn(struct qp *qp)
 		take_turn_with(qp, requester_transmit);
 }
 
+/* A round has about as many turns as there are QPs that wait for one. */
 FLAT void scheduler_run_round(struct nic *nic)
 {
-	struct list round;
+	struct arbiter *ready = &nic->ready;
+	const struct list *last = ready->queue.prev;
+	bool is_over = false;
 
-	list_init(&round);
-	list_splice(&round, &nic->ready);
-	while (!list_is_empty(&round))
-		take_turn(container_of(list_pop(&round), struct qp, turn));
+	for (unsigned turns = 0; !is_over && !arbiter_is_idle(ready); turns++) {
+		struct contender *winner = arbiter_next(ready);
+
+		is_over = ready->policy == POLICY_ROUND_ROBIN ? &winner->link == last :
+								turns >= ready->ranks.count;
+		take_turn(container_of(winner, struct qp, turn));
+	}
+}
+
+void scheduler_reconsider(struct nic *nic)
+{
+	nic->must_schedule = nic->is_watched || nic->ready.policy != POLICY_ROUND_ROBIN;
 }
 
 OUT_OF_LINE void qp_ring_doorbell(struct qp *qp)
@@ -80,7 +91,7 @@ OUT_OF_LINE void qp_ring_doorbell(struct qp *qp)
 		flush_send_queue(qp);
 	else if (qp->is_waiting)
 		return;
-	else if (list_is_empty(&qp->nic->ready))
+	else if (may_skip_scheduler(qp->nic))
 		take_turn_with(qp, requester_transmit);
 	else
 		schedule(qp);

@@ -5,7 +5,9 @@
 
 /* What a QP may send in one turn. A burst counts as at least MIN_BURST_COST. */
 #define TURN_BYTES (256U << 10)
-#define MIN_BURST_COST 1024U
+#define MIN_BURST_COST TURN_COST
+/* What it may send ahead of its share after a pause, so that a small QP need not queue. */
+#define TX_CREDIT (2 * TURN_BYTES)
 
 /* Why a QP's requester or responder stopped sending. */
 enum turn {
@@ -22,3 +24,10 @@ void unschedule(struct qp *qp);
 struct transfer transmit_burst(struct qp *qp, const struct burst *burst, int32_t *budget);
 
 void scheduler_run_round(struct nic *nic);
+/* After a change of policy, or of nic->is_watched. */
+void scheduler_reconsider(struct nic *nic);
+
+static inline bool may_skip_scheduler(const struct nic *nic)
+{
+	return !nic->must_schedule && arbiter_is_idle(&nic->ready);
+}

@@ -7,6 +7,7 @@
 void xrc_domain_init(struct xrc_domain *domain)
 {
 	list_init(&domain->srqs);
+	list_init(&domain->qps);
 	domain->users = 0;
 }
 
@@ -39,6 +40,7 @@ static void join_domain(struct srq *srq, struct xrc_domain *domain, struct cq *c
 	srq->domain = domain;
 	srq->cq = cq;
 	list_append(&domain->srqs, &srq->domain_link);
+	list_append(&cq->xrc_srqs, &srq->cq_link);
 	domain->users++;
 	cq->users++;
 }
@@ -70,6 +72,8 @@ int srq_create(struct pd *pd, struct srq_attr *attr, struct nic_owner *owner, st
 	}
 	if (attr->domain)
 		join_domain(fresh, attr->domain, attr->cq);
+	list_init(&fresh->qps);
+	fresh->serial = ++nic->srqs_created;
 	pd->users++;
 	nic->srq_count++;
 	*srq = fresh;
@@ -100,11 +104,18 @@ static int resize(struct srq *srq, uint32_t depth, struct refusal *why)
 	return 0;
 }
 
+static COLD int refuse_failed(struct refusal *why)
+{
+	return refuse(why, EIO, "the SRQ has failed, and can only be destroyed");
+}
+
 int srq_modify(struct srq *srq, struct ibv_srq_attr *attr, int mask, struct refusal *why)
 {
 	uint32_t depth = mask & IBV_SRQ_MAX_WR ? attr->max_wr : srq->queue.depth;
 	uint32_t limit = mask & IBV_SRQ_LIMIT ? attr->srq_limit : srq->limit;
 
+	if (srq->has_failed)
+		return refuse_failed(why);
 	if (mask & ~(IBV_SRQ_MAX_WR | IBV_SRQ_LIMIT))
 		return refuse(why, EINVAL, "srq_attr_mask %#x has unknown bits", mask);
 	if (limit > depth)
@@ -131,6 +142,7 @@ int srq_destroy(struct srq *srq, struct refusal *why)
 	if (srq->domain) {
 		cq_purge(srq->cq, 0, &srq->queue.released);
 		list_remove(&srq->domain_link);
+		list_remove(&srq->cq_link);
 		srq->domain->users--;
 		srq->cq->users--;
 	}
@@ -143,6 +155,8 @@ int srq_destroy(struct srq *srq, struct refusal *why)
 
 int srq_post(struct srq *srq, const struct ibv_recv_wr *wr, struct refusal *why)
 {
+	if (unlikely(srq->has_failed))
+		return refuse_failed(why);
 	return receive_queue_post(&srq->queue, wr, why);
 }
 

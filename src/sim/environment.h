@@ -25,6 +25,7 @@ void sim_disconnect(struct nic *nic, struct qp *qp);
 struct transfer sim_transmit(struct nic *nic, struct qp *qp, const struct burst *burst);
 uint32_t sim_execute(struct nic *nic, struct qp *qp, const struct burst *burst);
 bool sim_is_in_transit(struct nic *nic, struct qp *qp);
+struct aperture *sim_peer_aperture(struct nic *nic, const struct qp *qp);
 /* Takes over a frame that carries a packet or a burst. */
 void sim_receive(struct sim_device *device, struct frame *frame);
 void sim_drain_backlog(struct sim_device *device);

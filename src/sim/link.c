@@ -216,6 +216,13 @@ bool sim_is_in_transit(struct nic *nic, struct qp *qp)
 			  aperture_is_busy(target->nic.config.aperture, qp->attr.dest_qp_num));
 }
 
+struct aperture *sim_peer_aperture(struct nic *nic, const struct qp *qp)
+{
+	struct sim_device *peer = destination_of(sim_device_of(nic)->sim, &qp->path);
+
+	return peer ? peer->nic.config.aperture : NULL;
+}
+
 static bool has_null_piece(const struct burst *burst)
 {
 	for (unsigned i = 0; i < burst->piece_count; i++)
@@ -272,7 +279,7 @@ uint32_t sim_execute(struct nic *nic, struct qp *qp, const struct burst *burst)
 	    !aperture_admit(target->nic.config.aperture, qp->qpn, &burst->header, &admission) ||
 	    !aperture_still_admits(&admission) ||
 	    !copy_directly(burst, (uint8_t *)admission.memory, length) ||
-	    !aperture_commit(&admission, psn_count(length, burst->header.mtu_shift)))
+	    !aperture_commit(&admission, psn_count(length, burst->header.mtu_shift), length))
 		return 0;
 	if (burst->header.operation == OP_WRITE)
 		acknowledge(sim_device_of(nic), qp, &admission);

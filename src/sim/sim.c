@@ -80,6 +80,7 @@ static void init_device(struct sim *sim, unsigned index)
 			 .prefers_direct = prefers_direct,
 			 .execute = sim_execute,
 			 .is_in_transit = link == SIM_LINK_PACKETS ? NULL : sim_is_in_transit,
+			 .peer_aperture = sim_peer_aperture,
 			 .want_multicast = want_multicast,
 			 .copy = sim_copy,
 			 .place = sim_copy,

@@ -59,6 +59,7 @@ void mishap_check(const struct mishap *mishap)
 	struct work receive = { .wr_id = RECEIVE_ID, SPAN(0, mishap->length) };
 	struct work *local = mishap->at_responder ? &receive : &request;
 	struct victim victim = { *mishap };
+	bool is_hardware = mishap->damage == DAMAGE_TRUNCATED;
 
 	side_run(side, register_and_spoil, &victim, sizeof(victim));
 	local->spans[0].offset = (uintptr_t)victim.memory.bytes - side->self.address;
@@ -74,7 +75,8 @@ void mishap_check(const struct mishap *mishap)
 	if (mishap->at_responder) {
 		expect_responder_failure(pair, mishap);
 	} else {
-		side_expect(pair.a, REQUEST_ID, IBV_WC_LOC_PROT_ERR);
+		side_expect(pair.a, REQUEST_ID,
+			    is_hardware ? IBV_WC_LOC_QP_OP_ERR : IBV_WC_LOC_PROT_ERR);
 		assert_int_equal(side_state(pair.b), IBV_QPS_RTS);
 	}
 	assert_int_equal(side_state(pair.a), IBV_QPS_ERR);

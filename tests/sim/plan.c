@@ -243,7 +243,7 @@ static enum ibv_wc_status spoil(struct world *world, const struct stream *stream
 
 		sim_break_memory(&world->sim, (char *)last->addr + last->length - 1, 1,
 				 CAUSE_MEMORY_FAILED);
-		return IBV_WC_LOC_PROT_ERR;
+		return IBV_WC_LOC_QP_OP_ERR;
 	}
 	if (!is_write(request) && !brings_data(request)) {
 		give_buffer(world, stream, request, world->max_length + EXCESS_LENGTH);

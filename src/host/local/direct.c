@@ -154,7 +154,7 @@ uint32_t local_execute(struct local_link *link, struct qp *qp, const struct burs
 		peer_add_errand(link, peer, ERRAND_SENT | ERRAND_URGENT);
 		return 0;
 	}
-	if (!copy(peer, burst, &admission) || !aperture_commit(&admission, packets))
+	if (!copy(peer, burst, &admission) || !aperture_commit(&admission, packets, header->length))
 		return 0;
 
 	if (header->operation == OP_WRITE) {

@@ -1,5 +1,6 @@
 #include "preload/sysfs/attributes.h"
 
+#include "host/host.h"
 #include "host/ports.h"
 
 #include <net/if.h>
@@ -156,6 +157,7 @@ int show_gid_interface(int fd, struct node node)
 /* The engine counts under its lock; a reader needs no more than a whole value. */
 static int show_counter(int fd, const uint64_t *counter, unsigned unit)
 {
+	host_collect_counters();
 	return dprintf(fd, "%ju\n", (uintmax_t)__atomic_load_n(counter, __ATOMIC_RELAXED) / unit);
 }
 

@@ -117,6 +117,8 @@ static const struct row {
 	{ 8,                "link_replays", .event = EVENT_FRAME_RESENT },
 	{ 8,                "page_faults", .event = EVENT_PAGE_FAULT },
 	{ 8,                "qp_error", .event = EVENT_QP_FAILED },
+	{ 8,                "stale_held_back", .event = EVENT_HELD_BACK },
+	{ 8,                "stale_refused", .event = EVENT_STALE_REFUSED },
 	{ 3,      "infiniband_cm", NODE_HIDDEN },
 	{ 3,      "infiniband_mad", NODE_HIDDEN },
 	{ 3,      "infiniband_verbs", NODE_DIRECTORY },

@@ -15,7 +15,7 @@ struct channel_spinner {
 
 static int open_channel(struct verbs_channel *channel, struct refusal *why)
 {
-	list_init(&channel->cqs);
+	notifier_init(&channel->notifier);
 	return event_fd_open(&channel->events, why);
 }
 
@@ -31,6 +31,7 @@ static void disown_channel(struct object *object)
 static int destroy_channel(struct object *object, struct refusal *why)
 {
 	disown_channel(object);
+	notifier_finish(&((struct verbs_channel *)object)->notifier);
 	return 0;
 }
 
@@ -73,28 +74,21 @@ void channel_notify(struct nic_owner *owner)
 		events_count_delivery(&cq->object);
 		return;
 	}
-	if (!cq->queued_events++)
-		list_append(&channel->cqs, &cq->channel_link);
+	notifier_raise(&channel->notifier, cq->engine);
 	event_fd_add(&channel->events);
-}
-
-/* CQs that have several events take turns. */
-static void dequeue_event(struct verbs_cq *cq)
-{
-	struct verbs_channel *channel = to_channel(cq->ibv.channel);
-
-	list_remove(&cq->channel_link);
-	if (--cq->queued_events)
-		list_append(&channel->cqs, &cq->channel_link);
-	event_fd_take(&channel->events);
 }
 
 void channel_drop_events(struct object *object)
 {
 	struct verbs_cq *cq = (struct verbs_cq *)object;
 
-	while (cq->queued_events)
-		dequeue_event(cq);
+	if (!cq->ibv.channel)
+		return;
+
+	struct verbs_channel *channel = to_channel(cq->ibv.channel);
+
+	for (uint32_t count = notifier_drop(&channel->notifier, cq->engine); count; count--)
+		event_fd_take(&channel->events);
 }
 
 static struct verbs_cq *spin_for_event(struct verbs_channel *channel)
@@ -110,13 +104,15 @@ static struct verbs_cq *spin_for_event(struct verbs_channel *channel)
 
 static int take_event(struct verbs_channel *channel, bool may_spin, struct verbs_cq **cq)
 {
-	if (list_is_empty(&channel->cqs)) {
+	struct cq *next = notifier_take(&channel->notifier);
+
+	if (!next) {
 		*cq = may_spin && !channel->spinner ? spin_for_event(channel) : NULL;
 		return *cq ? 0 : EAGAIN;
 	}
-	*cq = container_of(channel->cqs.next, struct verbs_cq, channel_link);
+	*cq = container_of(next->owner, struct verbs_cq, object.owner);
 	events_count_delivery(&(*cq)->object);
-	dequeue_event(*cq);
+	event_fd_take(&channel->events);
 	return 0;
 }
 

@@ -10,7 +10,6 @@
 #include "host/host.h"
 #include "preload/verbs/call.h"
 
-#define COMPLETION_VECTORS 64
 #define DEVICE_MEMORY_SIZE ((size_t)128 * 1024)
 
 struct context {

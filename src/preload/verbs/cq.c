@@ -35,6 +35,16 @@ static int check_attr(const struct ibv_cq_init_attr_ex *attr, struct refusal *wh
 				  EOPNOTSUPP, why);
 }
 
+static int join_channel(struct verbs_cq *cq, struct verbs_channel *channel, unsigned vector,
+			struct refusal *why)
+{
+	int error = notifier_attach(&channel->notifier, cq->engine, vector, why);
+
+	if (error)
+		cq_destroy(cq->engine, why);
+	return error;
+}
+
 static int create_cq(struct verbs_cq *cq, const struct ibv_cq_init_attr_ex *attr,
 		     struct refusal *why)
 {
@@ -54,6 +64,8 @@ static int create_cq(struct verbs_cq *cq, const struct ibv_cq_init_attr_ex *attr
 		error = check_attr(attr, why);
 	if (!error)
 		error = cq_create(context->nic, &engine_attr, &cq->object.owner, &cq->engine, why);
+	if (!error && attr->channel)
+		error = join_channel(cq, to_channel(attr->channel), attr->comp_vector, why);
 	if (error)
 		return error;
 	cq->object.owner.completion_event = channel_notify;

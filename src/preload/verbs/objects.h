@@ -3,6 +3,7 @@
 #pragma once
 
 #include "host/lock.h"
+#include "nic/notifier.h"
 #include "nic/qp.h"
 #include "preload/verbs/object.h"
 
@@ -25,7 +26,7 @@ struct verbs_channel {
 	struct object object;
 	struct ibv_comp_channel ibv;
 	struct event_fd events;
-	struct list cqs;		 /* those that have queued events */
+	struct notifier notifier;
 	struct channel_spinner *spinner; /* a thread to hand the next event to, or NULL */
 	_Atomic bool is_nonblocking;	 /* when last waited on */
 };
@@ -37,8 +38,6 @@ struct verbs_cq {
 		struct ibv_cq ibv;
 		struct ibv_cq_ex ex;
 	};
-	struct list channel_link;
-	uint32_t queued_events;
 
 	/* From ibv_start_poll() to ibv_end_poll(). */
 	bool needs_lock;
