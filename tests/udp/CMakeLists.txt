@@ -1,0 +1,31 @@
+include(../verbs/preloaded.cmake)
+
+add_executable(test_replay test_replay.c)
+target_link_libraries(test_replay sim cmocka)
+add_executable(test_icrc test_icrc.c)
+target_link_libraries(test_icrc capture icrc)
+foreach(name replay icrc)
+  add_test(NAME udp.${name} COMMAND test_${name})
+  set_tests_properties(udp.${name} PROPERTIES LABELS core TIMEOUT 60)
+endforeach()
+
+add_executable(with_hosts with_hosts.c)
+target_link_libraries(with_hosts test_support)
+
+add_verbs_program(test_stranger test_stranger.c stranger.c)
+add_verbs_program(test_lossy test_lossy.c stranger.c)
+target_link_libraries(test_stranger icrc test_support)
+target_link_libraries(test_lossy icrc test_support)
+
+function(add_wire_test name program settings)
+  add_test(NAME udp.${name}
+           COMMAND with_hosts $<TARGET_FILE:cli> run --fabric private --net wire0
+                   --set ${settings} -- $<TARGET_FILE:${program}> ${ARGN})
+  set_tests_properties(udp.${name} PROPERTIES TIMEOUT 120 SKIP_RETURN_CODE 77)
+endfunction()
+
+# With link replay on, a peer that knows nothing of it must see no difference.
+add_wire_test(stranger test_stranger link-replay=off)
+add_wire_test(stranger-replay test_stranger link-replay=on)
+add_wire_test(lossy test_lossy local-link=off,socket-buffer=212992)
+add_wire_test(lossy-replay test_lossy local-link=off,socket-buffer=212992,link-replay=on replay)
