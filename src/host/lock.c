@@ -21,6 +21,11 @@
 
 _Thread_local unsigned lock_seat = LOCK_NO_SEAT;
 
+/* ThreadSanitizer cannot see our atomics. In a program built with it, we tell it and favour nobody.
+ */
+void tell_sanitizer_acquired(void *lock) __asm__("__tsan_acquire") __attribute__((weak));
+void tell_sanitizer_released(void *lock) __asm__("__tsan_release") __attribute__((weak));
+
 static uintptr_t this_thread(void)
 {
 	return (uintptr_t)&lock_seat;
@@ -59,8 +64,12 @@ static COLD void favour_this_thread(struct lock *lock)
 {
 	static _Atomic unsigned seats_taken;
 
-	if (lock_seat == LOCK_NO_SEAT && seats_taken + 1 < LOCK_SEATS)
-		lock_seat = ++seats_taken;
+	/* The holders of other locks may be here too. */
+	if (lock_seat == LOCK_NO_SEAT && seats_taken < LOCK_SEATS) {
+		unsigned seat = ++seats_taken;
+
+		lock_seat = MIN(seat, LOCK_NO_SEAT);
+	}
 	if (lock_seat != LOCK_NO_SEAT &&
 	    fence_everywhere(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED))
 		lock->favoured = lock_seat;
@@ -106,7 +115,9 @@ OUT_OF_LINE bool lock_wait(struct lock *lock, uint64_t deadline)
 
 	if (unlikely(!is_holder || lock->favoured) && !contend(lock, is_holder, deadline))
 		return false;
-	if (lock->last_holder != this_thread()) {
+	if (unlikely(tell_sanitizer_acquired)) {
+		tell_sanitizer_acquired(lock);
+	} else if (lock->last_holder != this_thread()) {
 		lock->last_holder = this_thread();
 		lock->streak = 0;
 	} else if (++lock->streak == STREAK_TO_FAVOUR) {
@@ -114,6 +125,13 @@ OUT_OF_LINE bool lock_wait(struct lock *lock, uint64_t deadline)
 		favour_this_thread(lock);
 	}
 	return true;
+}
+
+OUT_OF_LINE void lock_let_go(struct lock *lock)
+{
+	if (unlikely(tell_sanitizer_released))
+		tell_sanitizer_released(lock);
+	atomic_store_explicit(&lock->holder, 0, memory_order_release);
 }
 
 bool lock_is_mine(const struct lock *lock)

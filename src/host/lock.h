@@ -29,6 +29,8 @@ extern _Thread_local unsigned lock_seat;
 
 /* False if the lock is abandoned, or at @deadline. */
 bool lock_wait(struct lock *lock, uint64_t deadline);
+/* For a holder that is not the favoured thread. */
+void lock_let_go(struct lock *lock);
 
 static inline bool lock_take(struct lock *lock)
 {
@@ -52,7 +54,7 @@ static inline void lock_drop(struct lock *lock)
 	if (likely(atomic_load_explicit(is_inside, memory_order_relaxed)))
 		atomic_store_explicit(is_inside, false, memory_order_release);
 	else
-		atomic_store_explicit(&lock->holder, 0, memory_order_release);
+		lock_let_go(lock);
 }
 
 bool lock_is_mine(const struct lock *lock);

@@ -28,6 +28,12 @@ add_preloaded_test(guard.allocator test_guard_allocator)
 add_executable(sanitized_guest guest.c)
 target_compile_options(sanitized_guest PRIVATE -fsanitize=address)
 target_link_libraries(sanitized_guest mishap -fsanitize=address)
+add_executable(threaded_guest threaded_guest.c)
+# No other sanitizer goes with this one.
+set_target_properties(threaded_guest PROPERTIES COMPILE_OPTIONS "-Wall;-fsanitize=thread"
+                      LINK_OPTIONS -fsanitize=thread)
+target_sources(threaded_guest PRIVATE ../verbs/fixture.c ../verbs/fixture_work.c)
+target_link_libraries(threaded_guest ibverbs cmocka Threads::Threads)
 add_library(java_guest MODULE guest.c)
 target_link_libraries(java_guest mishap)
 
@@ -35,9 +41,10 @@ add_executable(test_guard_runtimes test_runtimes.c)
 target_link_libraries(test_guard_runtimes test_support cmocka)
 target_compile_definitions(test_guard_runtimes PRIVATE
                            SANITIZED_GUEST="$<TARGET_FILE:sanitized_guest>"
+                           THREADED_GUEST="$<TARGET_FILE:threaded_guest>"
                            JAVA_GUEST="$<TARGET_FILE:java_guest>"
                            JAVA_SOURCE="${CMAKE_CURRENT_SOURCE_DIR}/Faults.java")
-add_dependencies(test_guard_runtimes preload sanitized_guest java_guest)
+add_dependencies(test_guard_runtimes preload sanitized_guest threaded_guest java_guest)
 add_test(NAME guard.runtimes COMMAND test_guard_runtimes)
 set_tests_properties(guard.runtimes PROPERTIES TIMEOUT 120)
 

@@ -25,6 +25,15 @@ static void address_sanitizer_sees_the_programs_fault_alone(void **state)
 	expect(RUN SANITIZED_GUEST, 1, "survived\nAddressSanitizer:DEADLYSIGNAL");
 }
 
+/* It stops at its first report. Older releases cannot start under a newer kernel's randomisation.
+ */
+static void thread_sanitizer_sees_the_programs_race_alone(void **state)
+{
+	expect("TSAN_OPTIONS=halt_on_error=1 " RUN
+	       "$(setarch -R echo setarch -R 2>/dev/null) " THREADED_GUEST,
+	       66, "survived\n==================\nWARNING: ThreadSanitizer: data race");
+}
+
 /* The interpreter takes the signal each time, where compiled code would learn to test for null. */
 static void java_keeps_its_exceptions(void **state)
 {
@@ -35,6 +44,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(address_sanitizer_sees_the_programs_fault_alone),
+		cmocka_unit_test(thread_sanitizer_sees_the_programs_race_alone),
 		cmocka_unit_test(java_keeps_its_exceptions),
 	};
 
