@@ -72,8 +72,8 @@ static int describe(struct region *region, struct pd *pd, const struct region_at
 	region->pd = pd;
 	region->is_null = attr->is_null;
 	region->device = attr->device;
-	region->lost_begin = 0;
-	region->lost_end = 0;
+	if (!attr->is_unchanged || pages)
+		region->lost_begin = region->lost_end = 0;
 	pd->users++;
 
 	key->pd = pd->id;
@@ -82,7 +82,8 @@ static int describe(struct region *region, struct pd *pd, const struct region_at
 	key->length = attr->length;
 	key->memory = attr->memory;
 	key->region = region;
-	key_open(pd->nic, key, pages || attr->is_null ? KEY_SPECIAL : KEY_ORDINARY);
+	key_open(pd->nic, key,
+		 pages || attr->is_null || region->lost_end ? KEY_SPECIAL : KEY_ORDINARY);
 	return 0;
 }
 

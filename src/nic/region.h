@@ -40,6 +40,7 @@ struct region_attr {
 	unsigned access;
 	bool is_null;			/* reads as zeros and discards writes */
 	struct device_handlers *device; /* for a null region: what a peer reaches instead */
+	bool is_unchanged; /* for region_change(): the same pages, so what was lost stays lost */
 };
 
 struct region {

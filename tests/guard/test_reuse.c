@@ -316,14 +316,37 @@ static void memory_replaced_under_a_stream_of_writes(void **state)
 	}
 }
 
+static void only_a_new_translation_revives_a_region(void **state)
+{
+	static const struct fate fate = FATE(private_mapping, map_over, true);
+
+	for (int is_new = 0; is_new < 2; is_new++) {
+		struct pair pair = pair_open(&default_setup, false);
+		struct target target = { &fate, ACCESS_ALL };
+		int flags =
+			IBV_REREG_MR_CHANGE_ACCESS | (is_new ? IBV_REREG_MR_CHANGE_TRANSLATION : 0);
+
+		create_target(pair.b, &target);
+		meet_fate(pair.b, &target);
+		assert_int_equal(
+			ibv_rereg_mr(target.mr, flags, NULL, target.memory, SIZE, ACCESS_ALL), 0);
+		aim(pair, &target, IBV_WR_RDMA_WRITE);
+		side_expect(pair.a, 0, is_new ? IBV_WC_SUCCESS : IBV_WC_REM_ACCESS_ERR);
+		inspect_and_deregister(pair.b, &target);
+		assert_int_equal(target.is_untouched, !is_new);
+		pair_close(pair);
+	}
+}
+
 int main(void)
 {
-	struct CMUnitTest tests[ARRAY_SIZE(fates) + 1] = {
+	struct CMUnitTest tests[ARRAY_SIZE(fates) + 2] = {
+		cmocka_unit_test(only_a_new_translation_revives_a_region),
 		cmocka_unit_test(memory_replaced_under_a_stream_of_writes),
 	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(fates); i++)
-		tests[i + 1] = (struct CMUnitTest){ fates[i].name, check_fate,
+		tests[i + 2] = (struct CMUnitTest){ fates[i].name, check_fate,
 						    .initial_state = (void *)&fates[i] };
 	/* Left alone, glibc raises this as it goes. */
 	mallopt(M_MMAP_THRESHOLD, LARGE_BLOCK);

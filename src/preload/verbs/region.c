@@ -243,6 +243,7 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *new_pd, vo
 	int error = check_change(mr, flags, pd, length, access, &why);
 	int code = error ? IBV_REREG_MR_ERR_INPUT : IBV_REREG_MR_ERR_CMD;
 
+	attr.is_unchanged = !(flags & IBV_REREG_MR_CHANGE_TRANSLATION);
 	if (!error)
 		error = prepare_memory(&attr, &why);
 	if (!error)
