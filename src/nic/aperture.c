@@ -58,6 +58,7 @@ bool aperture_admit(struct aperture *aperture, uint32_t source_qpn,
 		.view = view,
 		.key = key,
 		.sequence = sequence,
+		.restarts = view->restarts,
 		.key_serial = key_serial,
 		.memory = key_translate(key, request->address),
 	};
@@ -70,16 +71,22 @@ bool aperture_still_admits(const struct admission *admission)
 	       admission->key->direct_serial == admission->key_serial;
 }
 
-bool aperture_commit(const struct admission *admission, uint32_t packets, uint32_t bytes)
+/*
+ * The owner may have seen the data, and acted on it, long before we get here. Its sequence still
+ * has to count the request, unless it has been restarted for another connection.
+ */
+void aperture_commit(const struct admission *admission, uint32_t packets, uint32_t bytes)
 {
-	uint64_t expected = admission->sequence;
+	struct responder_view *view = admission->view;
+	uint64_t seen = admission->sequence;
 
-	if (!atomic_compare_exchange_strong(&admission->view->sequence, &expected,
-					    sequence_advance(expected, packets, 1)))
-		return false;
+	while (!atomic_compare_exchange_strong(&view->sequence, &seen,
+					       sequence_advance(seen, packets, 1))) {
+		if (view->restarts != admission->restarts)
+			break;
+	}
 	atomic_fetch_add_explicit(&admission->tally->packets, packets, memory_order_relaxed);
 	atomic_fetch_add_explicit(&admission->tally->bytes, bytes, memory_order_relaxed);
-	return true;
 }
 
 bool aperture_is_busy(struct aperture *aperture, uint32_t qpn)

@@ -52,7 +52,7 @@ struct responder_view {
 	_Atomic bool is_busy;	      /* it has taken requests that it has yet to answer */
 	_Atomic uint8_t port;	      /* its index */
 	_Atomic uint16_t incarnation; /* of the QP's requester; it outlives the QP */
-	uint32_t padding;
+	_Atomic uint32_t restarts;    /* of the sequence, as by RESET */
 };
 
 /* What initiators have moved, and the owner has not yet counted. */
@@ -113,7 +113,7 @@ struct admission {
 	const struct key_entry *key;
 	struct tally *tally;
 	uint64_t sequence;
-	uint32_t key_serial;
+	uint32_t restarts, key_serial;
 	uintptr_t memory;
 };
 
@@ -121,8 +121,8 @@ struct admission {
 bool aperture_admit(struct aperture *aperture, uint32_t source_qpn,
 		    const struct packet_header *request, struct admission *admission);
 bool aperture_still_admits(const struct admission *admission);
-/* Records the copy as executed. False if the owner has closed the gate meanwhile. */
-bool aperture_commit(const struct admission *admission, uint32_t packets, uint32_t bytes);
+/* Records the copy as executed, which it is even if the owner has closed the gate since. */
+void aperture_commit(const struct admission *admission, uint32_t packets, uint32_t bytes);
 /* Whether the QP is still working on requests that it took. */
 bool aperture_is_busy(struct aperture *aperture, uint32_t qpn);
 /* Whether the QP has been reset or destroyed since it had this incarnation. */

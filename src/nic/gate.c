@@ -42,12 +42,13 @@ void responder_update_gate(struct qp *qp)
 	view->gate = rights;
 }
 
-/* Only while the gate is closed. */
+/* Only while the gate is closed. The count and then the epoch keep a late aperture_commit() out. */
 void responder_set_sequence(struct qp *qp, uint32_t psn)
 {
 	struct responder_view *view = qp->responder.view;
 
-	view->sequence = (view->sequence & -SEQUENCE_EPOCH) | (psn & PSN_MASK);
+	view->restarts++;
+	view->sequence = ((view->sequence + SEQUENCE_EPOCH) & -SEQUENCE_EPOCH) | (psn & PSN_MASK);
 }
 
 void responder_update_busy(struct qp *qp)

@@ -278,9 +278,9 @@ uint32_t sim_execute(struct nic *nic, struct qp *qp, const struct burst *burst)
 	    random_chance(&sim->random, sim->config.full_percent) ||
 	    !aperture_admit(target->nic.config.aperture, qp->qpn, &burst->header, &admission) ||
 	    !aperture_still_admits(&admission) ||
-	    !copy_directly(burst, (uint8_t *)admission.memory, length) ||
-	    !aperture_commit(&admission, psn_count(length, burst->header.mtu_shift), length))
+	    !copy_directly(burst, (uint8_t *)admission.memory, length))
 		return 0;
+	aperture_commit(&admission, psn_count(length, burst->header.mtu_shift), length);
 	if (burst->header.operation == OP_WRITE)
 		acknowledge(sim_device_of(nic), qp, &admission);
 	return length;

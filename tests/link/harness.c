@@ -9,6 +9,7 @@
 
 struct board *board;
 void (*_Atomic before_next_copy)(void);
+void (*_Atomic after_next_copy)(void);
 
 static ssize_t copy_directly(long call, pid_t pid, const struct iovec *local,
 			     unsigned long local_count, const struct iovec *remote,
@@ -22,6 +23,9 @@ static ssize_t copy_directly(long call, pid_t pid, const struct iovec *local,
 	ssize_t copied = syscall(call, pid, local, local_count, remote, remote_count, 0);
 
 	board->direct_copies += copied > 0;
+	hook = atomic_exchange(&after_next_copy, NULL);
+	if (hook)
+		hook();
 	return copied;
 }
 
@@ -45,6 +49,7 @@ int board_clear(void **state)
 	board = mmap(NULL, sizeof(*board), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
 		     0);
 	before_next_copy = NULL;
+	after_next_copy = NULL;
 	return board == MAP_FAILED;
 }
 

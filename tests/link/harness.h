@@ -18,6 +18,8 @@ struct board {
 extern struct board *board;
 /* If set, it is cleared and called when this process is about to make a direct copy. */
 extern void (*_Atomic before_next_copy)(void);
+/* The same for when it has just made one. */
+extern void (*_Atomic after_next_copy)(void);
 
 int board_clear(void **state);
 #define link_test(test) cmocka_unit_test_setup(test, board_clear)

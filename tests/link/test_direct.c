@@ -132,6 +132,27 @@ static void a_running_copier_never_writes_after_a_revocation(void **state)
 	revoke_under_copier(false);
 }
 
+static void stop_afterwards(void)
+{
+	after_next_copy = stop_now;
+}
+
+/* A target that has seen the last WRITE arrive is free to tear everything down. */
+static void a_write_that_has_landed_succeeds_whatever_the_target_does_next(void **state)
+{
+	for (enum revocation how = 0; how < REVOCATIONS; how++) {
+		struct pair pair = pair_open(SETUP(setup = impatient(setup)), true);
+
+		start_copier(pair.b, stop_afterwards);
+		side_wait_until_stopped(pair.b);
+		revoke_by(pair.a, how);
+		side_continue(pair.b);
+		side_finish(pair.b, NULL, 0);
+		assert_int_equal(side_state(pair.b), IBV_QPS_RTS);
+		pair_close(pair);
+	}
+}
+
 static void a_copier_that_dies_blocks_no_revocation(void **state)
 {
 	for (uint64_t trial = 0; trial < 40; trial++) {
@@ -252,6 +273,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		link_test(a_stopped_copier_never_writes_after_a_revocation),
 		link_test(a_running_copier_never_writes_after_a_revocation),
+		link_test(a_write_that_has_landed_succeeds_whatever_the_target_does_next),
 		link_test(a_copier_that_dies_blocks_no_revocation),
 		link_test(a_target_that_has_become_another_program_is_not_written_to),
 		link_test(nobody_copies_to_a_target_that_could_not_revoke_it),

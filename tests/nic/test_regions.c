@@ -317,6 +317,8 @@ TEST_ON(SIM_LINK_DIRECT, taking_a_right_away_stops_an_admitted_copy)
 		b.device->nic.config.ops.revoke = NULL;
 		assert_int_equal(revocations, 1);
 		assert_false(aperture_still_admits(&admission));
-		assert_true(how < 2 || !aperture_commit(&admission, 1, 8));
+		/* A copy that was over by then counts, but not for a later connection. */
+		aperture_commit(&admission, 1, 8);
+		assert_int_equal(sequence_psn(admission.view->sequence), PSN(how < 4));
 	}
 }

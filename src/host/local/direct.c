@@ -154,9 +154,10 @@ uint32_t local_execute(struct local_link *link, struct qp *qp, const struct burs
 		peer_add_errand(link, peer, ERRAND_SENT | ERRAND_URGENT);
 		return 0;
 	}
-	if (!copy(peer, burst, &admission) || !aperture_commit(&admission, packets, header->length))
+	if (!copy(peer, burst, &admission))
 		return 0;
 
+	aperture_commit(&admission, packets, header->length);
 	if (header->operation == OP_WRITE) {
 		link->held_acks[link->held_ack_count++] =
 			ack_pack(qp->qpn, qp->incarnation, header->psn + packets - 1);
