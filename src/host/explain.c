@@ -52,17 +52,55 @@ static void describe_remote_silence(const struct host *host, const struct qp *qp
 			 qp->attr.dest_qp_num, gid);
 }
 
+static void describe_peer(const struct qp *qp, const struct responder_view *peer, char *text,
+			  size_t size)
+{
+	const struct requester *requester = &qp->requester;
+	uint32_t qpn = qp->attr.dest_qp_num, expected = sequence_psn(peer->sequence);
+	enum ibv_qp_state state = peer->state;
+
+	if (state == IBV_QPS_RESET)
+		snprintf(text, size, ": QP %#x does not exist, or is in RESET", qpn);
+	else if (state == IBV_QPS_INIT || state == IBV_QPS_ERR)
+		snprintf(text, size, ": QP %#x is in %s", qpn, qp_state_name(state));
+	else if (peer->peer_qpn != qp->qpn)
+		snprintf(text, size, ": QP %#x is connected to QP %#x, not to this one", qpn,
+			 peer->peer_qpn);
+	else if (((expected - requester->unacked_psn) & PSN_MASK) >
+		 requester->new_psn - requester->unacked_psn)
+		snprintf(text, size,
+			 ": QP %#x expects PSN %#x, not %#x; its rq_psn must be this QP's sq_psn",
+			 qpn, expected, requester->unacked_psn & PSN_MASK);
+	else
+		snprintf(text, size,
+			 ": QP %#x is ready, so packets were lost, or its type or ah_attr is wrong",
+			 qpn);
+}
+
+static void describe_local_silence(const struct host *host, const struct qp *qp, char *text,
+				   size_t size)
+{
+	uint32_t qpn = qp->attr.dest_qp_num;
+	const struct responder_view *peer = local_view_of(&host->link, qpn);
+	char fabric[FABRIC_NAME_MAX + 1];
+
+	if (peer) {
+		describe_peer(qp, peer, text, size);
+		return;
+	}
+
+	int length = snprintf(text, size, ": no living process of this fabric owns QP %#x", qpn);
+
+	if (local_find_other_fabric(qpn, fabric))
+		snprintf(text + length, size - length, "; one on the fabric '%s' may", fabric);
+}
+
 static void describe_silence(const struct host *host, const struct qp *qp, char *text, size_t size)
 {
 	char gid[INET6_ADDRSTRLEN];
 
 	if (qp->path.is_local)
-		snprintf(text, size,
-			 local_has_route(&host->link, qp->attr.dest_qp_num) ?
-				 ": QP %#x is gone, not in RTR or RTS, or not connected to this "
-				 "one" :
-				 ": no living process of this fabric owns QP %#x",
-			 qp->attr.dest_qp_num);
+		describe_local_silence(host, qp, text, size);
 	else if (qp->path.is_roce && host->udp.owner)
 		describe_remote_silence(host, qp, text, size);
 	else if (qp->path.is_roce)

@@ -18,7 +18,7 @@ void aperture_init(struct aperture *aperture, const struct nic_limits *limits)
 	aperture->key_slots = limits->max_mr;
 }
 
-static struct responder_view *find_view(struct aperture *aperture, uint32_t qpn)
+struct responder_view *aperture_view(struct aperture *aperture, uint32_t qpn)
 {
 	uint32_t slot = aperture_qp_slot(aperture, qpn);
 
@@ -29,7 +29,7 @@ static struct responder_view *find_view(struct aperture *aperture, uint32_t qpn)
 bool aperture_admit(struct aperture *aperture, uint32_t source_qpn,
 		    const struct packet_header *request, struct admission *admission)
 {
-	struct responder_view *view = find_view(aperture, request->dest_qpn);
+	struct responder_view *view = aperture_view(aperture, request->dest_qpn);
 	const struct key_entry *key = key_entry_at(aperture, request->rkey);
 
 	if (!view || !key)
@@ -91,14 +91,14 @@ void aperture_commit(const struct admission *admission, uint32_t packets, uint32
 
 bool aperture_is_busy(struct aperture *aperture, uint32_t qpn)
 {
-	const struct responder_view *view = find_view(aperture, qpn);
+	const struct responder_view *view = aperture_view(aperture, qpn);
 
 	return view && view->is_busy;
 }
 
 bool aperture_has_moved_on(struct aperture *aperture, uint32_t qpn, uint16_t incarnation)
 {
-	const struct responder_view *view = find_view(aperture, qpn);
+	const struct responder_view *view = aperture_view(aperture, qpn);
 
 	return view && view->incarnation != incarnation;
 }

@@ -49,8 +49,9 @@ struct responder_view {
 	_Atomic uint32_t gate;	   /* the remote access flags that the direct path may use */
 	_Atomic uint32_t peer_qpn, pd;
 	_Atomic uint8_t mtu_shift;
-	_Atomic bool is_busy;	      /* it has taken requests that it has yet to answer */
-	_Atomic uint8_t port;	      /* its index */
+	_Atomic bool is_busy;  /* it has taken requests that it has yet to answer */
+	_Atomic uint8_t port;  /* its index */
+	_Atomic uint8_t state; /* enum ibv_qp_state, for a peer to say why it is not answered */
 	_Atomic uint16_t incarnation; /* of the QP's requester; it outlives the QP */
 	_Atomic uint32_t restarts;    /* of the sequence, as by RESET */
 };
@@ -106,6 +107,9 @@ static inline uint64_t sequence_advance(uint64_t sequence, uint32_t packets, uin
 	       (uint64_t)psn_add(sequence_msn(sequence), messages) << 24 |
 	       psn_add(sequence_psn(sequence), packets);
 }
+
+/* NULL if the number is of no block that the owner has. */
+struct responder_view *aperture_view(struct aperture *aperture, uint32_t qpn);
 
 /* Leave for one direct copy. */
 struct admission {

@@ -25,6 +25,9 @@ void responder_update_gate(struct qp *qp)
 	const struct nic_ops *ops = &qp->nic->config.ops;
 	uint32_t rights = direct_rights(qp);
 
+	view->state = qp->state;
+	/* It changes only on the way through RESET, where the gate closes. */
+	view->peer_qpn = qp->attr.dest_qp_num;
 	if (view->gate == rights)
 		return;
 
@@ -35,7 +38,6 @@ void responder_update_gate(struct qp *qp)
 		ops->revoke(qp->nic, qp->qpn, 0);
 	if (!rights)
 		return;
-	view->peer_qpn = qp->attr.dest_qp_num;
 	view->pd = qp->pd->id;
 	view->mtu_shift = qp->mtu_shift;
 	view->port = qp->port - qp->nic->config.ports;

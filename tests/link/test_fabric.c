@@ -115,7 +115,12 @@ static enum ibv_wc_status write_to_program_on(const char *fabric)
 static void fabrics_do_not_see_each_other(void **state)
 {
 	assert_int_equal(write_to_program_on(getenv("VERBATIM_FABRIC")), IBV_WC_SUCCESS);
-	assert_int_not_equal(write_to_program_on("private"), IBV_WC_SUCCESS);
+	capture_begin();
+
+	enum ibv_wc_status status = write_to_program_on("private");
+
+	assert_contains(capture_end(), "one on the fabric '");
+	assert_int_not_equal(status, IBV_WC_SUCCESS);
 }
 
 int main(int argc, char **argv)

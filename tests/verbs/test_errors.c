@@ -193,12 +193,14 @@ static const struct setup *impatient(void)
 	return &setup;
 }
 
-static void expect_retries_to_run_out(struct pair p)
+static void expect_retries_to_run_out(struct pair p, const char *cause)
 {
+	capture_begin();
 	side_post(p.a, IBV_WR_RDMA_WRITE, 1, SPAN(0, 8));
 	side_post(p.a, IBV_WR_RDMA_WRITE, 2, SPAN(0, 8));
 	assert_int_equal(side_expect(p.a, 1, IBV_WC_RETRY_EXC_ERR).vendor_err, 0x81);
 	side_expect(p.a, 2, IBV_WC_WR_FLUSH_ERR);
+	assert_contains(capture_end(), cause);
 	pair_close(p);
 }
 
@@ -211,7 +213,7 @@ static void an_unreachable_gid_gives_status_12(void **state)
 	elsewhere.gid = (union ibv_gid){ .raw = { 0x20, 0x01, 0x0d, 0xb8, [15] = 1 } };
 	side_set_state(p.a, IBV_QPS_RESET);
 	side_connect_to(p.a, &elsewhere);
-	expect_retries_to_run_out(p);
+	expect_retries_to_run_out(p, "GID 2001:db8::1 is not on this host");
 }
 
 static void destroy_qp(struct side *side, void *unused)
@@ -226,7 +228,7 @@ static void a_stale_qp_number_gives_status_12(void **state)
 
 	exchange(p.a, p.b, 8);
 	side_run(p.b, destroy_qp, NULL, 0);
-	expect_retries_to_run_out(p);
+	expect_retries_to_run_out(p, "does not exist");
 }
 
 static void a_peer_in_error_gives_status_12(void **state)
@@ -235,7 +237,31 @@ static void a_peer_in_error_gives_status_12(void **state)
 
 	exchange(p.a, p.b, 8);
 	side_set_state(p.b, IBV_QPS_ERR);
-	expect_retries_to_run_out(p);
+	expect_retries_to_run_out(p, "is in ERR");
+}
+
+static void status_12_says_what_is_wrong_with_a_connection(void **state)
+{
+	static const struct {
+		uint32_t qpn_error, psn_error;
+		const char *cause;
+	} mistakes[] = {
+		{ 100, 0, "not to this one" },
+		{ 0, 100, "expects PSN" },
+		{ 0, -100, "expects PSN" },
+	};
+
+	for (size_t i = 0; i < ARRAY_SIZE(mistakes); i++) {
+		struct pair p = pair_for(state, impatient());
+		struct endpoint mistaken = p.a->self;
+
+		mistaken.qpn ^= mistakes[i].qpn_error;
+		mistaken.receiving_qpn = mistaken.qpn;
+		mistaken.psn += mistakes[i].psn_error;
+		side_set_state(p.b, IBV_QPS_RESET);
+		side_connect_to(p.b, &mistaken);
+		expect_retries_to_run_out(p, mistakes[i].cause);
+	}
 }
 
 static void a_killed_peer_gives_status_12(void **state)
@@ -244,7 +270,7 @@ static void a_killed_peer_gives_status_12(void **state)
 
 	exchange(p.a, p.b, 8);
 	side_kill(p.b);
-	expect_retries_to_run_out(p);
+	expect_retries_to_run_out(p, "no living process");
 }
 
 static void an_unreliable_qp_stops_only_its_send_queue(void **state)
@@ -288,6 +314,7 @@ int main(void)
 		both_ways(an_unreachable_gid_gives_status_12),
 		both_ways(a_stale_qp_number_gives_status_12),
 		both_ways(a_peer_in_error_gives_status_12),
+		both_ways(status_12_says_what_is_wrong_with_a_connection),
 		cmocka_unit_test(a_killed_peer_gives_status_12),
 		both_ways(an_unreliable_qp_stops_only_its_send_queue),
 		both_ways(uc_drops_a_bad_write_and_carries_on),

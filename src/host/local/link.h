@@ -1,6 +1,7 @@
 /* The local link: to the processes of this host, our own among them. All under the host's lock. */
 #pragma once
 
+#include "config/settings.h"
 #include "host/host.h"
 #include "host/local/shared.h"
 #include "nic/qp.h"
@@ -88,3 +89,7 @@ int local_send_message(struct local_link *link, uint32_t member, const void *mes
 int local_send_parcel(struct local_link *link, uint32_t qpn, const void *bytes, size_t size);
 /* Whether a living process owns the QP number. */
 bool local_has_route(const struct local_link *link, uint32_t qpn);
+/* What the QP's owner shows of it, or NULL. */
+const struct responder_view *local_view_of(const struct local_link *link, uint32_t qpn);
+/* Slow. Whether a process on another of our user's fabrics has the number. */
+bool local_find_other_fabric(uint32_t qpn, char fabric[FABRIC_NAME_MAX + 1]);

@@ -501,6 +501,20 @@ uint32_t local_member_of(struct local_link *link, uint32_t qpn)
 	return peer ? peer->member : 0;
 }
 
+const struct responder_view *local_view_of(const struct local_link *link, uint32_t qpn)
+{
+	const struct peer *peer = link->routes[qpn >> QPN_BLOCK_SHIFT];
+
+	return peer && peer->home ? aperture_view(home_aperture(peer->home), qpn) : NULL;
+}
+
+bool local_find_other_fabric(uint32_t qpn, char fabric[FABRIC_NAME_MAX + 1])
+{
+	UNDISTURBED_SCOPE;
+
+	return registry_find_other_fabric(name_block(qpn >> QPN_BLOCK_SHIFT).text, fabric);
+}
+
 bool local_has_route(const struct local_link *link, uint32_t qpn)
 {
 	return link->routes[qpn >> QPN_BLOCK_SHIFT];
