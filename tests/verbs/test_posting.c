@@ -84,6 +84,19 @@ static void inline_data_is_copied_when_posted_and_needs_no_key(void **state)
 	}
 }
 
+static void inline_data_that_cannot_be_read_is_refused(void **state)
+{
+	struct pair p = pair_for(state, &default_setup);
+	uint8_t *page = map_pages(1, PROT_NONE);
+	struct work work = { IBV_WR_SEND, 1, IBV_SEND_INLINE,
+			     SPAN((uintptr_t)page - p.a->self.address, 8) };
+
+	assert_refused(side_try_post(p.a, work) == EFAULT, EFAULT, "cannot be read");
+	exchange(p.a, p.b, 8);
+	munmap(page, pages(1));
+	pair_close(p);
+}
+
 static void send_slots_come_free_only_when_a_completion_is_polled(void **state)
 {
 	struct pair p = pair_for(state, &default_setup);
@@ -334,6 +347,7 @@ int main(void)
 		both_ways(a_psn_is_cut_to_24_bits),
 		cmocka_unit_test(the_inline_limit_can_be_found_by_trying),
 		both_ways(inline_data_is_copied_when_posted_and_needs_no_key),
+		both_ways(inline_data_that_cannot_be_read_is_refused),
 		both_ways(send_slots_come_free_only_when_a_completion_is_polled),
 		both_ways(enomem_says_which_of_its_three_causes),
 		cmocka_unit_test(a_full_receive_queue_names_the_first_request_not_taken),
