@@ -28,7 +28,7 @@ struct reply {
 	bool is_owed, was_sent;
 	uint8_t retry; /* enum retry_policy */
 	uint32_t first_psn, msn;
-	uint32_t rkey, length, pd;
+	uint32_t rkey, length, pd, went_direct;
 	uint32_t opening_offset, offset; /* where this answer to a READ began, and has got to */
 	union {
 		uint64_t address;
@@ -46,7 +46,7 @@ struct responder {
 	/* The message in progress. */
 	bool is_mid_message;
 	uint8_t operation;
-	uint32_t received; /* bytes */
+	uint32_t received, went_direct; /* bytes */
 	uint32_t rkey, total_length;
 	uint64_t address;
 	struct receive_wqe *receive; /* taken and not completed, or NULL */

@@ -52,7 +52,7 @@ COLD void responder_fail(struct qp *qp, enum fault_class fault, enum cause cause
 	responder->fault_cause = cause;
 	responder->fault_psn = psn;
 	responder->fault_access = qp->nic->failed_access;
-	responder->fault_access.landed = responder->received + qp->placed;
+	responder->fault_access.landed = responder->went_direct + responder->received + qp->placed;
 	if (transport_is_reliable(qp->transport)) {
 		responder_update_gate(qp);
 		responder_update_busy(qp);
@@ -210,7 +210,7 @@ void responder_forget_replies(struct qp *qp)
 static COLD void fail_reply(struct qp *qp, const struct reply *reply, enum cause cause)
 {
 	responder_fail_access(qp, cause, reply_psn(qp, reply));
-	qp->responder.fault_access.landed = reply->offset;
+	qp->responder.fault_access.landed = reply->went_direct + reply->offset;
 	responder_forget_replies(qp);
 }
 

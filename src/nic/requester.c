@@ -75,6 +75,10 @@ static COLD void skip_sent_part(const struct qp *qp, const struct send_wqe *wqe,
 		header->address += offset;
 		header->total_length -= offset;
 	}
+	if (wqe->opening_psn != wqe->first_psn && (int32_t)(psn - wqe->opening_psn) >= 0) {
+		header->flags |= PACKET_REMAINDER;
+		header->went_direct = wqe_offset(qp, wqe, wqe->opening_psn);
+	}
 	if (header->operation == OP_READ)
 		return;
 	header->length -= offset;

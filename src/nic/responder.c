@@ -202,6 +202,7 @@ static OUT_OF_LINE bool execute_read(struct qp *qp, struct request *request)
 	request->psns = psn_count(access.length, qp->mtu_shift);
 	request->reply->address = access.address;
 	request->reply->length = access.length;
+	request->reply->went_direct = qp->responder.went_direct;
 	request->reply->rkey = access.key;
 	request->reply->pd = access.pd;
 	if (unlikely(cause == CAUSE_DEVICE_REGION))
@@ -306,14 +307,18 @@ static enum cause check_request(struct qp *qp, struct request *request)
 
 static bool execute(struct qp *qp, struct request *request)
 {
+	const struct packet_header *header = request->header;
 	enum cause cause = check_request(qp, request);
 
 	if (unlikely(cause))
 		return refuse_request(qp, request, cause);
-	if (request->header->flags & PACKET_FIRST)
+	if (header->flags & PACKET_FIRST) {
 		qp->responder.received = 0;
+		qp->responder.went_direct =
+			header->flags & PACKET_REMAINDER ? header->went_direct : 0;
+	}
 
-	switch (request->header->operation) {
+	switch (header->operation) {
 	case OP_SEND:
 		return execute_send(qp, request);
 	case OP_WRITE:

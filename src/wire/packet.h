@@ -50,6 +50,7 @@ enum packet_flag {
 	PACKET_INVALIDATE = 1 << 3,
 	PACKET_SOLICITED = 1 << 4,
 	PACKET_ACK_REQUEST = 1 << 5,
+	PACKET_REMAINDER = 1 << 6, /* of a WRITE or READ that began on the direct path */
 };
 
 /* The AETH syndrome: a kind in the top bits, and a credit count, timer or code in the low five. */
@@ -88,7 +89,8 @@ struct packet_header {
 	union {
 		uint32_t immediate;
 		uint32_t invalidate_key;
-		uint32_t flush_type; /* the FETH: selectivity << 4 | placement */
+		uint32_t flush_type;  /* the FETH: selectivity << 4 | placement */
+		uint32_t went_direct; /* the bytes before a remainder */
 	};
 	union {
 		uint32_t source_qpn; /* UD */
@@ -149,7 +151,7 @@ static inline struct packet_header packet_slice(const struct packet_header *burs
 	slice.length = length;
 	slice.psn = psn_add(burst->psn, offset >> burst->mtu_shift);
 	if (offset + length < burst->length)
-		slice.flags &= PACKET_FIRST;
+		slice.flags &= PACKET_FIRST | PACKET_REMAINDER;
 	if (offset)
 		slice.flags &= ~PACKET_FIRST;
 	return slice;

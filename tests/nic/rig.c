@@ -1,6 +1,7 @@
 /* The rig's life: what each test starts with, and the objects that it adds. */
 #include "rig.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 
 #define MAX_TESTS 512
@@ -12,6 +13,7 @@ struct refusal why;
 
 static struct CMUnitTest tests[MAX_TESTS];
 static size_t test_count;
+static uint8_t first_contents[2][MEMORY_SIZE];
 
 /* In the order in which they can be destroyed. */
 enum kind {
@@ -129,17 +131,9 @@ void reregister(struct end *end, unsigned access)
 		make_region(end->pd, (struct region_attr){ memory, MEMORY_SIZE, memory, access });
 }
 
-static uint8_t first_content(const struct end *end, uint32_t offset)
-{
-	return offset % 251 + (end == &b ? 128 : 0);
-}
-
 bool is_untouched(const struct end *end, uint32_t offset, uint32_t length)
 {
-	for (uint32_t i = offset; i < offset + length; i++)
-		if (end->memory[i] != first_content(end, i))
-			return false;
-	return true;
+	return !memcmp(end->memory + offset, first_contents[end == &b] + offset, length);
 }
 
 static struct end *end_of(const struct qp *qp)
@@ -194,13 +188,12 @@ static void start_end(struct end *end, struct end *peer, unsigned index)
 {
 	static _Alignas(MEMORY_SIZE) uint8_t memories[2][MEMORY_SIZE];
 
-	memset(end, 0, sizeof(*end));
+	memset(end, 0, offsetof(struct end, sent));
 	end->peer = peer;
 	end->device = &sim.devices[index];
 	end->owner = (struct nic_owner){ on_async_event, on_completion_event };
 	end->memory = memories[index];
-	for (uint32_t i = 0; i < MEMORY_SIZE; i++)
-		end->memory[i] = first_content(end, i);
+	memcpy(end->memory, first_contents[index], MEMORY_SIZE);
 	end->pd = make_pd(end);
 	end->send_cq = make_cq(end, (struct cq_attr){ .size = 4 * QUEUE_DEPTH });
 	end->receive_cq = make_cq(end, (struct cq_attr){ .size = 4 * QUEUE_DEPTH });
@@ -272,6 +265,13 @@ void register_test(const char *name, CMUnitTestFunction function, enum sim_link 
 /* An argument picks tests by name, with * and ? as wildcards. */
 int main(int argc, char **argv)
 {
+	/* The sweeps start afresh thousands of times, and should find their pages still mapped. */
+	mallopt(M_MMAP_THRESHOLD, 16 << 20);
+	mallopt(M_TRIM_THRESHOLD, 64 << 20);
+	for (uint32_t i = 0; i < MEMORY_SIZE; i++) {
+		first_contents[0][i] = i % 251;
+		first_contents[1][i] = i % 251 + 128;
+	}
 	if (argc > 1)
 		cmocka_set_test_filter(argv[1]);
 	return _cmocka_run_group_tests("nic", tests, test_count, NULL, NULL) ? EXIT_FAILURE :

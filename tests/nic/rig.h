@@ -49,8 +49,7 @@ struct end {
 	struct path path; /* to the peer, for UD */
 	uint64_t next_send_id, next_receive_id;
 
-	/* The packets that it has sent, and what is to become of them: bit N is for the Nth. */
-	struct logged sent[MAX_LOGGED];
+	/* How many packets it has sent, and what is to become of them: bit N is for the Nth. */
 	unsigned sent_count;
 	uint64_t drops, holds;
 	bool is_muted;
@@ -62,6 +61,8 @@ struct end {
 	size_t stored_bytes;
 	struct event last_events[EVENT_KINDS];
 	struct access_report last_access;
+
+	struct logged sent[MAX_LOGGED]; /* last, so that a restart need not clear it */
 };
 
 extern struct sim sim;
