@@ -149,6 +149,8 @@ int main(int argc, char **argv)
 	for (unsigned kind = 0; kind < ARRAY_SIZE(event_names); kind++) {
 		bool is_missing = !totals.events[kind] && count >= SEEDS_FOR_ALL_EVENTS;
 
+		if (!event_names[kind])
+			continue;
 		printf("%12lu %s%s\n", totals.events[kind], event_names[kind],
 		       is_missing ? ", and there should be some" : "");
 		if (is_missing)
