@@ -11,10 +11,12 @@
 #define READ_PACKETS 64U
 
 /* Probes are quick where packets get lost, and elsewhere leave a busy peer alone. */
-#define LOSSY_PROBE_DELAY MILLISECOND
+#define PROBE_DELAY_AFTER_GAP (250 * MICROSECOND)
+#define PROBE_DELAY_AFTER_SILENCE MILLISECOND
 #define CALM_PROBE_DELAY (4 * MILLISECOND)
 #define REPAIRED_PROBE_DELAY (16 * MILLISECOND)
-#define LOSS_MEMORY SECOND
+#define LOSS_MEMORY (250 * MILLISECOND)
+#define ROUND_TRIP_MEMORY SECOND
 #define MOST_PROBE_DOUBLINGS 10U
 #define SILENCES_OF_THE_DEAD 4
 
@@ -221,6 +223,11 @@ static void discharge(struct qp *qp, uint32_t psns, uint32_t cost)
 		congestion_resume(qp->nic, congestion);
 }
 
+static bool is_recent(uint64_t time, uint64_t now, uint64_t memory)
+{
+	return time && now - time < memory;
+}
+
 static void measure_round_trip(struct congestion *congestion, uint64_t now)
 {
 	uint64_t sample = now - congestion->timed_since;
@@ -230,8 +237,10 @@ static void measure_round_trip(struct congestion *congestion, uint64_t now)
 		congestion->round_trip += (sample - congestion->round_trip) / 2;
 	else
 		congestion->round_trip -= (congestion->round_trip - sample) / 8;
+	if (!congestion->last_measured || sample < congestion->shortest_round_trip)
+		congestion->shortest_round_trip = sample;
+	congestion->last_measured = now;
 	congestion->timed_qp = NULL;
-	congestion->silences = 0;
 }
 
 OUT_OF_LINE void congestion_note_progress(struct qp *qp)
@@ -250,6 +259,10 @@ OUT_OF_LINE void congestion_note_progress(struct qp *qp)
 	if (congestion->timed_qp == qp &&
 	    (int32_t)(requester->unacked_psn - congestion->timed_psn) > 0)
 		measure_round_trip(congestion, now_of(qp));
+	/* On a path that has become long, probes have to back off until one flight goes without. */
+	if (unlikely(congestion->silences) &&
+	    is_recent(congestion->last_measured, now_of(qp), ROUND_TRIP_MEMORY))
+		congestion->silences = 0;
 	congestion->old_flight -= MIN(cost, congestion->old_flight);
 	if (congestion->has_been_full) {
 		uint32_t growth = (uint64_t)GROWTH_PER_WINDOW * MIN(cost, congestion->window) /
@@ -271,9 +284,8 @@ COLD void congestion_release(struct qp *qp)
 	discharge(qp, qp->link.charged_psns, qp->link.charge);
 }
 
-static void back_off(struct congestion *congestion, unsigned share, uint64_t now)
+static void back_off(struct congestion *congestion, unsigned share)
 {
-	congestion->last_loss = now;
 	if (congestion->old_flight)
 		return;
 	congestion->window = MAX(congestion->window - congestion->window / share, SMALLEST_WINDOW);
@@ -285,14 +297,14 @@ COLD void congestion_note_loss(struct qp *qp, enum event_kind sign)
 	struct congestion *congestion = qp->link.congestion;
 	uint64_t now = now_of(qp);
 
-	/* The QPs of one flight all fall silent together. */
-	bool is_news = now - congestion->last_silence >= LOSSY_PROBE_DELAY;
-
-	back_off(congestion, 2, now);
-	if (sign != EVENT_PROBE && sign != EVENT_TIMEOUT)
+	back_off(congestion, 2);
+	if (sign != EVENT_PROBE && sign != EVENT_TIMEOUT) {
+		congestion->last_gap = now;
 		return;
+	}
 	qp->link.window = 1;
-	if (!is_news)
+	/* The QPs of one flight all fall silent together. */
+	if (is_recent(congestion->last_silence, now, PROBE_DELAY_AFTER_GAP))
 		return;
 	congestion->last_silence = now;
 	congestion->silences = MIN(congestion->silences + 1, MOST_PROBE_DOUBLINGS);
@@ -301,9 +313,9 @@ COLD void congestion_note_loss(struct qp *qp, enum event_kind sign)
 }
 
 /* A repair sends one packet again and not the whole window, so it adds less to the trouble. */
-void congestion_note_repair(struct congestion *congestion, uint64_t now)
+void congestion_note_repair(struct congestion *congestion)
 {
-	back_off(congestion, 8, now);
+	back_off(congestion, 8);
 }
 
 uint64_t congestion_probe_delay(const struct congestion *congestion, uint64_t now)
@@ -312,7 +324,9 @@ uint64_t congestion_probe_delay(const struct congestion *congestion, uint64_t no
 
 	if (congestion->is_repaired)
 		delay = REPAIRED_PROBE_DELAY;
-	else if (congestion->last_loss && now - congestion->last_loss < LOSS_MEMORY)
-		delay = LOSSY_PROBE_DELAY;
+	else if (is_recent(congestion->last_gap, now, LOSS_MEMORY))
+		delay = PROBE_DELAY_AFTER_GAP;
+	else if (is_recent(congestion->last_silence, now, LOSS_MEMORY))
+		delay = PROBE_DELAY_AFTER_SILENCE;
 	return MAX(delay, 2 * congestion->round_trip) << congestion->silences;
 }

@@ -37,9 +37,11 @@ struct congestion {
 	/* One request at a time is timed. */
 	const struct qp *timed_qp;
 	uint32_t timed_psn;
-	uint64_t timed_since, round_trip;
-	uint64_t last_loss, last_silence;
-	unsigned silences; /* since a round trip was last measured */
+	uint64_t timed_since, last_measured;
+	uint64_t round_trip, shortest_round_trip;
+
+	uint64_t last_gap, last_silence; /* the two signs of loss, or 0 */
+	unsigned silences;		 /* each doubles the delay of the next probe */
 };
 
 /* @socket_buffer is a guess at the peer's. */
@@ -59,7 +61,7 @@ void congestion_resume(struct nic *nic, struct congestion *congestion);
 
 void congestion_take_cnp(struct congestion *congestion, uint64_t now);
 /* The layer below has had to resend. */
-void congestion_note_repair(struct congestion *congestion, uint64_t now);
+void congestion_note_repair(struct congestion *congestion);
 
 /* The rest is for the requester. */
 

@@ -112,8 +112,13 @@ static const struct field {
 /* The low bytes of a member are its first. */
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "fields are stored little-endian");
 
-static void copy_reversed(void *to, const void *from, unsigned width)
+/* With its loop over a table or over a width unrolled, each field is a test and a few moves. */
+#define UNROLLED _Pragma("GCC unroll 32")
+
+static inline __attribute__((always_inline)) void copy_reversed(void *to, const void *from,
+								unsigned width)
 {
+	UNROLLED
 	for (unsigned i = 0; i < width; i++)
 		((uint8_t *)to)[i] = ((const uint8_t *)from)[width - 1 - i];
 }
@@ -157,6 +162,7 @@ static void decode_bth(const uint8_t *bth, struct packet *packet)
 
 static const struct opcode *opcode_of(const struct packet_header *header)
 {
+	UNROLLED
 	for (const struct opcode *row = opcodes; row < opcodes + OPCODE_ROWS; row++)
 		if (row->operation == header->operation &&
 		    row->flags == (header->flags & OPCODE_FLAGS) &&
@@ -176,6 +182,7 @@ size_t packet_encode(const struct packet_header *header, const struct packet_mar
 		return 0;
 	parts = parts_of(opcode, header->transport);
 	encode_bth(services[header->transport] | (opcode - opcodes), header, marks, bytes);
+	UNROLLED
 	for (const struct field *field = fields; field < fields + ARRAY_SIZE(fields); field++) {
 		if (!(parts & field->part))
 			continue;
@@ -218,6 +225,7 @@ static const struct opcode *decode_opcode(uint8_t byte, struct packet_header *he
 static const uint8_t *decode_extensions(const uint8_t *at, const uint8_t *end, unsigned parts,
 					struct packet_header *header)
 {
+	UNROLLED
 	for (const struct field *field = fields; field < fields + ARRAY_SIZE(fields); field++) {
 		if (!(parts & field->part))
 			continue;

@@ -121,7 +121,7 @@ bool batch_send(struct udp_batch *batch)
 	batch->peer = NULL;
 	peer->batch = NULL;
 	if (peer->congestion.is_repaired && peer->replay->replay.deadline == NEVER) {
-		replay_start_timer(&peer->replay->replay, host_now(), peer->congestion.round_trip);
+		replay_start_timer(&peer->replay->replay, host_now(), replay_round_trip(peer));
 		udp_peer_wake_by(peer, peer->replay->replay.deadline);
 	}
 	return true;

@@ -166,6 +166,12 @@ void udp_drop(struct udp_link *link, const struct udp_origin *origin, enum cause
 
 /* repair.c */
 
+/* Not the usual one, which includes the time that repairs take. */
+static inline uint64_t replay_round_trip(const struct udp_peer *peer)
+{
+	return 2 * peer->congestion.shortest_round_trip;
+}
+
 /* The peer understands frames. */
 void repair_start(struct udp_peer *peer);
 void repair_receive(struct udp_link *link, const struct udp_origin *origin, const uint8_t *frame,

@@ -17,7 +17,7 @@ static void resend(struct replay *replay, const uint8_t *frame, size_t size)
 	emit_event(peer->link->nic, peer->port, &(struct event){ .kind = EVENT_FRAME_RESENT });
 	/* A status has asked for it. A probe shows no loss. */
 	if (outer(replay)->origin)
-		congestion_note_repair(&peer->congestion, host_now());
+		congestion_note_repair(&peer->congestion);
 }
 
 static void deliver(struct replay *replay, const uint8_t *packet, size_t size)
@@ -89,6 +89,6 @@ void repair_expire(struct udp_peer *peer, uint64_t now)
 {
 	struct replay *replay = &peer->replay->replay;
 
-	if (now >= replay->deadline && !replay_expire(replay, now, peer->congestion.round_trip))
+	if (now >= replay->deadline && !replay_expire(replay, now, replay_round_trip(peer)))
 		peer->congestion.is_repaired = false;
 }
