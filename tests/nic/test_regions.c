@@ -82,6 +82,24 @@ TEST_ON_EVERY_LINK(a_null_region_reads_as_zeros_and_discards_writes)
 	assert_memory_equal(b.memory, zeros, sizeof(zeros));
 }
 
+TEST_ON_EVERY_LINK(a_null_region_serves_peers_too)
+{
+	static const uint8_t zeros[5 * PAGE];
+
+	b.region = make_region(b.pd, (struct region_attr){ .length = UINT64_MAX,
+							   .access = ALL_ACCESS,
+							   .is_null = true });
+	connect_pair(IBV_QPT_RC);
+	submit(&a, IBV_WR_RDMA_WRITE, 5 * PAGE);
+	submit(&a, (enum ibv_wr_opcode)WR_ATOMIC_WRITE, 8);
+	submit(&a, IBV_WR_RDMA_READ, 5 * PAGE);
+	run();
+	for (uint64_t id = 0; id < 3; id++)
+		expect_send(&a, id, IBV_WC_SUCCESS);
+	expect_untouched(&b);
+	assert_memory_equal(a.memory, zeros, sizeof(zeros));
+}
+
 TEST_ON_EVERY_LINK(reregistration_changes_the_range_the_rights_and_the_pd)
 {
 	for (int change = 0; change < 3; change++) {

@@ -159,7 +159,16 @@ static void a_null_region_reads_zeros_and_discards_writes(void **state)
 	side_expect(p.a, 2, IBV_WC_SUCCESS);
 	side_expect_pattern(p.a, 0, sizeof(zeros), 1);
 	assert_memory_equal(side_get(p.b, 0, sizeof(zeros)), zeros, sizeof(zeros));
-	expect_refused_write(p, null->rkey, p.a->self.address, 8);
+
+	side_fill(p.b, 0, sizeof(zeros), 3);
+	side_post(p.b, IBV_WR_RDMA_WRITE, 3, SPAN(0, sizeof(zeros)), .rkey = null->rkey);
+	side_post(p.b, IBV_WR_RDMA_READ, 4, SPAN(0, sizeof(zeros)), .rkey = null->rkey);
+	side_post(p.b, IBV_WR_ATOMIC_FETCH_AND_ADD, 5, SPAN(0, 8), .rkey = null->rkey);
+	side_expect(p.b, 3, IBV_WC_SUCCESS);
+	side_expect(p.b, 4, IBV_WC_SUCCESS);
+	side_expect(p.b, 5, IBV_WC_REM_ACCESS_ERR);
+	side_expect_pattern(p.a, 0, sizeof(zeros), 1);
+	assert_memory_equal(side_get(p.b, 0, sizeof(zeros)), zeros, sizeof(zeros));
 	assert_int_equal(ibv_dereg_mr(null), 0);
 	pair_close(p);
 }

@@ -177,11 +177,12 @@ struct ibv_mr *reg_buf_mr(struct ibv_pd *pd, struct buffer *buffer, void *addres
 	return reg_mr(pd, address, length, access);
 }
 
+/* The man page promises only an lkey, but a ConnectX honours it from peers, as perftest expects. */
 static struct ibv_mr *alloc_null_mr(struct ibv_pd *pd)
 {
 	static const struct region_attr attr = {
 		.length = SIZE_MAX,
-		.access = IBV_ACCESS_LOCAL_WRITE,
+		.access = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ,
 		.is_null = true,
 	};
 	struct refusal why;
