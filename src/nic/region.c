@@ -55,6 +55,12 @@ int region_check_attr(const struct region_attr *attr, struct refusal *why)
 }
 
 /* Gives a region that no one is using its memory. A refusal changes nothing. */
+static void count_user(struct pd *pd, int change)
+{
+	if (pd)
+		pd->users += change;
+}
+
 static int describe(struct region *region, struct pd *pd, const struct region_attr *attr,
 		    struct refusal *why)
 {
@@ -69,12 +75,13 @@ static int describe(struct region *region, struct pd *pd, const struct region_at
 	key_close_direct_path(pd->nic, key);
 	page_table_destroy(region->pages);
 	region->pages = pages;
-	region->pd = pd;
+	region->nic = pd->nic;
+	region->pd = attr->is_null ? NULL : pd;
 	region->is_null = attr->is_null;
 	region->device = attr->device;
 	if (!attr->is_unchanged || pages)
 		region->lost_begin = region->lost_end = 0;
-	pd->users++;
+	count_user(region->pd, 1);
 
 	key->pd = pd->id;
 	key->access = attr->access;
@@ -136,7 +143,7 @@ int region_change(struct region *region, struct pd *pd, const struct region_attr
 	if (!error)
 		error = describe(region, pd, attr, why);
 	if (!error)
-		old_pd->users--;
+		count_user(old_pd, -1);
 	return error;
 }
 
@@ -146,10 +153,10 @@ int region_destroy(struct region *region, struct refusal *why)
 
 	if (error)
 		return error;
-	key_free(region->pd->nic, region->key);
+	key_free(region->nic, region->key);
 	list_remove(&region->link);
 	page_table_destroy(region->pages);
-	region->pd->users--;
+	count_user(region->pd, -1);
 	free(region);
 	return 0;
 }

@@ -44,7 +44,8 @@ struct region_attr {
 };
 
 struct region {
-	struct pd *pd;
+	struct nic *nic;
+	struct pd *pd;	       /* NULL for a null region, which does not keep its PD alive */
 	struct key_entry *key; /* holds the lkey and the rkey */
 	struct list link;
 	uint32_t window_count;

@@ -173,6 +173,18 @@ static void a_null_region_reads_zeros_and_discards_writes(void **state)
 	pair_close(p);
 }
 
+static void a_null_region_may_outlive_its_pd(void **state)
+{
+	struct ibv_context *context = open_device(0);
+	struct ibv_pd *pd = ibv_alloc_pd(context);
+	struct ibv_mr *freed = ibv_alloc_null_mr(pd), *forgotten = ibv_alloc_null_mr(pd);
+
+	assert_true(freed && forgotten);
+	assert_int_equal(ibv_dealloc_pd(pd), 0);
+	assert_int_equal(ibv_dereg_mr(freed), 0);
+	assert_int_equal(ibv_close_device(context), 0);
+}
+
 static void reregistration_changes_what_it_is_asked_to(void **state)
 {
 	struct pair p = pair_for(state, &default_setup);
@@ -409,6 +421,7 @@ int main(void)
 		both_ways(a_key_dies_with_its_region),
 		both_ways(an_empty_region_allows_only_empty_transfers),
 		both_ways(a_null_region_reads_zeros_and_discards_writes),
+		cmocka_unit_test(a_null_region_may_outlive_its_pd),
 		both_ways(reregistration_changes_what_it_is_asked_to),
 		both_ways(device_memory_is_reached_by_copies_and_by_rdma),
 		both_ways(a_type_1_window_moves_with_each_bind),

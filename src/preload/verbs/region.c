@@ -74,7 +74,8 @@ static void publish(struct verbs_mr *mr, struct ibv_pd *pd, const struct region_
 static int create_mr(struct verbs_mr *mr, struct ibv_pd *pd, const struct region_attr *attr,
 		     struct refusal *why)
 {
-	int error = region_create(to_pd(pd)->engine, attr, &mr->engine, why);
+	int error = object_check_usable(pd_object(pd), mr->object.context, why) ?:
+			    region_create(to_pd(pd)->engine, attr, &mr->engine, why);
 
 	if (!error)
 		publish(mr, pd, attr);
@@ -85,8 +86,9 @@ int region_register(struct ibv_pd *pd, const struct region_attr *attr, struct ob
 		    struct ibv_mr **public, struct refusal *why)
 {
 	struct verbs_mr *mr = object_new(pd->context, &mr_type, sizeof(*mr));
-	int error =
-		object_create(mr, why, create_mr(mr, pd, attr, why), pd_object(pd), device_memory);
+	/* As on a ConnectX, a null region may outlive its PD. */
+	struct object *domain = attr->is_null ? NULL : pd_object(pd);
+	int error = object_create(mr, why, create_mr(mr, pd, attr, why), domain, device_memory);
 
 	*public = error ? NULL : &mr->ibv;
 	return error;
