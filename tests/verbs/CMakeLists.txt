@@ -14,6 +14,9 @@ endforeach()
 foreach(name errors memory posting threads transfer)
   add_preloaded_test(verbs.${name}.rings_only test_verbs_${name} --set cross-memory=off)
 endforeach()
+# Its leak check would count what the allocator's per-thread cache holds as in use.
+set_property(TEST verbs.objects APPEND PROPERTY ENVIRONMENT
+             GLIBC_TUNABLES=glibc.malloc.tcache_count=0)
 add_preloaded_test(verbs.sharing.infiniband test_verbs_sharing --set link-layer=infiniband)
 
 # These need addresses that the host may not have.
