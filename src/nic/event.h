@@ -32,6 +32,7 @@ enum event_kind {
 	EVENT_CNP_RECEIVED,
 	EVENT_BAD_ICRC,	    /* counted as dropped too */
 	EVENT_FRAME_RESENT, /* by link replay */
+	EVENT_FORWARDED,    /* to the process that it was for, which shares our UDP port */
 	EVENT_KINDS,
 };
 

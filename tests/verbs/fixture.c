@@ -2,7 +2,9 @@
 #include "verbs/fixture.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -275,6 +277,17 @@ void side_connect(struct side *a, struct side *b)
 /* In a child, its side. Its pid would not tell, in a PID namespace of its own. */
 static const struct side *served;
 
+static void move_to_host(const char *host)
+{
+	char path[64];
+	int fd;
+
+	snprintf(path, sizeof(path), "/run/netns/%s", host);
+	fd = open(path, O_RDONLY | O_CLOEXEC);
+	assert_int_equal(setns(fd, CLONE_NEWNET), 0);
+	close(fd);
+}
+
 /* A task's address means the same in both processes, since one is a fork of the other. */
 static _Noreturn void serve(struct side *side, int socket)
 {
@@ -284,6 +297,8 @@ static _Noreturn void serve(struct side *side, int socket)
 	/* A failed assertion must end the child, not run the remaining tests in it. */
 	setenv("CMOCKA_TEST_ABORT", "1", 1);
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	if (getenv("FIXTURE_CHILD_HOST"))
+		move_to_host(getenv("FIXTURE_CHILD_HOST"));
 	while (read(socket, &task, sizeof(task)) == sizeof(task) && task) {
 		task(side, side->argument);
 		assert_int_equal(write(socket, "", 1), 1);

@@ -76,7 +76,10 @@ struct side {
 /* The context of the nth device. */
 struct ibv_context *open_device(unsigned index);
 
-/* A side here, and one in a new child. Their QPs are in INIT. */
+/*
+ * A side here, and one in a new child. Their QPs are in INIT. The child is in the network namespace
+ * that $FIXTURE_CHILD_HOST names, if that is set.
+ */
 struct side *side_open(const struct setup *setup);
 struct side *side_fork(const struct setup *setup);
 /* Takes both to RTS. */

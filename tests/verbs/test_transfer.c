@@ -263,7 +263,7 @@ static void every_byte_arrives(void **state)
 	pair_close(p);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
 	static const struct {
 		const char *name;
@@ -302,5 +302,6 @@ int main(void)
 		tests[i] = (struct CMUnitTest){ variant->name, every_byte_arrives,
 						.initial_state = variant };
 	}
+	cmocka_set_test_filter(argv[1]);
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

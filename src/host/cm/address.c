@@ -113,16 +113,23 @@ size_t address_to_sockaddr(const struct cm_address *address, void *sockaddr, siz
 	return sockaddr_length(address->family);
 }
 
-struct address_text address_text(const struct cm_address *address)
+struct address_text address_ip_text(const struct cm_address *address)
 {
 	bool is_ipv4 = address->family == AF_INET;
-	char ip[INET6_ADDRSTRLEN];
 	struct address_text result;
 
-	inet_ntop(is_ipv4 ? AF_INET : AF_INET6, &address->ip.raw[is_ipv4 ? IPV4_OFFSET : 0], ip,
-		  sizeof(ip));
-	snprintf(result.text, sizeof(result.text), is_ipv4 ? "%s:%u" : "[%s]:%u", ip,
-		 address->port);
+	inet_ntop(is_ipv4 ? AF_INET : AF_INET6, &address->ip.raw[is_ipv4 ? IPV4_OFFSET : 0],
+		  result.text, sizeof(result.text));
+	return result;
+}
+
+struct address_text address_text(const struct cm_address *address)
+{
+	struct address_text result;
+
+	snprintf(result.text, sizeof(result.text),
+		 address->family == AF_INET ? "%.*s:%u" : "[%.*s]:%u", INET6_ADDRSTRLEN,
+		 address_ip_text(address).text, address->port);
 	return result;
 }
 

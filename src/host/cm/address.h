@@ -38,7 +38,9 @@ struct address_text {
 	char text[INET6_ADDRSTRLEN + sizeof("[]:65535")];
 };
 
+/* With the port, and without. */
 struct address_text address_text(const struct cm_address *address);
+struct address_text address_ip_text(const struct cm_address *address);
 
 /* The family, but AF_INET for an IPv4 address in an IPv6 structure. */
 sa_family_t address_protocol(const struct cm_address *address);

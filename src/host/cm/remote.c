@@ -70,11 +70,10 @@ int remote_find_route(const struct attachment *source, const struct cm_address *
 	close(fd);
 	if (error)
 		return error;
-	from.port = 0;
 	if (!address_locate(&from, &route->source))
 		return refuse(why, ENODEV,
 			      "the route is from %s, on an interface that --net does not name",
-			      address_text(&from).text);
+			      address_ip_text(&from).text);
 	route->mtu = MIN(mtu_within(mtu), ports[route->source.device].mtu);
 	return 0;
 }

@@ -4,6 +4,7 @@
 #include "host/ports.h"
 #include "host/udp/network.h"
 #include "host/udp/sockets.h"
+#include "nic/emit.h"
 #include "wire/control.h"
 
 #include <string.h>
@@ -96,16 +97,18 @@ static void answer_echo(const struct steering *steering, const struct udp_origin
 		struct echo echo;
 		char bytes[LARGEST_CONTENTS];
 	} reply;
+	const struct port *port = &process_ports()[steering->device];
+	struct socket_route back = { origin->destination, origin->source, port->ifindex,
+				     origin->source_port };
 
 	size = MIN(size, sizeof(reply));
 	memcpy(&reply, request, size);
 	reply.echo.header.kind = htobe32(CONTROL_ECHO_REPLY);
 	reply.echo.source_port = htobe16(origin->source_port);
-	reply.echo.path_mtu = htobe16(1U << mtu_shift_of(process_ports()[steering->device].mtu));
+	reply.echo.path_mtu = htobe16(1U << mtu_shift_of(port->mtu));
 	reply.echo.source = origin->source;
 	reply.echo.destination = origin->destination;
-	socket_send(steering->fd, &origin->destination, &origin->source, origin->source_port,
-		    &reply, size);
+	socket_send(steering->fd, &back, &reply, size);
 }
 
 static bool receive_control(struct steering *steering, const struct udp_origin *origin,
@@ -139,6 +142,8 @@ bool forward_packet(struct udp_owner *owner, uint32_t dest_qpn, const struct udp
 		return receive_control(steering, origin, bytes, size);
 	if (parcel_send(network, dest_qpn, PARCEL_PACKET, origin, bytes, size))
 		return false;
+	emit_event(&network->host->nic, &process_ports()[steering->device],
+		   &(struct event){ .kind = EVENT_FORWARDED });
 	steering_note_stray(steering);
 	return true;
 }

@@ -32,27 +32,24 @@ static uint32_t draw_random(struct cm *cm)
 void reception_send(struct host *host, const struct path *path, const uint8_t mad[MAD_SIZE])
 {
 	UNDISTURBED_SCOPE;
-	const struct mad_socket *socket;
-	struct mad_packet packet;
+	const struct reception *reception = &host->network->reception;
+	struct icrc_flow flow = { path->source, path->destination, reception->port };
+	struct socket_route route = { path->source, path->destination, .port = ROCE_UDP_PORT };
+	struct mad_packet packet = mad_seal(&flow, mad);
 	unsigned device, gid_index;
 
 	if (!device_find_address(&path->source, &device, &gid_index))
 		return;
-	socket = &host->network->reception.sockets[device];
-	packet =
-		mad_seal(&(struct icrc_flow){ path->source, path->destination, socket->port }, mad);
+	route.ifindex = process_ports()[device].ifindex;
 	/* The first attempt may only report the error that an earlier packet met. */
-	for (int attempt = 0; attempt < 2; attempt++) {
-		if (socket_send(socket->watch.fd, &path->source, &path->destination, ROCE_UDP_PORT,
-				&packet, sizeof(packet)))
-			break;
-	}
+	if (!socket_send(reception->socket.fd, &route, &packet, sizeof(packet)))
+		socket_send(reception->socket.fd, &route, &packet, sizeof(packet));
 }
 
-static void mad_socket_ready(struct host_watch *watch)
+static void socket_ready(struct host_watch *watch)
 {
-	struct host_service *service =
-		container_of(watch, struct mad_socket, watch)->host->link.service;
+	struct host *host = network_of(container_of(watch, struct reception, socket))->host;
+	struct host_service *service = host->link.service;
 	struct mad_packet packet = { 0 };
 	int error = socket_take_bounce(watch->fd, &packet, sizeof(packet));
 
@@ -70,42 +67,28 @@ static int refuse_request(struct cm_connection *connection, const struct cm_mess
 	return CM_REJECT_INVALID_SERVICE_ID;
 }
 
-static int add_socket(struct reception *reception, struct host *host, struct refusal *why)
-{
-	struct mad_socket *socket = &reception->sockets[reception->socket_count];
-	int error =
-		socket_open_private(reception->socket_count, &socket->watch.fd, &socket->port, why);
-
-	if (error)
-		return error;
-	socket->host = host;
-	socket->watch.ready = mad_socket_ready;
-	error = host_watch_new(host, &socket->watch, "open a UDP socket", why);
-	reception->socket_count += !error;
-	return error;
-}
-
 int reception_open(struct reception *reception, struct host *host, struct refusal *why)
 {
 	static const struct cm_ops ops = { read_clock, draw_random, send_mad, refuse_request };
-	int error = 0;
+	int error = socket_open_private(&reception->socket.fd, &reception->port, why);
 
-	if (!cm_init(&reception->cm, &ops))
-		return refuse_out_of_memory(why);
-	if (!bindings_init(&reception->bindings, host))
-		error = refuse_out_of_memory(why);
-	while (!error && reception->socket_count < process_settings()->devices)
-		error = add_socket(reception, host, why);
+	reception->socket.ready = socket_ready;
+	if (!error)
+		error = host_watch_new(host, &reception->socket, "open a UDP socket", why);
 	if (error)
-		reception_close(reception);
-	return error;
+		return error;
+	if (cm_init(&reception->cm, &ops)) {
+		if (bindings_init(&reception->bindings, host))
+			return 0;
+		cm_free(&reception->cm);
+	}
+	host_unwatch(host, &reception->socket);
+	return refuse_out_of_memory(why);
 }
 
 void reception_close(struct reception *reception)
 {
-	while (reception->socket_count)
-		host_unwatch(network_of(reception)->host,
-			     &reception->sockets[--reception->socket_count].watch);
+	host_unwatch(network_of(reception)->host, &reception->socket);
 	bindings_free(&reception->bindings);
 	cm_free(&reception->cm);
 }

@@ -8,16 +8,11 @@
 #include "host/cm/binding.h"
 #include "host/udp/link.h"
 
-/* MADs leave by a socket of their own, which hears ICMP errors without disturbing the data. */
-struct mad_socket {
-	struct host_watch watch;
-	struct host *host;
-	uint16_t port;
-};
-
 struct reception {
-	unsigned socket_count;
-	struct mad_socket sockets[MAX_DEVICES];
+	/* MADs leave by a socket of their own, which hears ICMP errors without disturbing the data.
+	 */
+	struct host_watch socket;
+	uint16_t port;
 	/* A manager with no connections and no listeners. */
 	struct cm cm;
 	struct bindings bindings;

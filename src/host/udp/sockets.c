@@ -68,49 +68,50 @@ static int refuse_taken_port(const char *interface, struct refusal *why)
 			      "UDP port %d on %s is taken, probably by the kernel's Soft-RoCE; "
 			      "`rmmod rdma_rxe` frees it",
 			      ROCE_UDP_PORT, interface);
-	if (owner >= 0 && owner != geteuid())
+	if (owner > 0 && owner != geteuid())
 		return refuse(
 			why, EADDRINUSE,
 			"UDP port %d on %s belongs to user %ld, and only the processes of one "
 			"user can share it",
 			ROCE_UDP_PORT, interface, owner);
 	return refuse(why, EADDRINUSE,
-		      "UDP port %d on %s belongs to a program that does not share it; "
-		      "`ss -ulpn sport %d` names it",
+		      "UDP port %d on %s belongs to the kernel, to root, or to a program that does "
+		      "not share it; `ss -ulpn sport %d` shows which",
 		      ROCE_UDP_PORT, interface, ROCE_UDP_PORT);
 }
 
-static int open_socket(unsigned device, enum use use, int *fd, struct refusal *why)
+static int open_socket(enum use use, uint32_t ifindex, int *fd, struct refusal *why)
 {
-	const struct interfaces *net = &process_settings()->net;
 	struct sockaddr_in6 address = { AF_INET6, use == SHARED ? htons(ROCE_UDP_PORT) : 0 };
 	int error;
 
 	*fd = socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	if (*fd < 0)
 		return refuse_errno(why, "open a UDP socket for IPv4 and IPv6");
-	if (!set_options(*fd, use, net->indexes[device]))
+	if (!set_options(*fd, use, ifindex))
 		error = refuse_errno(why, "set up a UDP socket (--net needs Linux 5.7)");
-	else if (!bind(*fd, (struct sockaddr *)&address, sizeof(address)))
-		return 0;
-	else if (errno == EADDRINUSE && use == SHARED)
-		error = refuse_taken_port(net->names[device], why);
-	else
+	else if (bind(*fd, (struct sockaddr *)&address, sizeof(address)))
 		error = refuse_errno(why, "bind a UDP socket");
+	else
+		return 0;
 	close(*fd);
 	return error;
 }
 
 int socket_open_shared(unsigned device, int *fd, struct refusal *why)
 {
-	return open_socket(device, SHARED, fd, why);
+	const struct interfaces *net = &process_settings()->net;
+	int error = open_socket(SHARED, net->indexes[device], fd, why);
+
+	return error == EADDRINUSE ? refuse_taken_port(net->names[device], why) : error;
 }
 
-int socket_open_private(unsigned device, int *fd, uint16_t *port, struct refusal *why)
+/* One that is bound to an interface would not hear this host say that a neighbour is missing. */
+int socket_open_private(int *fd, uint16_t *port, struct refusal *why)
 {
 	struct sockaddr_in6 address = { 0 };
 	socklen_t size = sizeof(address);
-	int error = open_socket(device, PRIVATE, fd, why);
+	int error = open_socket(PRIVATE, 0, fd, why);
 
 	if (!error)
 		getsockname(*fd, (struct sockaddr *)&address, &size);
@@ -142,10 +143,11 @@ int socket_take_bounce(int fd, void *bytes, size_t size)
 }
 
 /* These sockets take IPv4 addresses mapped, as a GID has them. */
-bool socket_send(int fd, const union ibv_gid *from, const union ibv_gid *to, uint16_t port,
-		 const void *bytes, size_t size)
+bool socket_send(int fd, const struct socket_route *route, const void *bytes, size_t size)
 {
-	struct sockaddr_in6 address = { AF_INET6, htons(port) };
+	struct sockaddr_in6 address = { AF_INET6, htons(route->port),
+					.sin6_scope_id = route->ifindex };
+	struct in6_pktinfo source = { .ipi6_ifindex = route->ifindex };
 	union {
 		char bytes[CMSG_SPACE(sizeof(struct in6_pktinfo))];
 		struct cmsghdr header;
@@ -159,10 +161,11 @@ bool socket_send(int fd, const union ibv_gid *from, const union ibv_gid *to, uin
 		.msg_controllen = sizeof(control),
 	};
 
-	memcpy(&address.sin6_addr, to, sizeof(*to));
+	memcpy(&address.sin6_addr, &route->destination, sizeof(route->destination));
+	memcpy(&source.ipi6_addr, &route->source, sizeof(route->source));
 	control.header =
 		(struct cmsghdr){ CMSG_LEN(sizeof(struct in6_pktinfo)), SOL_IPV6, IPV6_PKTINFO };
-	memcpy(CMSG_DATA(&control.header), from, sizeof(*from));
+	memcpy(CMSG_DATA(&control.header), &source, sizeof(source));
 	return sendmsg(fd, &message, 0) >= 0;
 }
 

@@ -10,14 +10,18 @@
  */
 int socket_open_shared(unsigned device, int *fd, struct refusal *why);
 
-/* The same on a *@port of its own, to send from. It is ready when the network returns a packet. */
-int socket_open_private(unsigned device, int *fd, uint16_t *port, struct refusal *why);
+/* To send from, on any interface and a *@port of its own. It hears of packets that are returned. */
+int socket_open_private(int *fd, uint16_t *port, struct refusal *why);
 /* The errno of the next such packet, and as much of it as was returned. 0 if there is none. */
 int socket_take_bounce(int fd, void *bytes, size_t size);
 
-/* From one of the interface's addresses. */
-bool socket_send(int fd, const union ibv_gid *from, const union ibv_gid *to, uint16_t port,
-		 const void *bytes, size_t size);
+struct socket_route {
+	union ibv_gid source, destination;
+	uint32_t ifindex;
+	uint16_t port;
+};
+
+bool socket_send(int fd, const struct socket_route *route, const void *bytes, size_t size);
 
 /* Joins or leaves an IP multicast group. False with errno. */
 bool socket_set_membership(int fd, uint32_t ifindex, const union ibv_gid *group, bool is_member);

@@ -146,8 +146,11 @@ static void call_roll(struct steering *steering)
 		return;
 	}
 	for (unsigned place = 0; address && place < steering->member_count; place++) {
+		struct socket_route route = { *address, *address, port_of(steering)->ifindex,
+					      ROCE_UDP_PORT };
+
 		call.header.number = htobe32(place);
-		socket_send(steering->fd, address, address, ROCE_UDP_PORT, &call, sizeof(call));
+		socket_send(steering->fd, &route, &call, sizeof(call));
 	}
 	set_deadline(steering, steering->called_at + ANSWER_TIME);
 }

@@ -114,6 +114,7 @@ static const struct row {
 	{ 8,                "cqe_flush_error", .event = EVENT_FLUSHED },
 	{ 8,                "direct_copies", .event = EVENT_DIRECT_COPY },
 	{ 8,                "dropped_packets", .event = EVENT_DROPPED },
+	{ 8,                "forwarded_packets", .event = EVENT_FORWARDED },
 	{ 8,                "link_replays", .event = EVENT_FRAME_RESENT },
 	{ 8,                "page_faults", .event = EVENT_PAGE_FAULT },
 	{ 8,                "qp_error", .event = EVENT_QP_FAILED },

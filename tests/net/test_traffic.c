@@ -1,0 +1,230 @@
+/* How traffic fares across a partition, under congestion, and beside other traffic. */
+#include "net/hosts.h"
+
+#include <stdlib.h>
+
+#define BULK (64 << 10)
+#define DEPTH 32
+#define SENDERS 8
+#define LOOK (200 * MILLISECOND)
+
+/* A starved process must not be taken for a dead one. */
+#define BULK_SETUP SETUP(setup.mtu = IBV_MTU_4096; setup.timeout = 18)
+
+static void a_partition_gives_status_12_within_the_retry_budget(void **state)
+{
+	struct pair pair = pair_with(2, SETUP(setup.timeout = 15; setup.retry_cnt = 3));
+	uint64_t budget = (3 + 1) * (UINT64_C(4096) << 15), start;
+
+	exchange(pair.a, pair.b, BULK);
+	shell("impair partition");
+	start = now();
+	side_post(pair.a, IBV_WR_RDMA_WRITE, 1, SPAN(0, BULK));
+	side_expect(pair.a, 1, IBV_WC_RETRY_EXC_ERR);
+	/* The specification lets each timeout take four times as long as it says. */
+	assert_in_range(now() - start, budget, 4 * budget);
+	shell("impair none");
+	pair_close(pair);
+}
+
+/* Asleep, so that the processors go to those who have work. */
+static void await_success(struct side *side)
+{
+	struct ibv_wc wc;
+	struct ibv_cq *cq;
+	void *context;
+
+	while (!side_poll(side, &wc)) {
+		assert_int_equal(ibv_req_notify_cq(side->cq, 0), 0);
+		if (side_poll(side, &wc))
+			break;
+		assert_int_equal(ibv_get_cq_event(side->channel, &cq, &context), 0);
+		ibv_ack_cq_events(cq, 1);
+	}
+	assert_int_equal(wc.status, IBV_WC_SUCCESS);
+}
+
+static void post_bulk(struct side *side, unsigned count)
+{
+	while (count--)
+		side_post(side, IBV_WR_RDMA_WRITE, 0, SPAN(0, BULK));
+}
+
+/* Posts one more for each that has completed, and returns their number. */
+static unsigned refill(struct side *side)
+{
+	unsigned count = 0;
+	struct ibv_wc wc;
+
+	for (; count < DEPTH && side_poll(side, &wc); count++)
+		assert_int_equal(wc.status, IBV_WC_SUCCESS);
+	post_bulk(side, count);
+	return count;
+}
+
+static void drain(struct side *side, unsigned count)
+{
+	while (count--)
+		await_success(side);
+}
+
+struct stream {
+	uint64_t from, until, messages; /* only those in between count */
+};
+
+static void run_stream(struct side *side, void *argument)
+{
+	struct stream *stream = argument;
+
+	post_bulk(side, 4);
+	while (now() < stream->until) {
+		await_success(side);
+		stream->messages += now() >= stream->from;
+		post_bulk(side, 1);
+	}
+	drain(side, 4);
+}
+
+static void eight_senders_share_one_receiver(void **state)
+{
+	struct pair pairs[SENDERS];
+	struct stream stream = { 0 };
+	uint64_t total = 0, least = UINT64_MAX;
+
+	for (unsigned i = 0; i < SENDERS; i++) {
+		pairs[i] = pair_with(2 + i, BULK_SETUP);
+		side_fill(pairs[i].b, 0, BULK, i);
+	}
+	stream.from = now() + LOOK;
+	stream.until = stream.from + 2 * SECOND;
+	for (unsigned i = 0; i < SENDERS; i++)
+		side_start(pairs[i].b, run_stream, &stream, sizeof(stream));
+	for (unsigned i = 0; i < SENDERS; i++) {
+		side_finish(pairs[i].b, &stream, sizeof(stream));
+		side_expect_pattern(pairs[i].a, 0, BULK, i);
+		total += stream.messages;
+		least = MIN(least, stream.messages);
+	}
+	print_message("messages: %ju for the slowest, %ju on average\n", (uintmax_t)least,
+		      (uintmax_t)total / SENDERS);
+	assert_true(least && 2 * least * SENDERS >= total);
+	for (unsigned i = 0; i < SENDERS; i++)
+		pair_close(pairs[i]);
+}
+
+/* In MB/s. */
+static uint64_t measure_rate(struct side *side)
+{
+	uint64_t start = now();
+	struct stream stream = { start, start + LOOK };
+
+	run_stream(side, &stream);
+	return (stream.messages + 4) * BULK * MICROSECOND / (now() - start);
+}
+
+static void the_rate_falls_under_ecn_marks_and_recovers(void **state)
+{
+	uint64_t deadline, before, marked, after;
+	struct pair pair;
+
+	shell("impair none");
+	pair = pair_with(2, BULK_SETUP);
+	before = measure_rate(pair.a);
+	assert_int_equal(port_counter(pair.a, "rp_cnp_handled"), 0);
+	shell("impair ecn");
+	deadline = now() + FIXTURE_PATIENCE_SECONDS * SECOND;
+	while ((marked = measure_rate(pair.a)) > before / 4)
+		assert_true(now() < deadline);
+	assert_true(port_counter(pair.b, "np_ecn_marked_roce_packets"));
+	assert_true(port_counter(pair.a, "rp_cnp_handled"));
+	shell("impair none");
+	while ((after = measure_rate(pair.a)) < before * 2 / 3)
+		assert_true(now() < deadline);
+	print_message("MB/s: %ju before, %ju with marks, %ju after\n", (uintmax_t)before,
+		      (uintmax_t)marked, (uintmax_t)after);
+	pair_close(pair);
+}
+
+/* Gives @side's process a second side, so that both pairs have the same two processes. */
+static void open_second(struct side *side, void *argument)
+{
+	struct endpoint *endpoint = argument;
+	struct side *second = side_open(&side->setup);
+
+	side_connect_to(second, endpoint);
+	*endpoint = second->self;
+}
+
+static struct side *open_beside(struct pair pair)
+{
+	struct side *side = side_open(&pair.a->setup);
+	struct endpoint endpoint = side->self;
+
+	side_run(pair.b, open_second, &endpoint, sizeof(endpoint));
+	side_connect_to(side, &endpoint);
+	return side;
+}
+
+static int compare_numbers(const void *left, const void *right)
+{
+	uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+
+	return (a > b) - (a < b);
+}
+
+#define ROUNDS 201
+
+static uint64_t median(uint64_t values[ROUNDS])
+{
+	qsort(values, ROUNDS, sizeof(*values), compare_numbers);
+	return values[ROUNDS / 2];
+}
+
+/* The median time of a small WRITE, and of the messages that @bulk, if any, completes meanwhile. */
+static uint64_t measure_latency(struct side *small, struct side *bulk, uint64_t *overtakers)
+{
+	uint64_t times[ROUNDS], counts[ROUNDS] = { 0 };
+	struct ibv_wc wc;
+
+	for (unsigned i = 0; i < ROUNDS; i++) {
+		uint64_t start = now();
+
+		side_post(small, IBV_WR_RDMA_WRITE, i, SPAN(0, 8));
+		while (!side_poll(small, &wc))
+			counts[i] += bulk ? refill(bulk) : 0;
+		assert_int_equal(wc.status, IBV_WC_SUCCESS);
+		times[i] = now() - start;
+	}
+	*overtakers = median(counts);
+	return median(times);
+}
+
+static void a_small_qp_does_not_wait_for_the_queue_of_a_bulk_one(void **state)
+{
+	struct pair pair = pair_with(2, BULK_SETUP);
+	struct side *small = open_beside(pair);
+	uint64_t overtakers, alone = measure_latency(small, NULL, &overtakers), beside;
+
+	post_bulk(pair.a, DEPTH);
+	beside = measure_latency(small, pair.a, &overtakers);
+	drain(pair.a, DEPTH);
+	print_message("round trip: %.1f us alone, %.1f us beside bulk, which completes %ju of %d\n",
+		      (double)alone / MICROSECOND, (double)beside / MICROSECOND,
+		      (uintmax_t)overtakers, DEPTH);
+	assert_true(overtakers < DEPTH / 4);
+	side_close(small);
+	pair_close(pair);
+}
+
+int main(int argc, char **argv)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(a_partition_gives_status_12_within_the_retry_budget),
+		cmocka_unit_test(eight_senders_share_one_receiver),
+		cmocka_unit_test(a_small_qp_does_not_wait_for_the_queue_of_a_bulk_one),
+		cmocka_unit_test(the_rate_falls_under_ecn_marks_and_recovers),
+	};
+
+	cmocka_set_test_filter(argv[1]);
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
