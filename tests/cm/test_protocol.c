@@ -1,6 +1,8 @@
 /* The CM protocol in the simulator: one scenario at a time. Node 0 connects to node 1. */
 #include "cm/world.h"
 
+#include <errno.h>
+
 #define ACTIVE_QPN 0x100
 #define PASSIVE_QPN 0x200
 #define A_MOMENT MILLISECOND
@@ -357,6 +359,68 @@ static void a_dead_member_ends_its_connections_and_no_others(void **state)
 	assert_int_equal(elsewhere->connection->state, CM_REQ_SENT);
 }
 
+static void between_hosts_a_loss_costs_no_seconds(void **state)
+{
+	world->member_flags = CM_REMOTE_MEMBER;
+	near->to_lose[CM_REQ] = far->to_lose[CM_REP] = near->to_lose[CM_RTU] = 1;
+	send_request(request_from(ACTIVE_QPN));
+	world_run(world, 50 * MILLISECOND);
+	passive = far->newest;
+	assert_true(client_accept(passive, PASSIVE_QPN));
+	world_run(world, 50 * MILLISECOND);
+	assert_true(cm_confirm(active->connection));
+	world_run(world, 100 * MILLISECOND);
+	assert_true(passive->events[CM_EVENT_ESTABLISHED]);
+	assert_int_equal(far->requests, 1);
+}
+
+static void early_repeats_do_not_shorten_the_wait(void **state)
+{
+	world->member_flags = CM_REMOTE_MEMBER;
+	near->to_lose[CM_REQ] = ALL;
+	send_request(request_from(ACTIVE_QPN));
+	world_run(world, NEVER);
+	assert_true(active->events[CM_EVENT_UNREACHABLE]);
+	assert_true(active->heard_at >= 16 * cm_duration(CM_RESPONSE_TIME));
+	assert_in_range(near->sent[CM_REQ], 17, 26);
+}
+
+static void a_host_that_has_forgotten_a_connection_ends_it(void **state)
+{
+	world->member_flags = CM_REMOTE_MEMBER;
+	establish();
+	near->to_lose[CM_MRA] = 20;
+	world_run(world, 60 * SECOND);
+	assert_int_equal(active->connection->state, CM_ESTABLISHED);
+
+	cm_free(&far->cm);
+	passive->connection = NULL;
+	assert_true(cm_init(&far->cm, near->cm.ops));
+	world_run(world, SECOND + A_MOMENT);
+	assert_true(active->events[CM_EVENT_DISCONNECTED]);
+}
+
+static void only_a_returned_message_of_ours_counts(void **state)
+{
+	struct client *connected;
+	uint8_t forged[MAD_SIZE];
+
+	world->member_flags = CM_REMOTE_MEMBER;
+	establish();
+	connected = active;
+	cm_encode(&(struct cm_message){ .kind = CM_MRA,
+					.local_id = active->connection->local_id + 1 },
+		  forged);
+	cm_bounce(&near->cm, forged, ECONNREFUSED);
+	cm_bounce(&near->cm, near->last_sent, EHOSTUNREACH);
+	assert_int_equal(connected->connection->state, CM_ESTABLISHED);
+
+	send_request(request_from(ACTIVE_QPN + 1));
+	cm_bounce(&near->cm, near->last_sent, ECONNREFUSED);
+	assert_rejected(active, CM_REJECT_INVALID_SERVICE_ID);
+	assert_true(connected->events[CM_EVENT_DISCONNECTED]);
+}
+
 #define scenario(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
 
 int main(void)
@@ -382,6 +446,10 @@ int main(void)
 		scenario(a_third_party_cannot_end_a_connection),
 		scenario(lookups_succeed_fail_and_repeat),
 		scenario(a_dead_member_ends_its_connections_and_no_others),
+		scenario(between_hosts_a_loss_costs_no_seconds),
+		scenario(early_repeats_do_not_shorten_the_wait),
+		scenario(a_host_that_has_forgotten_a_connection_ends_it),
+		scenario(only_a_returned_message_of_ours_counts),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

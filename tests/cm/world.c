@@ -47,7 +47,8 @@ static void send_mad(struct cm *cm, const struct cm_peer *peer, const uint8_t ma
 	if (node->to_lose[message.kind])
 		node->to_lose[message.kind]--;
 	else
-		network_send(&node->world->network, peer->member, &envelope, sizeof(envelope));
+		network_send(&node->world->network, peer->member & ~CM_REMOTE_MEMBER, &envelope,
+			     sizeof(envelope));
 }
 
 static struct client *add_client(struct node *node)
@@ -126,6 +127,7 @@ static void deliver(struct world *world, const struct frame *frame)
 	} else {
 		struct cm_peer from = peer_at(envelope->from);
 
+		from.member |= world->member_flags;
 		cm_receive(&world->nodes[frame->to].cm, &from, envelope->mad, MAD_SIZE);
 	}
 }
@@ -184,6 +186,7 @@ struct client *client_connect(struct node *node, unsigned to, const struct cm_me
 	struct client *client = add_client(node);
 	struct cm_peer peer = peer_at(to);
 
+	peer.member |= node->world->member_flags;
 	client->connection = cm_connect(&node->cm, &peer, request, client);
 	assert_non_null(client->connection);
 	return client;

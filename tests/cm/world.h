@@ -41,6 +41,7 @@ struct world {
 	struct network network;
 	struct node nodes[NODES];
 	struct list clients;
+	uint32_t member_flags; /* CM_REMOTE_MEMBER puts each node on a host of its own */
 	/* Called after a request or an event has been recorded. */
 	void (*on_request)(struct client *client);
 	void (*on_event)(struct client *client, enum cm_event event);

@@ -31,6 +31,8 @@ add_verbs_program(test_net_traffic test_traffic.c hosts.c)
 target_link_libraries(test_net_traffic test_support)
 add_network_test(traffic ${in_network} 9 ${on_h1} --set socket-buffer=212992 --
                  $<TARGET_FILE:test_net_traffic>)
+add_network_test(weights ${in_network} 2 ${on_h1} --set tx-policy=weighted,qp-weights=3:1 --
+                 $<TARGET_FILE:test_net_traffic> weighted)
 
 # The tests of every byte, with the second process on another host.
 set(transfer ${on_h1} -- env FIXTURE_CHILD_HOST=h2 $<TARGET_FILE:test_verbs_transfer>)

@@ -102,6 +102,17 @@ static const struct scenario {
 	  "export VERBATIM_SET=local-link=off; " NFT("h2", "filter", "input", "udp dport 4791 udp length > 3000 counter")
 	  "net h2 rping -s -S 4000 -a 127.0.0.1 & listening h2; net h2 rping -c -V -S 4000 -C 1 -a 127.0.0.1 && on h2 nft list ruleset",
 	  0, "counter packets [1-9]" },
+	{ "cm: link-local addresses",
+	  "for n in 1 2; do on h$n ip address add fe80::$n/64 dev eth0 nodad; done; "
+	  "net h2 rping -s -a :: & listening h2; net h1 rping -c -V -v -C 1 -a fe80::2%eth0", 0, "^ping data" },
+	{ "cm: through a router",
+	  "echo 1 >/proc/sys/net/ipv4/ip_forward; ip address add 198.51.100.254/24 dev switch; on h2 ip -4 address flush eth0; "
+	  "on h2 ip address add 198.51.100.2/24 dev eth0; on h2 ip route add default via 198.51.100.254; "
+	  "on h1 ip route add default via 192.0.2.254 mtu 1500; "
+	  "net h2 rping -s -S 9000 -a 0.0.0.0 & listening h2; net h1 rping -c -V -v -C 1 -S 9000 -a 198.51.100.2", 0, "^ping data" },
+	{ "cm: multicast",
+	  "net h2 mckey -m 239.1.2.3 -b 192.0.2.2 >member & net h1 mckey -s -m 239.1.2.3 -b 192.0.2.1 && wait $! && cat member",
+	  0, "^receiving data transfers(.*\n)*return status 0" },
 	{ "cm: datagrams", "net h2 udaddy & listening h2; net h1 udaddy -s 192.0.2.2", 0, "^return status 0" },
 	{ "cm: the last process is killed", KILL_CLIENT, 0, "DISCONNECT" },
 	{ "cm: one process of two is killed", "idle h1; " KILL_CLIENT, 0, "DISCONNECT" },

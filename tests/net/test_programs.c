@@ -3,8 +3,9 @@
 #include "support/tcp.h"
 
 #include <setjmp.h>
+#include <signal.h>
 #include <stdarg.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include <cmocka.h>
@@ -16,6 +17,13 @@
 #define ON(host) "exec on " host " $UNPRIVILEGED verbatim run --net eth0 "
 #define RESULT(size, iterations) "^ " size " +" iterations " +[0-9]+\\.[0-9]+ "
 #define RPING "rping -V -v -C 20 -S 9000 -a "
+
+/* Lists each opcode once, after any objection. Wireshark is kept from guessing at payloads. */
+#define DISSECT(file)                                                                         \
+	"tshark -n -r " file " $(tshark -G heuristic-decodes | "                              \
+	"awk '/^infiniband/ { print \"--disable-protocol\", $2 }') -T fields -E separator=: " \
+	"-e _ws.malformed -e infiniband.bth.opcode | sort -u | tr '\\n' ' '"
+#define WELL_FORMED "^(:[0-9]+ ){12,}$"
 
 static const struct program {
 	const char *line;   /* followed by -p PORT */
@@ -112,6 +120,21 @@ static void run_mpi_job(const char *options)
 	assert_true(ends_well(&job, "^4 ranks, 0 wrong values$"));
 }
 
+/* Off the wire, in single packets. */
+static void capture_programs(const char *options)
+{
+	struct command dumpcap;
+
+	run("on h1 ip link set eth0 gso_max_segs 1 && on h2 ip link set eth0 gso_max_segs 1", "^");
+	command_start(&dumpcap, "exec dumpcap -q -B 64 -i to1 -f 'udp port 4791' -w - >wire.pcap");
+	assert_true(command_wait_for_text(&dumpcap, "File: ", SECONDS));
+	run_programs(options);
+	kill(dumpcap.pid, SIGINT);
+	command_finish(&dumpcap, SECONDS);
+	assert_true(ends_well(&dumpcap, "^"));
+	run(DISSECT("wire.pcap"), WELL_FORMED);
+}
+
 static const struct scene {
 	const char *name, *impairment;
 	void (*run)(const char *options);
@@ -121,6 +144,7 @@ static const struct scene {
 	{ "programs, 1% loss", "impair loss 1", run_programs },
 	{ "programs, 10% loss", "impair loss 10", run_programs },
 	{ "programs, reordered", "impair reorder", run_programs },
+	{ "programs, captured", NULL, capture_programs },
 	{ "MPI", NULL, run_mpi_job },
 	{ "MPI, 1% loss", "impair loss 1", run_mpi_job },
 	{ "MPI, 10% loss", "impair loss 10", run_mpi_job },
@@ -130,7 +154,12 @@ static const struct scene {
 static void play(void **state)
 {
 	const struct scene *scene = *state;
+	struct command drop;
 
+	/* A user who is root only in a namespace has no other to become, and no need. */
+	if (command_run(&drop, SECONDS, "$UNPRIVILEGED true"))
+		unsetenv("UNPRIVILEGED");
+	command_free(&drop);
 	run(scene->impairment ?: "impair none", "^");
 	scene->run(scene->options ?: "");
 	if (scene->impairment)

@@ -1,15 +1,17 @@
 /* How traffic fares across a partition, under congestion, and beside other traffic. */
 #include "net/hosts.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 
 #define BULK (64 << 10)
 #define DEPTH 32
+#define DEEP 256 /* far more than the largest window takes */
 #define SENDERS 8
 #define LOOK (200 * MILLISECOND)
 
 /* A starved process must not be taken for a dead one. */
-#define BULK_SETUP SETUP(setup.mtu = IBV_MTU_4096; setup.timeout = 18)
+#define BULK_SETUP SETUP(setup.mtu = IBV_MTU_4096; setup.timeout = 18; setup.cap.max_send_wr = DEEP)
 
 static void a_partition_gives_status_12_within_the_retry_budget(void **state)
 {
@@ -56,7 +58,7 @@ static unsigned refill(struct side *side)
 	unsigned count = 0;
 	struct ibv_wc wc;
 
-	for (; count < DEPTH && side_poll(side, &wc); count++)
+	for (; count < DEEP && side_poll(side, &wc); count++)
 		assert_int_equal(wc.status, IBV_WC_SUCCESS);
 	post_bulk(side, count);
 	return count;
@@ -122,12 +124,25 @@ static uint64_t measure_rate(struct side *side)
 	return (stream.messages + 4) * BULK * MICROSECOND / (now() - start);
 }
 
+static bool is_in_first_user_namespace(void)
+{
+	char map[64] = "";
+	int fd = open("/proc/self/uid_map", O_RDONLY);
+
+	assert_true(read(fd, map, sizeof(map) - 1) > 0);
+	close(fd);
+	return strstr(map, " 4294967295");
+}
+
 static void the_rate_falls_under_ecn_marks_and_recovers(void **state)
 {
 	uint64_t deadline, before, marked, after;
 	struct pair pair;
 
-	shell("impair none");
+	if (!is_in_first_user_namespace()) {
+		print_message("Only root may have nftables mark packets.\n");
+		skip();
+	}
 	pair = pair_with(2, BULK_SETUP);
 	before = measure_rate(pair.a);
 	assert_int_equal(port_counter(pair.a, "rp_cnp_handled"), 0);
@@ -216,6 +231,27 @@ static void a_small_qp_does_not_wait_for_the_queue_of_a_bulk_one(void **state)
 	pair_close(pair);
 }
 
+/* Under tx-policy=weighted and qp-weights=3:1. A queue that ran dry would lose its share. */
+static void weights_of_3_to_1_measure_3_to_1(void **state)
+{
+	struct pair pair = pair_with(2, BULK_SETUP);
+	struct side *heavy = pair.a, *light = open_beside(pair);
+	unsigned heavy_count = 0, light_count = 0;
+
+	post_bulk(heavy, DEEP);
+	post_bulk(light, DEEP);
+	while (heavy_count + light_count < 8000) {
+		heavy_count += refill(heavy);
+		light_count += refill(light);
+	}
+	drain(heavy, DEEP);
+	drain(light, DEEP);
+	print_message("messages: %u and %u\n", heavy_count, light_count);
+	assert_in_range(100 * heavy_count, 270 * light_count, 330 * light_count);
+	side_close(light);
+	pair_close(pair);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -224,7 +260,10 @@ int main(int argc, char **argv)
 		cmocka_unit_test(a_small_qp_does_not_wait_for_the_queue_of_a_bulk_one),
 		cmocka_unit_test(the_rate_falls_under_ecn_marks_and_recovers),
 	};
+	const struct CMUnitTest weighted[] = { cmocka_unit_test(weights_of_3_to_1_measure_3_to_1) };
 
+	if (argv[1] && !strcmp(argv[1], "weighted"))
+		return cmocka_run_group_tests(weighted, NULL, NULL);
 	cmocka_set_test_filter(argv[1]);
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

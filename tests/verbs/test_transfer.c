@@ -12,6 +12,7 @@
 #define LARGEST ((3 << 20) + 5)
 #define BUFFER_SIZE (4 << 20)
 #define DATAGRAM_LIMIT 4096
+#define SOCKET_LIMIT 65536
 #define INLINE_LIMIT 256
 
 static const uint32_t sizes[] = { 0,	1,     7,     8,      9,       63,     64,
@@ -216,6 +217,13 @@ static void check_operations(struct pair p, uint32_t length, unsigned spans, uns
 		check_read(p, length, spans);
 }
 
+/* Between hosts nothing holds a UC sender back, and what a socket has no room for is lost. */
+static bool is_lossless(const struct side *side)
+{
+	return is_reliable(side) ||
+	       (side->setup.type == IBV_QPT_UC && !getenv("FIXTURE_CHILD_HOST"));
+}
+
 /* A full queue of messages of mixed sizes, all in flight at once, and only the last signalled. */
 static void check_stream(struct pair p)
 {
@@ -223,7 +231,7 @@ static void check_stream(struct pair p)
 	uint32_t count = p.a->setup.cap.max_send_wr, slot = BUFFER_SIZE / count, lengths[count];
 
 	for (uint32_t i = 0; i < count; i++) {
-		lengths[i] = below(header ? DATAGRAM_LIMIT : slot) >> below(12);
+		lengths[i] = below(is_lossless(p.a) ? slot : DATAGRAM_LIMIT) >> below(12);
 		side_fill(p.a, i * slot, lengths[i], i);
 		side_receive(p.b, .wr_id = i, SPAN(i * slot, slot));
 	}
@@ -241,7 +249,9 @@ static void every_byte_arrives(void **state)
 {
 	const struct variant *variant = *state;
 	struct pair p = pair_open(&variant->setup, variant->in_two_processes);
-	uint32_t limit = variant->setup.type == IBV_QPT_UD ? DATAGRAM_LIMIT : LARGEST;
+	uint32_t limit = variant->setup.type == IBV_QPT_UD ? DATAGRAM_LIMIT :
+			 is_lossless(p.a)		   ? LARGEST :
+							     SOCKET_LIMIT;
 	struct ibv_wc spare;
 
 	for (size_t i = 0; i < ARRAY_SIZE(sizes) && sizes[i] <= limit; i++) {
