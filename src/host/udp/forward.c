@@ -64,9 +64,11 @@ static struct steering *device_of(struct network *network, const struct udp_orig
 {
 	unsigned device, gid_index;
 
-	return device_find_address(&origin->destination, &device, &gid_index) ?
-		       &network->devices[device] :
-		       NULL;
+	/* No address stands in for a loopback one here. */
+	if (!device_find_address(&origin->destination, &device, &gid_index) ||
+	    !gid_equal(&process_ports()[device].gids[gid_index].gid, &origin->destination))
+		return NULL;
+	return &network->devices[device];
 }
 
 void parcel_receive(struct host *host, const void *bytes, size_t size)
