@@ -6,17 +6,18 @@ function(add_layer name)
 endfunction()
 
 add_layer(base)
-add_layer(config base)
 add_layer(wire base)
 add_layer(nic wire)
 add_layer(cm nic)
+add_layer(fault cm)
+add_layer(config fault)
 
 # ISA-L is for those who use the ICRC, and not for all who use the wire layer.
 add_library(icrc INTERFACE)
 target_link_libraries(icrc INTERFACE wire isal)
 
 if(VERBATIM_TESTS)
-  add_layer(sim nic)
+  add_layer(sim fault)
 endif()
 
 add_subdirectory(cli)

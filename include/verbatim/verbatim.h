@@ -41,7 +41,7 @@ int64_t verbatim_counter(struct ibv_context *context, const char *name);
 /* The error that stopped a QP. */
 struct verbatim_explanation {
 	uint64_t wr_id;
-	enum ibv_wc_status status;
+	enum ibv_wc_status status; /* these two, if a work request failed with it */
 	uint32_t vendor_err;
 	uint64_t bytes_landed; /* of the message, before host memory failed */
 	char text[512];	       /* as logged */
@@ -49,10 +49,6 @@ struct verbatim_explanation {
 
 /* The QP's latest explanation, also under --quiet; -ENOENT if it has had none. */
 int verbatim_explain(struct ibv_qp *qp, struct verbatim_explanation *explanation);
-
-/* A share under the weighted policies, and a rank under strict priority: higher goes first. */
-int verbatim_set_qp_weight(struct ibv_qp *qp, unsigned weight);
-int verbatim_set_cq_weight(struct ibv_cq *cq, unsigned weight);
 
 #pragma GCC visibility pop
 

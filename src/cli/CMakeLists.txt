@@ -1,3 +1,4 @@
-add_executable(cli main.c ping.c probe.c program.c run.c)
+add_executable(cli inject.c main.c ping.c probe.c program.c run.c supervise.c
+               ../host/process.c ../host/registry.c ../host/system.c)
 set_target_properties(cli PROPERTIES OUTPUT_NAME verbatim)
-target_link_libraries(cli PRIVATE config icrc)
+target_link_libraries(cli PRIVATE config icrc Threads::Threads)

@@ -5,16 +5,25 @@
 
 enum {
 	EXIT_USAGE = 2,
+	EXIT_UNFIRED = 3,
 	EXIT_CANNOT_RUN = 126,
 	EXIT_NOT_FOUND = 127,
 };
 
 /* Takes the arguments after "run". Returns, with an exit status, only if it starts no program. */
 int command_run(char **arguments);
+int command_inject(char **arguments);
 int command_ping(char **arguments);
 int command_help(void);
 
 bool is_help(const char *argument);
+
+/* Sets @variable to @first and @second, with @separator between them if there are both. */
+void set_joined(const char *variable, const char *first, const char *separator, const char *second);
+
+#define STATUS_LINE_SIZE 128
+/* What follows @field in /proc/PID/status, or "". */
+const char *process_status(long pid, const char *field, char line[STATUS_LINE_SIZE]);
 
 /* "verbatim: ", the text and a newline, on standard error. */
 void complain(const char *format, ...) PRINTF_LIKE(1);

@@ -24,12 +24,29 @@ bool is_help(const char *argument)
 	return strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0;
 }
 
+const char *process_status(long pid, const char *field, char line[STATUS_LINE_SIZE])
+{
+	const char *value = "";
+	FILE *status;
+
+	snprintf(line, STATUS_LINE_SIZE, "/proc/%ld/status", pid);
+	status = fopen(line, "re");
+	if (!status)
+		return value;
+	while (!*value && fgets(line, STATUS_LINE_SIZE, status)) {
+		if (!strncmp(line, field, strlen(field)))
+			value = line + strlen(field);
+	}
+	fclose(status);
+	return value;
+}
+
 static void print_option(const struct field *option)
 {
 	static const char *const placeholders[] = {
 		[FIELD_SWITCH] = "",	      [FIELD_NUMBER] = "N",  [FIELD_CHOICE] = "WORD",
 		[FIELD_NAME] = "NAME",	      [FIELD_FILE] = "FILE", [FIELD_LIST] = "KEY=VALUE",
-		[FIELD_INTERFACES] = "IFACE",
+		[FIELD_INTERFACES] = "IFACE", [FIELD_RULES] = "RULE",
 	};
 	char synopsis[FIELD_TEXT_SIZE];
 
@@ -42,20 +59,24 @@ int command_help(void)
 	char variable[FIELD_TEXT_SIZE];
 
 	puts("Usage: verbatim run [OPTION]... -- PROGRAM [ARG]...\n"
+	     "       verbatim inject (--pid N | --all [--fabric NAME])\n"
+	     "                       (RULE | --list | --remove NUMBER|RULE|all)\n"
 	     "       verbatim ping HOST\n"
 	     "       verbatim settings\n"
 	     "       verbatim --help | --version\n"
 	     "\n"
 	     "Run an unmodified RDMA program on a software NIC. Its children inherit the\n"
 	     "device, and the exit status is the program's. `ping` tells whether RoCEv2 gets\n"
-	     "through to a host, and if not, why.\n"
+	     "through to a host, and if not, why. `inject` changes the rules of programs that\n"
+	     "are running.\n"
 	     "\n"
 	     "Options of run:");
 	for (const struct field *option = run_options; option->name; option++)
 		print_option(option);
-	printf("\nEach option is also a variable, for use with LD_PRELOAD=libverbatim.so:\n ");
+	printf("\nEach option is also a variable, for use with LD_PRELOAD=libverbatim.so:");
 	for (const struct field *option = run_options; option->name; option++)
-		printf(" %s", option_variable(option, variable));
+		printf("%s%s", (option - run_options) % 5 ? " " : "\n  ",
+		       option_variable(option, variable));
 	puts("\n\n"
 	     "Example:\n"
 	     "  verbatim run -- ib_write_bw &\n"
@@ -94,6 +115,8 @@ static int dispatch(char **arguments)
 		return fail(EXIT_USAGE, "no command given; try `verbatim --help`");
 	if (strcmp(name, "run") == 0)
 		return command_run(arguments + 1);
+	if (strcmp(name, "inject") == 0)
+		return command_inject(arguments + 1);
 	if (strcmp(name, "ping") == 0)
 		return command_ping(arguments + 1);
 	if (strcmp(name, "settings") == 0)

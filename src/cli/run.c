@@ -1,10 +1,12 @@
 /*
  * `verbatim run` turns its options into variables, adds the library to LD_PRELOAD and becomes the
- * program. Nothing stays in between, so signals and the exit status need no forwarding.
+ * program. Nothing stays in between, unless there are rules that have to fire: see supervise.c.
  */
 #include "cli/cli.h"
 #include "cli/program.h"
+#include "cli/supervise.h"
 #include "config/interfaces.h"
+#include "config/rules.h"
 #include "config/settings.h"
 
 #include <errno.h>
@@ -21,8 +23,7 @@
 /* AddressSanitizer's runtime otherwise insists on being the first library. */
 #define ASAN_ANY_ORDER "verify_asan_link_order=0"
 
-/* Sets @variable to @first and @second, with @separator between them if there are both. */
-static void set_joined(const char *variable, const char *first, const char *separator,
+void set_joined(const char *variable, const char *first, const char *separator,
 		       const char *second)
 {
 	bool has_both = first && *first && second && *second;
@@ -44,6 +45,23 @@ static void export_option(const struct field *option, const char *value)
 	set_joined(variable, is_list ? getenv(variable) : NULL, ",", value);
 }
 
+/* What the options of this run ask for, beyond their variables. */
+struct launch {
+	char *rules; /* its own, and not those of an outer run */
+	bool starts_capture;
+};
+
+/* A file is read here, once, since it may be a pipe. */
+static int take_rules(struct launch *launch, const struct field *option, const char *value)
+{
+	struct refusal why;
+	int error = option->type == FIELD_RULES ?
+			    rules_collect(&launch->rules, "--fault", value, &why) :
+			    rules_collect_file(&launch->rules, value, &why);
+
+	return error ? fail(EXIT_USAGE, "%s", why.text) : 0;
+}
+
 static int unknown_option(const char *label)
 {
 	const struct field *nearest = field_nearest(run_options, label + strspn(label, "-"));
@@ -58,7 +76,7 @@ static int unknown_option(const char *label)
 }
 
 /* Takes "--name=value", "--name value" or "--switch" off the front of *@arguments. */
-static int take_option(char ***arguments)
+static int take_option(struct launch *launch, char ***arguments)
 {
 	char *rest = *(*arguments)++;
 	const char *label = strsep(&rest, "="), *value = rest;
@@ -76,27 +94,32 @@ static int take_option(char ***arguments)
 		return fail(EXIT_USAGE, "%s needs a value", label);
 	if (field_parse(option, label, value, &scratch, &default_settings, &why))
 		return fail(EXIT_USAGE, "%s", why.text);
+	if (option->type == FIELD_RULES || option->offset == offsetof(struct settings, faults))
+		return take_rules(launch, option, value);
+	launch->starts_capture |= option->offset == offsetof(struct settings, pcap);
 	export_option(option, value);
 	return 0;
 }
 
-/* The program may change its directory before it has anything to log. */
-static void make_log_absolute(void)
+/* The program may change its directory before it needs the file. */
+static void make_absolute(const char *variable)
 {
-	const char *log = getenv("VERBATIM_LOG");
+	const char *file = getenv(variable);
 	char folder[PATH_MAX];
 
-	if (log && *log && *log != '/' && getcwd(folder, sizeof(folder)))
-		set_joined("VERBATIM_LOG", folder, "/", log);
+	if (file && *file && *file != '/' && getcwd(folder, sizeof(folder)))
+		set_joined(variable, folder, "/", file);
 }
 
-/* Creates nothing: a run without failures leaves no file. */
-static int check_log(const struct settings *settings)
+/* Creates nothing: a run without failures leaves no log. */
+static int check_writable(const char *pattern)
 {
-	char path[sizeof(settings->log)];
+	char path[PATH_MAX];
 	int fd;
 
-	if (!settings_log_path(settings, getpid(), path))
+	if (!*pattern)
+		return 0;
+	if (!settings_file_path(pattern, getpid(), path))
 		return ENAMETOOLONG;
 	fd = open(path, O_PATH | O_DIRECTORY);
 	if (fd >= 0) {
@@ -108,21 +131,59 @@ static int check_log(const struct settings *settings)
 	return errno;
 }
 
+/* The processes of the run add to the file. Only a regular one can be shared, or emptied. */
+static int prepare_capture(const char *pattern, bool starts_afresh)
+{
+	int error = check_writable(pattern);
+
+	if (!error && starts_afresh && truncate(pattern, 0) && errno != ENOENT)
+		error = errno;
+	if (!error)
+		return 0;
+	return fail(EXIT_USAGE, "--pcap: cannot write to %s: %s", pattern,
+		    error == EINVAL ? "it is not a regular file" : strerror(error));
+}
+
+/* Leaves all the rules in VERBATIM_FAULT. Those that an outer run has given are its to check. */
+static int export_rules(struct launch *launch, const struct settings *settings)
+{
+	struct refusal why;
+	char *all = NULL;
+
+	if (settings_collect_rules(settings, &all, &why) ||
+	    rules_collect(&all, "--fault", launch->rules ?: "", &why)) {
+		free(all);
+		return fail(EXIT_USAGE, "%s", why.text);
+	}
+	unsetenv("VERBATIM_FAULTS");
+	if (all)
+		set_joined("VERBATIM_FAULT", all, "", NULL);
+	if (getenv(FIRED_VARIABLE)) {
+		free(all);
+	} else {
+		free(launch->rules);
+		launch->rules = all;
+	}
+	return 0;
+}
+
 /* Reads the variables as the library will, so that a mistake in an inherited one shows now. */
-static int check_environment(void)
+static int check_environment(struct launch *launch)
 {
 	struct settings settings;
 	struct refusal why;
 	int error;
 
-	make_log_absolute();
+	make_absolute("VERBATIM_LOG");
+	make_absolute("VERBATIM_PCAP");
 	if (settings_from_environment(&settings, &why) || interfaces_resolve(&settings.net, &why))
 		return fail(EXIT_USAGE, "%s", why.text);
-	error = settings.log[0] ? check_log(&settings) : 0;
+	error = check_writable(settings.log);
 	if (error)
 		return fail(EXIT_USAGE, "--log: cannot write to %s: %s", settings.log,
 			    strerror(error));
-	return 0;
+	return export_rules(launch, &settings) ?:
+		       prepare_capture(settings.pcap, launch->starts_capture);
 }
 
 /* The command is PREFIX/bin/verbatim and the library is in PREFIX/lib, built or installed. */
@@ -163,7 +224,7 @@ static void allow_sanitized_programs(void)
 		set_joined("ASAN_OPTIONS", ASAN_ANY_ORDER, ":", options);
 }
 
-static int start_program(char **arguments)
+static int start_program(char **arguments, const char *rules)
 {
 	char program[PATH_MAX], library[PATH_MAX];
 	const char *name = arguments[0];
@@ -181,6 +242,8 @@ static int start_program(char **arguments)
 		return EXIT_CANNOT_RUN;
 	add_to_preload(library);
 	allow_sanitized_programs();
+	if (rules && supervise(rules))
+		return EXIT_CANNOT_RUN;
 	execvp(program, arguments);
 	if (errno == ENOENT)
 		return fail(EXIT_NOT_FOUND, "%s: its interpreter was not found", name);
@@ -189,6 +252,8 @@ static int start_program(char **arguments)
 
 int command_run(char **arguments)
 {
+	static struct launch launch;
+
 	while (*arguments && **arguments == '-') {
 		if (strcmp(*arguments, "--") == 0) {
 			arguments++;
@@ -196,10 +261,10 @@ int command_run(char **arguments)
 		}
 		if (is_help(*arguments))
 			return command_help();
-		if (take_option(&arguments))
+		if (take_option(&launch, &arguments))
 			return EXIT_USAGE;
 	}
 	if (!*arguments)
 		return fail(EXIT_USAGE, "no program given: verbatim run [OPTION]... -- PROGRAM");
-	return check_environment() ?: start_program(arguments);
+	return check_environment(&launch) ?: start_program(arguments, launch.rules);
 }

@@ -1,86 +1,23 @@
 #include "config/field.h"
 
+#include "base/words.h"
+
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define DIGITS "0123456789"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ" DIGITS "._-"
 #define PAIR_SEPARATORS ", \t\n"
 
-/* Not tolower(), which obeys the locale of the program that we are loaded into. */
-static int canonical(char c)
-{
-	if (c == '_')
-		return '-';
-	return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c;
-}
-
-static bool same_word(const char *a, const char *b)
-{
-	for (; canonical(*a) == canonical(*b); a++, b++) {
-		if (!*a)
-			return true;
-	}
-	return false;
-}
-
-static int word_index(const char *const *words, const char *word)
-{
-	for (int i = 0; words[i]; i++) {
-		if (same_word(words[i], word))
-			return i;
-	}
-	return -1;
-}
-
 const struct field *field_find(const struct field *table, const char *name)
 {
-	for (; table->name; table++) {
-		if (same_word(table->name, name))
-			return table;
-	}
-	return NULL;
-}
-
-/* Levenshtein's distance, one row of the matrix at a time. */
-static size_t edit_distance(const char *known, const char *typed)
-{
-	size_t row[FIELD_TEXT_SIZE] = { 0 };
-	size_t length = strnlen(known, FIELD_TEXT_SIZE - 1);
-
-	for (size_t i = 0; i <= length; i++)
-		row[i] = i;
-	for (; *typed; typed++) {
-		size_t diagonal = row[0]++;
-
-		for (size_t i = 1; i <= length; i++) {
-			size_t replace = diagonal + (canonical(known[i - 1]) != canonical(*typed));
-			size_t insert_or_delete = MIN(row[i], row[i - 1]) + 1;
-
-			diagonal = row[i];
-			row[i] = MIN(replace, insert_or_delete);
-		}
-	}
-	return row[length];
+	return word_find(table, sizeof(*table), name);
 }
 
 const struct field *field_nearest(const struct field *table, const char *name)
 {
-	const struct field *nearest = NULL;
-	size_t least = SIZE_MAX;
-
-	for (; table->name; table++) {
-		size_t distance = edit_distance(table->name, name);
-		size_t longer = MAX(strlen(table->name), strlen(name));
-
-		if (distance < least && 3 * distance <= 2 * longer) {
-			least = distance;
-			nearest = table;
-		}
-	}
-	return nearest;
+	return word_nearest(table, sizeof(*table), name);
 }
 
 static const void *member_of(const struct field *field, const void *object)
@@ -104,25 +41,14 @@ static bool parse_switch(const char *text, bool *value)
 	return index >= 0;
 }
 
-/* Decimal or 0x hexadecimal, then at most one binary unit: 12k, 12KB and 12KiB are all 12288. */
 static bool parse_number(const char *text, uint32_t min, uint32_t max, uint32_t *value)
 {
-	static const char *const units[][4] = {
-		{ "", "b" }, { "k", "kb", "kib" }, { "m", "mb", "mib" }, { "g", "gb", "gib" }
-	};
-	unsigned long long number;
-	char *unit;
+	uint64_t number;
 
-	if (!strspn(text, DIGITS))
+	if (!word_to_number(text, min, max, &number))
 		return false;
-	number = strtoull(text, &unit, canonical(text[1]) == 'x' ? 16 : 10);
-	for (size_t i = 0; i < ARRAY_SIZE(units) && number <= max; i++, number <<= 10) {
-		if (word_index(units[i], unit) >= 0 && number >= min) {
-			*value = (uint32_t)number;
-			return true;
-		}
-	}
-	return false;
+	*value = (uint32_t)number;
+	return true;
 }
 
 static bool parse_choice(const char *text, const char *const *choices, uint32_t *value)
@@ -210,6 +136,9 @@ static int parse_single(const struct field *field, const char *label, const char
 	case FIELD_WEIGHTS:
 		is_valid = parse_weights(text, member);
 		break;
+	case FIELD_RULES:
+		*(const char **)member = text;
+		return 0;
 	default:
 		is_valid = parse_text(text, field->max, member);
 	}
@@ -287,6 +216,7 @@ const char *field_value(const struct field *field, const void *object, char buff
 		return field->choices[*(const uint32_t *)member];
 	case FIELD_LIST:
 	case FIELD_INTERFACES:
+	case FIELD_RULES:
 		return "";
 	case FIELD_WEIGHTS:
 		return "1";

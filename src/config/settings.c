@@ -31,6 +31,11 @@ const struct field run_options[] = {
 	  .members = device_settings },
 	{ "fabric", "meet only programs on this fabric; `private` makes a fresh one", FIELD_NAME,
 	  TEXT_AT(fabric) },
+	{ "fault", "inject a fault, such as 'drop op=ack nth=3'; repeatable", FIELD_RULES, AT(fault) },
+	{ "faults", "read rules from FILE, one a line", FIELD_FILE, TEXT_AT(faults) },
+	{ "seed", "seed for everything random in rules", FIELD_NUMBER, AT(seed), 0, UINT32_MAX },
+	{ "pcap", "record the packets in FILE, for Wireshark; %p is the pid", FIELD_FILE,
+	  TEXT_AT(pcap) },
 	{ "log", "append messages to FILE, not standard error; %p is the pid", FIELD_FILE,
 	  TEXT_AT(log) },
 	{ "quiet", "do not explain failures", FIELD_SWITCH, AT(quiet) },
@@ -192,20 +197,20 @@ int settings_from_environment(struct settings *settings, struct refusal *why)
 	return error;
 }
 
-bool settings_log_path(const struct settings *settings, int pid, char *path)
+bool settings_file_path(const char *pattern, int pid, char path[PATH_MAX])
 {
 	size_t length = 0;
 
-	for (const char *c = settings->log; *c && length < sizeof(settings->log); c++) {
+	for (const char *c = pattern; *c && length < PATH_MAX; c++) {
 		if (c[0] == '%' && c[1] == 'p') {
 			length +=
-				snprintf(path + length, sizeof(settings->log) - length, "%d", pid);
+				snprintf(path + length, PATH_MAX - length, "%d", pid);
 			c++;
 		} else {
 			path[length++] = *c;
 		}
 	}
-	if (!length || length >= sizeof(settings->log))
+	if (!length || length >= PATH_MAX)
 		return false;
 	path[length] = '\0';
 	return true;

@@ -4,6 +4,8 @@
 #include "config/field.h"
 #include "nic/limits.h"
 
+#include <limits.h>
+
 #define FABRIC_NAME_MAX 32
 #define MAX_DEVICES MAX_INTERFACES
 
@@ -25,7 +27,11 @@ enum page_fault_answer {
 struct settings {
 	char fabric[FABRIC_NAME_MAX + 1]; /* letters, digits, '.', '_' and '-' */
 	bool quiet;
-	char log[4096]; /* a file name in which %p stands for the pid; empty for standard error */
+	/* File names, or empty. In the first two, %p stands for the pid. */
+	char log[PATH_MAX], pcap[PATH_MAX], faults[PATH_MAX];
+
+	const char *fault; /* rules, or NULL */
+	uint32_t seed;
 
 	struct interfaces net; /* one for each device, or none */
 
@@ -61,5 +67,5 @@ void settings_name_private_fabric(void);
 /* The defaults, changed by the VERBATIM_* variables. After a refusal it holds the defaults. */
 int settings_from_environment(struct settings *settings, struct refusal *why);
 
-/* Fills in @path, as large as settings->log. False if there is no log file or it does not fit. */
-bool settings_log_path(const struct settings *settings, int pid, char *path);
+/* The file that @pattern names for a process. False if it is empty, or that does not fit. */
+bool settings_file_path(const char *pattern, int pid, char path[PATH_MAX]);

@@ -4,6 +4,7 @@
 #include "host/local/link.h"
 #include "host/lock.h"
 #include "host/pager.h"
+#include "host/tap/tap.h"
 #include "host/udp/link.h"
 
 #include <pthread.h>
@@ -50,6 +51,7 @@ struct host {
 	struct network *network; /* NULL without --net */
 	struct progress progress;
 	struct pager pager;
+	struct tap tap;
 	struct list port_listeners;
 	unsigned references;
 	bool is_running; /* under the lock */
@@ -62,6 +64,9 @@ static inline struct host *host_of(struct nic *nic)
 {
 	return container_of(nic, struct host, nic);
 }
+
+/* The host of this process, which may not have started. Takes no reference. */
+int host_find(struct host **host, struct refusal *why);
 
 /* The rest are called with the lock held, except where they start or stop the thread. */
 
@@ -92,6 +97,7 @@ static inline uint64_t host_deadline(const struct host *host)
 	const struct host_service *service = host->link.service;
 	uint64_t deadline = MIN(nic_deadline(&host->nic), host->attendance.look_again_at);
 
+	deadline = MIN(deadline, host->tap.injector.deadline);
 	/* Pollers see to the wire's timers, which are too short for a thread that sleeps. */
 	if (unlikely(host->udp.deadline != NEVER) && !host->udp.is_muted)
 		deadline = MIN(deadline, host->udp.deadline);

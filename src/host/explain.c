@@ -6,6 +6,9 @@
 #include <arpa/inet.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <verbatim/verbatim.h>
 #include <string.h>
 
 static const char *const status_texts[] = {
@@ -110,8 +113,18 @@ static void describe_silence(const struct host *host, const struct qp *qp, char 
 		snprintf(text, size, ": no port has LID %u", qp->path.destination_lid);
 }
 
+/* For verbatim_explain(). */
+static void keep(struct qp *qp, const struct verbatim_explanation *explanation)
+{
+	qp->explanation = qp->explanation ?: malloc(sizeof(*explanation));
+	if (qp->explanation)
+		memcpy(qp->explanation, explanation, sizeof(*explanation));
+}
+
 void explain(struct nic *nic, const struct event *event)
 {
+	struct verbatim_explanation explanation = { event->wr_id, event->status,
+						    cause_code(event->cause), event->bytes_landed };
 	const char *cause = cause_text(event->cause);
 	char detail[256] = "";
 
@@ -130,11 +143,15 @@ void explain(struct nic *nic, const struct event *event)
 		describe_silence(host_of(nic), event->qp, detail, sizeof(detail));
 
 	if (event->kind == EVENT_QP_FAILED)
-		log_line("QP %#x went to ERR%s: %s%s", event->qp->qpn,
+		snprintf(explanation.text, sizeof(explanation.text), "QP %#x went to ERR%s: %s%s",
+			 event->qp->qpn,
 			 cause_is_storm(event->cause) ? "" : " over a request from its peer", cause,
 			 detail);
 	else
-		log_line("QP %#x wr_id %" PRIu64 ": %s failed, status %d (%s): %s%s",
-			 event->qp->qpn, event->wr_id, event->work_name, event->status,
-			 status_texts[event->status], cause, detail);
+		snprintf(explanation.text, sizeof(explanation.text),
+			 "QP %#x wr_id %" PRIu64 ": %s failed, status %d (%s): %s%s", event->qp->qpn,
+			 event->wr_id, event->work_name, event->status, status_texts[event->status],
+			 cause, detail);
+	log_line("%s", explanation.text);
+	keep(qp_find(nic, event->qp->qpn), &explanation);
 }

@@ -82,6 +82,8 @@ static OUT_OF_LINE struct transfer transmit_afar(struct host *host, struct qp *q
 
 struct transfer bound_transmit(struct nic *nic, struct qp *qp, const struct burst *burst)
 {
+	if (unlikely(nic->is_watched))
+		return tap_transmit(nic, qp, burst);
 	if (unlikely(!burst->path->is_local))
 		return transmit_afar(host_of(nic), qp, burst);
 	return local_transmit(link_of(nic), qp, burst);
@@ -151,6 +153,7 @@ static int start_nic(struct host *host, struct refusal *why)
 			.place = bound_place,
 			.atomic = guard_atomic,
 			.resolve_pages = pager_resolve,
+			.inject = tap_inject,
 			.observe = explain,
 		},
 		.limits = settings->limits,
@@ -186,10 +189,11 @@ static int start(struct host *host, struct refusal *why)
 	list_init(&host->port_listeners);
 	attendance_init(host);
 	pager_init(&host->pager);
-	error = network_open(host, why) ?: progress_start(host, why);
+	error = network_open(host, why) ?: tap_start(host, why) ?: progress_start(host, why);
 	host->is_running = !error;
 	if (!error)
 		return 0;
+	tap_stop(host);
 	network_close(host);
 close_link:
 	local_close(&host->link);
@@ -203,6 +207,7 @@ static void linger(struct host *host)
 {
 	uint64_t start = host_now();
 
+	tap_drain(host);
 	udp_flush(&host->udp);
 	while (host_now() < udp_linger_until(&host->udp, start)) {
 		lock_drop(&host->lock);
@@ -218,7 +223,7 @@ static __attribute__((destructor)) void linger_at_exit(void)
 	UNDISTURBED_SCOPE;
 	struct host *host = current;
 
-	if (!host || !host->udp.owner || lock_is_mine(&host->lock) ||
+	if (!host || (!host->udp.owner && !host->nic.is_watched) || lock_is_mine(&host->lock) ||
 	    !lock_wait(&host->lock, host_now() + UNMAP_PATIENCE))
 		return;
 	linger(host);
@@ -236,6 +241,7 @@ static void stop(struct host *host)
 	/* Readers that come from now on see that there are no keys. */
 	while (host->key_readers)
 		sched_yield();
+	tap_stop(host);
 	nic_collect_counters(&host->nic);
 	host->is_running = false;
 	network_close(host);
@@ -267,6 +273,7 @@ static void after_fork_in_child(void)
 	struct host *host = current;
 
 	current = NULL;
+	tap_checks_verbs = true;
 	if (host) {
 		lock_abandon(&host->lock);
 		if (host->references) {
@@ -283,24 +290,37 @@ static void watch_forks(void)
 	pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
-int host_acquire(struct host **host, struct refusal *why)
+int host_find(struct host **host, struct refusal *why)
 {
 	UNDISTURBED_SCOPE;
 	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	int error = process_check_settings(why);
 
-	if (error)
+	*host = current;
+	if (error || *host)
 		return error;
-	/* Before our mutex: these take locks of libc's that a caller of ours may hold. */
-	guard_install();
+	/* Before our mutex: it takes a lock of libc's that a caller of ours may hold. */
 	pthread_once(&once, watch_forks);
 	pthread_mutex_lock(&life);
-	if (!current)
-		current = calloc(1, sizeof(struct host));
-	*host = current;
-	if (!*host) {
-		error = refuse_out_of_memory(why);
-	} else if (!(*host)->references) {
+	*host = current ?: calloc(1, sizeof(struct host));
+	if (*host && !current)
+		tap_init(*host);
+	current = *host;
+	pthread_mutex_unlock(&life);
+	return *host ? 0 : refuse_out_of_memory(why);
+}
+
+int host_acquire(struct host **host, struct refusal *why)
+{
+	UNDISTURBED_SCOPE;
+	int error = host_find(host, why);
+
+	if (error)
+		return error;
+	/* Before our mutex, for the same reason. */
+	guard_install();
+	pthread_mutex_lock(&life);
+	if (!(*host)->references) {
 		lock_take(&(*host)->lock);
 		error = start(*host, why);
 		lock_drop(&(*host)->lock);

@@ -141,7 +141,7 @@ static long open_log(const struct settings *settings, pid_t pid)
 {
 	char path[sizeof(settings->log)];
 
-	if (!settings_log_path(settings, pid, path))
+	if (!settings_file_path(settings->log, pid, path))
 		return -1;
 	return syscall(SYS_openat, AT_FDCWD, path,
 		       O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY, 0666);

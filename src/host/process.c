@@ -2,6 +2,7 @@
 #include "host/process.h"
 
 #include "config/interfaces.h"
+#include "config/rules.h"
 
 #include <errno.h>
 #include <pthread.h>
@@ -9,6 +10,7 @@
 static struct settings settings;
 static struct refusal settings_refusal;
 static int settings_error;
+static char *rules;
 
 /* At load, not at first use: a shell that starts a server and a client uses no device itself. */
 __attribute__((constructor)) static void name_fabric_for_children(void)
@@ -21,7 +23,8 @@ static void read_settings(void)
 	int saved_errno = errno;
 
 	settings_error = settings_from_environment(&settings, &settings_refusal) ?:
-				 interfaces_resolve(&settings.net, &settings_refusal);
+				 interfaces_resolve(&settings.net, &settings_refusal) ?:
+				 settings_collect_rules(&settings, &rules, &settings_refusal);
 	errno = saved_errno;
 }
 
@@ -39,4 +42,10 @@ int process_check_settings(struct refusal *why)
 	if (settings_error)
 		*why = settings_refusal;
 	return settings_error;
+}
+
+const char *process_rules(void)
+{
+	process_settings();
+	return rules ?: "";
 }

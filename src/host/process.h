@@ -7,6 +7,8 @@
 /* Read once. If the environment is bad these are the defaults, and the check refuses. */
 const struct settings *process_settings(void);
 int process_check_settings(struct refusal *why);
+/* Those of --fault and --faults, one a line. */
+const char *process_rules(void);
 
 /* One port for each device, filled in from the host's addresses on first use. Never freed. */
 struct port *process_ports(void);

@@ -98,6 +98,8 @@ static void fire_timers(struct host *host, uint64_t now)
 	serve_watches(host);
 	local_settle(&host->link);
 	udp_settle(&host->udp, now);
+	if (now >= host->tap.injector.deadline)
+		injector_expire(&host->tap.injector);
 	nic_expire(&host->nic, now);
 	if (service && now >= service->deadline)
 		service->expire(service, now);

@@ -17,6 +17,8 @@
 
 static int write_prefix(char *buffer, size_t size, const char *name)
 {
+	if (name[0] == EVERY_FABRIC[0])
+		return snprintf(buffer, size, USER_PREFIX "%s", geteuid(), name);
 	return snprintf(buffer, size, USER_PREFIX "%s/%s", geteuid(), process_settings()->fabric,
 			name);
 }
@@ -210,6 +212,16 @@ static int listen_as(const struct holder *holder, int *fd, struct refusal *why)
 	if (*fd >= 0)
 		close(*fd);
 	return error;
+}
+
+int registry_join(const char *name, uint32_t member, int *fd, struct refusal *why)
+{
+	struct holder ours = { .member = member };
+
+	snprintf(ours.name, sizeof(ours.name), "%s", name);
+	if (getrandom(&ours.nonce, sizeof(ours.nonce), 0) < 0)
+		return refuse_errno(why, "get random bytes");
+	return listen_as(&ours, fd, why);
 }
 
 /*

@@ -13,9 +13,12 @@
 
 #include "config/settings.h"
 
+/* A name that begins with this, which no fabric does, is the same on all of them. */
+#define EVERY_FABRIC "*"
+
 /* A socket that claims to hold a name. */
 struct holder {
-	char name[32];
+	char name[48];
 	uint32_t member; /* see host_member() */
 	uint32_t nonce;
 };
@@ -25,6 +28,9 @@ struct holder {
  * socket that does not block; others connect to it to learn whose it is, so keep accepting.
  */
 int registry_claim(const char *name, uint32_t member, int *fd, struct refusal *why);
+
+/* The same for a name that any number may hold. */
+int registry_join(const char *name, uint32_t member, int *fd, struct refusal *why);
 
 /* The claims to names that start with @prefix, in an array that the caller frees. */
 int registry_list(const char *prefix, struct holder **holders, size_t *count, struct refusal *why);

@@ -25,6 +25,7 @@ enum event_kind {
 	EVENT_DIRECT_COPY,
 	EVENT_STALE_REFUSED, /* by the stale guard, where hardware would have been fooled */
 	EVENT_HELD_BACK,     /* by the same */
+	EVENT_RULE_FIRED,
 	/* On the wire. */
 	EVENT_PROBE, /* a packet sent again before the timeout, at no cost in retries */
 	EVENT_ECN_MARKED,

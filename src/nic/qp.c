@@ -379,6 +379,8 @@ void qp_reset(struct qp *qp)
 		cq_purge(qp->send_cq, qp->qpn, NULL);
 	if (qp->receive_cq && qp->receive_cq != qp->send_cq)
 		cq_purge(qp->receive_cq, qp->qpn, NULL);
+	free(qp->fault_notes);
+	qp->fault_notes = NULL;
 	start_afresh(qp);
 }
 
@@ -391,6 +393,7 @@ int qp_destroy(struct qp *qp, struct refusal *why)
 	count_as_user(qp, -1);
 	delist(qp);
 	qp_table_remove(qp->nic, qp);
+	free(qp->explanation);
 	free_qp(qp);
 	return 0;
 }

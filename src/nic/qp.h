@@ -158,6 +158,8 @@ struct qp {
 	uint32_t serial;	 /* its order of creation, from 1 */
 	uint32_t multicast_count;
 	struct nic_owner *owner;
+	/* The environment's, from malloc(). A reset frees the first, and the QP's end both. */
+	void *fault_notes, *explanation;
 
 	struct list creation_link, casualty_link;
 	struct qp_attachment attachments[3];

@@ -26,6 +26,11 @@ struct transfer sim_transmit(struct nic *nic, struct qp *qp, const struct burst 
 uint32_t sim_execute(struct nic *nic, struct qp *qp, const struct burst *burst);
 bool sim_is_in_transit(struct nic *nic, struct qp *qp);
 struct aperture *sim_peer_aperture(struct nic *nic, const struct qp *qp);
+/* The parts of sim_transmit(), for the rules. The first parks the QP if it is false. */
+bool sim_has_room(struct sim_device *device, struct qp *qp);
+enum cause sim_send_slice(struct sim_device *device, const struct qp *qp, const struct burst *burst,
+			  uint32_t offset, uint32_t length);
+void sim_init_rules(struct sim_device *device);
 /* Takes over a frame that carries a packet or a burst. */
 void sim_receive(struct sim_device *device, struct frame *frame);
 void sim_drain_backlog(struct sim_device *device);

@@ -55,23 +55,24 @@ static struct frame *wrap(const struct sim *sim, const struct packet_header *hea
 	return frame;
 }
 
-static enum cause send_slice(struct sim *sim, struct qp *qp, const struct burst *burst,
+enum cause sim_send_slice(struct sim_device *device, const struct qp *qp, const struct burst *burst,
 			     uint32_t offset, uint32_t length)
 {
 	struct packet_header header = packet_slice(&burst->header, offset, length);
+	struct sim *sim = device->sim;
 	uint8_t *payload;
 
 	/* Wherever the burst ends, the window has to open again. */
-	if (qp->link.congestion && header.operation <= OP_WRITE &&
+	if (qp && qp->link.congestion && header.operation <= OP_WRITE &&
 	    transport_is_reliable(header.transport))
 		header.flags |= PACKET_ACK_REQUEST;
 
 	struct frame *frame = wrap(sim, &header, burst->path, &payload);
 	enum cause cause =
-		length ? dma_gather(qp->nic, burst, offset, payload, length) : CAUSE_NONE;
+		length ? dma_gather(&device->nic, burst, offset, payload, length) : CAUSE_NONE;
 	enum sim_fate fate = cause ? SIM_DROP : SIM_PASS;
 
-	if (!cause && sim->hooks.sent)
+	if (!cause && qp && sim->hooks.sent)
 		fate = sim->hooks.sent(sim, qp, &header, payload);
 	if (fate == SIM_HOLD) {
 		list_append(&sim->held, &frame->link);
@@ -96,14 +97,17 @@ static uint32_t cut(struct sim *sim, const struct packet_header *burst, uint32_t
 	return MIN(left, packets << burst->mtu_shift);
 }
 
-static void wait_for_room(struct sim_device *device, struct qp *qp)
+bool sim_has_room(struct sim_device *device, struct qp *qp)
 {
 	struct sim *sim = device->sim;
 	struct envelope room = { .kind = CARRIES_ROOM };
 
+	if (!random_chance(&sim->random, sim->config.full_percent))
+		return true;
 	nic_wait(qp, &device->waiters);
 	network_schedule(&sim->network, random_below(&sim->random, MAX_TIME_WITHOUT_ROOM),
 			 device->index, &room, sizeof(room));
+	return false;
 }
 
 static struct transfer send_burst(struct nic *nic, struct qp *qp, const struct burst *burst)
@@ -111,15 +115,15 @@ static struct transfer send_burst(struct nic *nic, struct qp *qp, const struct b
 	struct sim *sim = sim_device_of(nic)->sim;
 	uint32_t most = sim->config.link == SIM_LINK_PACKETS ? 1 : UINT32_MAX, sent = 0;
 
+	if (sim_device_of(nic)->has_rules)
+		return injector_transmit(&sim_device_of(nic)->injector, qp, burst);
 	do {
 		uint32_t length = cut(sim, &burst->header, burst->header.length - sent, most);
 		enum cause cause;
 
-		if (random_chance(&sim->random, sim->config.full_percent)) {
-			wait_for_room(sim_device_of(nic), qp);
+		if (!sim_has_room(sim_device_of(nic), qp))
 			return (struct transfer){ .status = TRANSFER_BLOCKED, .bytes = sent };
-		}
-		cause = send_slice(sim, qp, burst, sent, length);
+		cause = sim_send_slice(sim_device_of(nic), qp, burst, sent, length);
 		if (cause)
 			return (struct transfer){ TRANSFER_FAILED, cause, sent };
 		sent += length;
@@ -181,6 +185,15 @@ struct transfer sim_transmit(struct nic *nic, struct qp *qp, const struct burst 
 	return transfer;
 }
 
+static bool take(struct sim_device *device, const struct packet_header *header, const void *payload,
+		 const struct path *path)
+{
+	if (!device->has_rules)
+		return nic_receive(&device->nic, header, payload, path);
+	injector_receive(&device->injector, &(struct tapped_packet){ *header, *path, payload });
+	return true;
+}
+
 /* False if the engine cannot take it yet. Between hosts nothing waits: such a packet is lost. */
 static bool offer(struct sim_device *device, const struct frame *frame)
 {
@@ -188,10 +201,10 @@ static bool offer(struct sim_device *device, const struct frame *frame)
 	struct packet packet;
 
 	if (envelope->kind == CARRIES_BURST)
-		return nic_receive(&device->nic, &envelope->header, envelope + 1, &envelope->path);
+		return take(device, &envelope->header, envelope + 1, &envelope->path);
 	if (packet_decode(envelope + 1, frame->size - sizeof(*envelope), &packet) != PACKET_VALID)
 		abort(); /* an engine sent what no packet can say */
-	nic_receive(&device->nic, &packet.header, packet.payload, &envelope->path);
+	take(device, &packet.header, packet.payload, &envelope->path);
 	return true;
 }
 

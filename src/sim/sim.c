@@ -112,6 +112,7 @@ static void init_device(struct sim *sim, unsigned index)
 	for (unsigned i = 0; i < SIM_MAX_DEVICES; i++)
 		congestion_init(&device->congestions[i], sim->config.socket_buffer);
 	init_port(&device->port, index + 1, sim->config.is_infiniband);
+	sim_init_rules(device);
 	if (nic_init(&device->nic, &config, &why))
 		abort();
 }
@@ -131,6 +132,7 @@ void sim_finish(struct sim *sim)
 	for (unsigned i = 0; i < sim->config.device_count; i++) {
 		struct aperture *aperture = sim->devices[i].nic.config.aperture;
 
+		injector_finish(&sim->devices[i].injector);
 		nic_finish(&sim->devices[i].nic);
 		free(aperture);
 		frames_free(&sim->devices[i].backlog);
@@ -173,6 +175,19 @@ static void deliver(struct sim *sim, struct frame *frame)
 	free(frame);
 }
 
+static uint64_t deadline_of(const struct sim_device *device)
+{
+	return MAX(MIN(nic_deadline(&device->nic), device->injector.deadline),
+		   device->sim->network.now);
+}
+
+static void expire(struct sim_device *device, uint64_t time)
+{
+	if (device->injector.deadline <= time)
+		injector_expire(&device->injector);
+	nic_expire(&device->nic, time);
+}
+
 bool sim_step(struct sim *sim, uint64_t limit)
 {
 	struct network *network = &sim->network;
@@ -181,7 +196,7 @@ bool sim_step(struct sim *sim, uint64_t limit)
 
 	sim_settle(sim);
 	for (unsigned i = 0; i < sim->config.device_count; i++)
-		deadline = MIN(deadline, nic_deadline(&sim->devices[i].nic));
+		deadline = MIN(deadline, deadline_of(&sim->devices[i]));
 	next = MIN(deadline, network_next_arrival(network));
 	if (next == NEVER || next > limit)
 		return false;
@@ -189,7 +204,7 @@ bool sim_step(struct sim *sim, uint64_t limit)
 	frame = network_advance(network, deadline);
 	if (!frame)
 		for (unsigned i = 0; i < sim->config.device_count; i++)
-			nic_expire(&sim->devices[i].nic, network->now);
+			expire(&sim->devices[i], network->now);
 	/* A busy link hands over several frames before the engine has its turn. */
 	while (frame) {
 		deliver(sim, frame);

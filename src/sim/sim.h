@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "fault/injector.h"
 #include "nic/congestion.h"
 #include "sim/network.h"
 
@@ -47,7 +48,8 @@ struct sim_device {
 	struct list waiters; /* QPs that found no room */
 	struct list backlog; /* frames that the engine could not take yet */
 	struct congestion congestions[SIM_MAX_DEVICES]; /* by peer */
-	bool wants_multicast;
+	bool wants_multicast, has_rules;
+	struct injector injector;
 };
 
 enum sim_fate {
@@ -98,6 +100,10 @@ void sim_settle(struct sim *sim);
 /* Goes on to the next arrival or timer. False if there is none until @limit, which may be NEVER. */
 bool sim_step(struct sim *sim, uint64_t limit);
 void sim_run_for(struct sim *sim, uint64_t duration);
+
+/* Puts a rule in force on the device. dev= and process= have no meaning here. */
+int sim_add_rule(struct sim_device *device, const char *text, struct active_rule **active,
+		 struct refusal *why);
 
 /* Sends the held frames on their way, in order. */
 void sim_release(struct sim *sim);

@@ -72,3 +72,14 @@ OUT_OF_LINE void path_write_grh(const struct path *path, uint32_t length, uint8_
 
 	memcpy(grh, &header, GRH_SIZE);
 }
+
+struct path path_reversed(const struct path *path)
+{
+	struct path back = *path;
+
+	back.source = path->destination;
+	back.destination = path->source;
+	back.source_lid = path->destination_lid;
+	back.destination_lid = path->source_lid;
+	return back;
+}

@@ -8,6 +8,11 @@
 
 #define GRH_SIZE 40
 
+/* The low bits of a traffic class. */
+#define ECN_MASK 3
+#define ECN_CAPABLE 2
+#define ECN_MARKED 3
+
 struct path {
 	union ibv_gid source, destination;
 	uint32_t flow_label;
@@ -44,6 +49,7 @@ static inline bool path_equals(const struct path *a, const struct path *b)
 bool gid_is_ipv4(const union ibv_gid *gid);
 bool gid_is_multicast(const union ibv_gid *gid);
 bool path_is_ipv4(const struct path *path);
+struct path path_reversed(const struct path *path);
 
 /* The 40 bytes that open a UD receive. @length runs from the BTH to the end of the ICRC. */
 void path_write_grh(const struct path *path, uint32_t length, uint8_t grh[GRH_SIZE]);

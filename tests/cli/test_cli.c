@@ -1,27 +1,15 @@
-/* The command as a user meets it. Each case is a shell line and what must come of it. */
-#include "support/command.h"
-#include "support/sandbox.h"
+/* The command as a user meets it. */
+#include "support/shell_case.h"
 
-#include <setjmp.h>
 #include <signal.h>
-#include <stdarg.h>
 #include <stdlib.h>
-
-#include <cmocka.h>
-
-#define SECONDS 30
 
 #define RUN "verbatim run --fabric private "
 #define PRELOAD "LD_PRELOAD=$PREFIX/lib/libverbatim.so "
 #define FAILING_VERB "\"$BUILT/cli-plain\""
 #define EXPLANATION "^verbatim: ibv_create_cq.*EINVAL"
 
-/* The patterns are extended regular expressions. Without one, that stream must stay empty. */
-static const struct cli_case {
-	const char *name, *line;
-	int status;
-	const char *out, *err;
-} cases[] = {
+static const struct shell_case cases[] = {
 	/* clang-format off */
 	{ "version", "verbatim --version", 0, "^verbatim " VERBATIM_VERSION "$" },
 	{ "help", "verbatim --help", 0, "^  --fabric NAME +meet" },
@@ -118,33 +106,9 @@ static const struct cli_case {
 	/* clang-format on */
 };
 
-static bool is_as_expected(const char *output, const char *pattern)
-{
-	return pattern ? text_matches(output, pattern) : !*output;
-}
-
-static void run_case(void **state)
-{
-	const struct cli_case *expected = *state;
-	struct command command;
-	bool passes = command_run(&command, SECONDS, "%s", expected->line) == expected->status &&
-		      is_as_expected(command.out, expected->out) &&
-		      is_as_expected(command.err, expected->err);
-
-	if (!passes)
-		command_report(&command);
-	command_free(&command);
-	assert_true(passes);
-}
-
 int main(void)
 {
-	struct CMUnitTest tests[ARRAY_SIZE(cases)];
-
 	setenv("BUILT", BUILT, true);
 	setenv("MANUAL", MANUAL, true);
-	for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
-		tests[i] = (struct CMUnitTest){ cases[i].name, run_case, sandbox_enter,
-						sandbox_leave, (void *)&cases[i] };
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return shell_cases_run(cases, ARRAY_SIZE(cases));
 }

@@ -1,4 +1,7 @@
-/* test_clients [PATTERN]: runs those of the cases whose names match. */
+/*
+ * test_clients [PATTERN [RULES]]: runs those of the cases whose names match. With rules, which both
+ * ends get, it leaves out the cases that cannot stand loss.
+ */
 #include "cases.h"
 
 #include "support/sandbox.h"
@@ -17,12 +20,15 @@
 #define START_SECONDS 20
 #define RUN_SECONDS 60
 #define MOST_ATTEMPTS 100
+#define UNRELIABLE "ibv: (dev|u[cd])|U[CD] |dgram"
 
 #define CREATE_NAMESPACE                                                                  \
 	"unshare --map-root-user --net sh -ec 'ip link add near type veth peer name far;" \
 	"ip address add 198.51.100.1/24 dev near;"                                        \
 	"for link in lo near far; do ip link set $link up; done; exec \"$@\"' -"
 #define JOIN_NAMESPACE "nsenter --target $SERVER --user --net --preserve-credentials"
+
+static const char *rule_options = "";
 
 static void export_number(const char *variable, int value)
 {
@@ -35,9 +41,9 @@ static void export_number(const char *variable, int value)
 static void start_end(struct command *end, const struct client_case *test, const char *namespace,
 		      const char *arguments)
 {
-	command_start(end, "exec %s %s verbatim run --fabric clients-%d-$PORT %s -- %s %s",
+	command_start(end, "exec %s %s verbatim run --fabric clients-%d-$PORT %s %s -- %s %s",
 		      test->needs_interface ? namespace : "", test->launcher ?: "", getpid(),
-		      test->options ?: "", test->program, arguments);
+		      test->options ?: "", rule_options, test->program, arguments);
 }
 
 static bool has_said(const struct command *end, const char *pattern)
@@ -64,7 +70,8 @@ static bool has_unexpected_explanation(const struct command *end, const char *re
 	const char *line;
 
 	while ((line = strsep(&rest, "\n"))) {
-		if (strstr(line, "verbatim: ") && !(refusals && text_matches(line, refusals)))
+		if (strstr(line, "verbatim: ") && !text_matches(line, "verbatim: rule .* fired") &&
+		    !(refusals && text_matches(line, refusals)))
 			return true;
 	}
 	return false;
@@ -82,6 +89,8 @@ static void judge(struct command *ends, size_t count, const struct client_case *
 {
 	bool passes = text_matches(ends[count - 1].out, test->output);
 
+	if (*rule_options)
+		passes = passes && (has_said(&ends[0], " fired in pid ") || has_said(&ends[count - 1], " fired in pid "));
 	for (size_t i = 0; i < count; i++)
 		passes = passes && has_ended_well(&ends[i], test);
 	for (size_t i = 0; i < count; i++) {
@@ -122,8 +131,13 @@ int main(int argc, char **argv)
 	struct CMUnitTest tests[case_count];
 	size_t count = 0;
 
+	if (argc > 2) {
+		setenv("RULES", argv[2], true);
+		rule_options = "--fault \"$RULES\"";
+	}
 	for (size_t i = 0; i < case_count; i++) {
-		if (fnmatch(argv[1] ?: "*", cases[i].name, 0) == 0)
+		if (fnmatch(argv[1] ?: "*", cases[i].name, FNM_EXTMATCH) == 0 &&
+		    !(argc > 2 && text_matches(cases[i].name, UNRELIABLE)))
 			tests[count++] =
 				(struct CMUnitTest){ cases[i].name, run_case, sandbox_enter,
 						     sandbox_leave, (void *)&cases[i] };

@@ -132,13 +132,13 @@ static void the_log_path_takes_the_pid_if_it_fits(void **state)
 	char path[sizeof(settings.log)];
 
 	assert_int_equal(read_with("VERBATIM_LOG", "%p/%s%%p.log%"), 0);
-	assert_true(settings_log_path(&settings, 42, path));
+	assert_true(settings_file_path(settings.log, 42, path));
 	assert_string_equal(path, "42/%s%42.log%");
 	memset(settings.log, 'x', sizeof(settings.log));
 	memcpy(settings.log + sizeof(settings.log) - 3, "%p", 3);
-	assert_true(settings_log_path(&settings, 42, path));
-	assert_false(settings_log_path(&settings, 421, path));
-	assert_false(settings_log_path(&default_settings, 42, path));
+	assert_true(settings_file_path(settings.log, 42, path));
+	assert_false(settings_file_path(settings.log, 421, path));
+	assert_false(settings_file_path(default_settings.log, 42, path));
 }
 
 int main(void)

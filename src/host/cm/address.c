@@ -271,17 +271,6 @@ void path_set_group(struct path *path, const struct cm_address *address)
 	}
 }
 
-struct path path_reversed(const struct path *path)
-{
-	struct path back = *path;
-
-	back.source = path->destination;
-	back.destination = path->source;
-	back.source_lid = path->destination_lid;
-	back.destination_lid = path->source_lid;
-	return back;
-}
-
 struct ibv_ah_attr path_address_vector(const struct path *path, struct attachment source)
 {
 	struct ibv_ah_attr vector = {

@@ -81,5 +81,4 @@ struct path path_from(struct attachment source);
 void path_set_destination(struct path *path, struct attachment destination);
 /* To the group that @address names. */
 void path_set_group(struct path *path, const struct cm_address *address);
-struct path path_reversed(const struct path *path);
 struct ibv_ah_attr path_address_vector(const struct path *path, struct attachment source);

@@ -5,8 +5,6 @@
 
 #include <unistd.h>
 
-#define ECN_MASK 3
-
 uint32_t remote_member(const union ibv_gid *address)
 {
 	struct hash_key key = { address->global.subnet_prefix, address->global.interface_id };

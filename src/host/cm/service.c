@@ -2,6 +2,7 @@
 
 #include "host/cm/endpoint.h"
 #include "host/cm/remote.h"
+#include "host/tap/tap.h"
 #include "host/udp/reception.h"
 
 #include <stdlib.h>
@@ -109,14 +110,35 @@ static void update_deadline(struct cm_service *service)
 	service->hooks.deadline = deadline;
 }
 
+static void receive_mad(struct cm *cm, const struct cm_peer *from, const void *mad, size_t length)
+{
+	cm_receive(cm, from, mad, length);
+	update_deadline(service_of(cm));
+}
+
+/* Also for one that a rule has kept waiting, when no call of ours is in progress. */
+static void post_mad(struct cm *cm, const struct cm_peer *to, const uint8_t mad[MAD_SIZE])
+{
+	send_mad(cm, to, mad);
+	update_deadline(service_of(cm));
+}
+
+static const struct tap_manager manager = { post_mad, receive_mad };
+
+static void transmit(struct cm *cm, const struct cm_peer *to, const uint8_t mad[MAD_SIZE])
+{
+	if (!tap_takes_message(service_of(cm)->host, DIRECTION_OUT, to, mad, MAD_SIZE))
+		send_mad(cm, to, mad);
+}
+
 static void receive(struct host_service *hooks, const void *message, size_t length,
 		    const struct path *path, uint32_t from_member)
 {
 	struct cm_service *service = container_of(hooks, struct cm_service, hooks);
 	struct cm_peer from = { path_reversed(path), from_member };
 
-	cm_receive(&service->cm, &from, message, length);
-	update_deadline(service);
+	if (!tap_takes_message(service->host, DIRECTION_IN, &from, message, length))
+		receive_mad(&service->cm, &from, message, length);
 }
 
 static void member_gone(struct host_service *hooks, uint32_t member)
@@ -175,7 +197,7 @@ static uint32_t draw_random(struct cm *cm)
 static const struct cm_ops ops = {
 	.now = read_clock,
 	.random = draw_random,
-	.send = send_mad,
+	.send = transmit,
 	.request = endpoint_handle_request,
 	.event = endpoint_handle_event,
 };
@@ -193,6 +215,7 @@ static bool attach(struct cm_service *service)
 	list_init(&service->outboxes);
 	service->hooks = (struct host_service){ receive, member_gone, bounce, expire, NEVER };
 	host_set_service(service->host, &service->hooks);
+	tap_set_manager(service->host, &service->cm, &manager);
 	return true;
 }
 

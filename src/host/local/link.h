@@ -66,6 +66,11 @@ void local_revoke(struct local_link *link, uint32_t qpn, uint32_t rkey);
 bool local_is_in_transit(struct local_link *link, struct qp *qp);
 void local_want_multicast(struct local_link *link, bool wanted);
 
+/* For the tap, one packet at a time: see struct injector_ops. @qp, the sender, may be gone. */
+bool local_admit(struct local_link *link, struct qp *qp, const struct burst *packet);
+bool local_send_packet(struct local_link *link, struct qp *qp, const struct burst *packet,
+		       uint8_t marks);
+
 /* Takes a batch from each channel, and wakes the QPs that have room again. True if any did. */
 bool local_poll(struct local_link *link);
 /* Tells peers what was sent and consumed since the last time. Run the engine first. */

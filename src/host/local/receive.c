@@ -1,5 +1,6 @@
 /* The receiving end of a channel. */
 #include "host/local/peer.h"
+#include "host/tap/tap.h"
 
 #include <string.h>
 
@@ -18,10 +19,34 @@ static bool deliver_ack(struct local_link *link, struct inbound *in, uint64_t ac
 {
 	struct packet_header header = ack_unpack(ack);
 
-	if (unlikely(!nic_receive(link->nic, &header, NULL, NULL)))
+	if (unlikely(!tap_receive(link->nic, &header, NULL, &in->path)))
 		return false;
 	in->last_ack = ack;
 	return true;
+}
+
+/* A small payload lies where the total length would be. */
+static struct packet_header with_total_length(struct packet_header header)
+{
+	if (header.operation != OP_SEND && header.length && header.length <= SLOT_INLINE_SIZE)
+		header.total_length = header.length;
+	return header;
+}
+
+static COLD void deliver_marked(struct local_link *link, struct peer *peer,
+				struct packet_header header, const void *payload)
+{
+	uint8_t marks = header.operation & (SLOT_CORRUPT | SLOT_CONGESTED);
+
+	header.operation ^= marks;
+	if (header.operation < OP_COUNT)
+		tap_receive_marked(link->nic, &(struct tapped_packet){
+						      .header = with_total_length(header),
+						      .path = peer->in.path,
+						      .payload = payload,
+						      .is_corrupt = marks & SLOT_CORRUPT,
+						      .is_congested = marks & SLOT_CONGESTED,
+					      });
 }
 
 static COLD void deliver_to_host(struct local_link *link, struct peer *peer,
@@ -34,6 +59,8 @@ static COLD void deliver_to_host(struct local_link *link, struct peer *peer,
 				       peer->member);
 	else if (header->operation == SLOT_PARCEL && link->receive_parcel)
 		link->receive_parcel(link->host, payload, header->length);
+	else
+		deliver_marked(link, peer, *header, payload);
 }
 
 static bool deliver(struct local_link *link, struct peer *peer, const struct packet_header *header,
@@ -48,13 +75,11 @@ static bool deliver(struct local_link *link, struct peer *peer, const struct pac
 	if (header->operation != OP_SEND) {
 		link->took_one_sided |= packet_is_one_sided(header);
 		if (header->length && header->length <= SLOT_INLINE_SIZE) {
-			/* Its total length lay where the payload is now. */
-			whole = *header;
-			whole.total_length = header->length;
+			whole = with_total_length(*header);
 			header = &whole;
 		}
 	}
-	return nic_receive(link->nic, header, payload, &peer->in.path);
+	return tap_receive(link->nic, header, payload, &peer->in.path);
 }
 
 static struct slot *next_slot(const struct inbound *in)

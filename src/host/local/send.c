@@ -247,6 +247,7 @@ static struct transfer send_ack(struct local_link *link, struct peer *peer, stru
 	uint64_t ack = ack_pack(header->dest_qpn, header->incarnation, header->psn);
 
 	if (likely(header->syndrome == SYNDROME_ACK && qp->transport == TRANSPORT_RC &&
+		   peer->home && !peer->home->wants_every_ack &&
 		   (!out->pending_ack || acks_are_for_one_qp(ack, out->pending_ack)))) {
 		out->pending_ack = ack;
 		if (!peer->in.is_in_run)
@@ -329,6 +330,60 @@ struct transfer local_transmit(struct local_link *link, struct qp *qp, const str
 	if (packet_is_one_sided(header) && peer->home && peer->home->attention == ATTENTION_FICKLE)
 		peer_add_errand(link, peer, ERRAND_URGENT);
 	return transfer;
+}
+
+static bool has_room_for_packet(struct outbound *out, const struct burst *packet)
+{
+	if (packet->header.transport == TRANSPORT_UD)
+		return has_room_for_datagram(out, packet);
+	return has_room(out, packet->header.operation == OP_ACK ? CHANNEL_SLOTS : DATA_SLOTS,
+			packet->header.length);
+}
+
+bool local_admit(struct local_link *link, struct qp *qp, const struct burst *packet)
+{
+	struct peer *peer = peer_route(link, packet->header.dest_qpn);
+
+	if (!peer || has_room_for_packet(&peer->out, packet) ||
+	    (qp->transport == TRANSPORT_UD && is_stuck(&peer->out)))
+		return true;
+	wait_for_room(link, peer, qp, 0);
+	return false;
+}
+
+static bool send_packet(struct local_link *link, struct peer *peer, const struct burst *packet,
+			uint8_t marks)
+{
+	struct packet_header header = packet->header;
+
+	if (!has_room_for_packet(&peer->out, packet))
+		return false;
+	header.operation |= marks;
+	send_slot(link, &peer->out, packet, &header, 0);
+	peer_add_errand(link, peer, ERRAND_SENT);
+	return true;
+}
+
+bool local_send_packet(struct local_link *link, struct qp *qp, const struct burst *packet,
+		       uint8_t marks)
+{
+	if (packet->path->is_multicast) {
+		peer_meet_multicast_members(link);
+		list_for_each(node, &link->peers) {
+			if (wants_multicast(container_of(node, struct peer, link)))
+				send_packet(link, container_of(node, struct peer, link), packet,
+					    marks);
+		}
+		return true;
+	}
+
+	struct peer *peer = peer_route(link, packet->header.dest_qpn);
+
+	if (peer && !send_packet(link, peer, packet, marks))
+		return false;
+	if (peer && qp && !operation_is_response(packet->header.operation))
+		qp->link.mark = peer->out.slots;
+	return true;
 }
 
 int local_send_message(struct local_link *link, uint32_t member, const void *message, size_t length,

@@ -28,6 +28,7 @@ struct home {
 	/* Not 0 while the process wants the doorbell. Each sender rings once for each value. */
 	APART _Atomic uint32_t sleep_epoch;
 	_Atomic bool wants_multicast;
+	_Atomic bool wants_every_ack; /* it has rules or a capture, which count them */
 	APART _Atomic uint8_t attention;
 	APART char aperture[];
 };
@@ -38,6 +39,10 @@ enum {
 	SLOT_SERVICE,	      /* a message for the host's service */
 	SLOT_PARCEL,	      /* from a process that shares a UDP port with us; see udp/forward.h */
 };
+
+/* In packet_header.operation: what a rule has done to the packet. */
+#define SLOT_CORRUPT 0x80
+#define SLOT_CONGESTED 0x40
 
 /* In packet_header.flags: more slots are likely to follow at once. */
 #define SLOT_IN_RUN 0x80

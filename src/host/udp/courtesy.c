@@ -3,6 +3,7 @@
  * ACK within a microsecond, over a network that loses next to none; we may lose the last one, and
  * be gone or waiting for a page when the request comes again.
  */
+#include "host/tap/tap.h"
 #include "host/udp/peer.h"
 #include "nic/emit.h"
 #include "nic/responder.h"
@@ -39,7 +40,11 @@ static void answer(struct udp_peer *peer, const struct packet_header *request,
 	ack.operation = OP_ACK;
 	ack.flags = PACKET_ONLY;
 	ack.transport = request->transport;
-	udp_send_ack(peer, &ack);
+	if (peer->link->nic->is_watched)
+		tap_send_answer(peer->link->nic, peer->port, request->dest_qpn,
+				&peer->flow.source, &peer->flow.destination, &ack);
+	else
+		udp_send_ack(peer, &ack);
 	peer->link->last_ack = host_now();
 }
 

@@ -81,9 +81,6 @@ int udp_attach(struct udp_link *link, int fd, struct refusal *why);
 /* Closes it. */
 void udp_detach(struct udp_link *link, int fd);
 
-/* Sends one packet that no QP stands behind, such as a MAD, at once. 0, or the errno of sending. */
-int udp_send(struct udp_link *link, const struct path *path, const struct packet_header *header,
-	     const void *payload);
 /* Takes a packet that another process has forwarded. It is not forwarded again. */
 void udp_inject(struct udp_link *link, const struct udp_origin *origin, const void *bytes,
 		size_t size);
@@ -105,6 +102,11 @@ void udp_disconnect(struct udp_link *link, struct qp *qp);
 struct transfer udp_transmit(struct udp_link *link, struct qp *qp, const struct burst *burst);
 /* A datagram that the local link has taken too. It is lost if it would have to wait. */
 void udp_multicast(struct udp_link *link, const struct burst *burst);
+
+/* For the tap, one packet at a time: see struct injector_ops. The path's ECN bits go along. */
+bool udp_admit(struct udp_link *link, struct qp *qp, struct burst *packet);
+bool udp_send_packet(struct udp_link *link, uint32_t qpn, const struct burst *packet,
+		     bool is_corrupt);
 
 /* Whether a thread is about to poll, and whether output may wait for that. */
 void udp_set_attention(struct udp_link *link, bool is_polled, bool may_hold);

@@ -7,11 +7,6 @@
 #include "wire/ip_address.h"
 #include "wire/replay.h"
 
-/* The low bits of a traffic class. */
-#define ECN_MASK 3
-#define ECN_CAPABLE 2
-#define ECN_MARKED 3
-
 #define HELD_UDP_ACKS 64
 #define BATCHES 4
 #define DATAGRAMS_PER_CALL 8

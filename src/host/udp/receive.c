@@ -1,4 +1,5 @@
 /* Datagrams become packets, which are checked before the engine sees them. */
+#include "host/tap/tap.h"
 #include "host/udp/peer.h"
 #include "nic/emit.h"
 
@@ -165,14 +166,15 @@ FLAT void udp_deliver(struct udp_link *link, const struct udp_origin *origin, co
 	bool is_offer = link->offers_replay && (bytes[REPLAY_FLAGS_BYTE] & REPLAY_OFFER);
 
 	if (unlikely(verdict == PACKET_IS_CNP)) {
+		tap_record_cnp(link->nic, &origin->source, &origin->destination, header->dest_qpn);
 		take_cnp(link, origin, qp);
 	} else if (unlikely(header->dest_qpn == QPN_MANAGEMENT)) {
 		deliver_management(link, origin, &packet);
 	} else if (likely(admit(link, origin, header, qp, is_offer))) {
-		if (header->transport == TRANSPORT_UD)
+		if (header->transport == TRANSPORT_UD || unlikely(link->nic->is_watched))
 			path = path_of(origin);
 		link->took_one_sided |= packet_is_one_sided(header);
-		nic_receive(link->nic, header, packet.payload, &path);
+		tap_receive(link->nic, header, packet.payload, &path);
 	}
 }
 

@@ -1,4 +1,5 @@
 /* Bursts become packets, and wait for company where that costs nobody any time. */
+#include "host/tap/tap.h"
 #include "host/udp/peer.h"
 #include "nic/emit.h"
 
@@ -197,17 +198,24 @@ static COLD void change_traffic_class(struct udp_peer *peer, uint8_t traffic_cla
 	peer->traffic_class = traffic_class;
 }
 
+/* NULL if there is no way. */
+static struct udp_peer *find_peer(struct udp_link *link, struct qp *qp, const struct burst *burst)
+{
+	const struct path *path = burst->path;
+
+	if (burst->header.transport != TRANSPORT_UD && likely(peer_of(qp)))
+		return peer_of(qp);
+	if (qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_RESET)
+		return NULL;
+	return udp_peer_bind(link, qp, &path->source, &path->destination, burst->header.dest_qpn);
+}
+
 FLAT struct transfer udp_transmit(struct udp_link *link, struct qp *qp, const struct burst *burst)
 {
 	const struct packet_header *header = &burst->header;
 	const struct path *path = burst->path;
-	struct udp_peer *peer = peer_of(qp);
+	struct udp_peer *peer = find_peer(link, qp, burst);
 
-	if (header->transport == TRANSPORT_UD || unlikely(!peer))
-		peer = qp->state == IBV_QPS_ERR || qp->state == IBV_QPS_RESET ?
-			       NULL :
-			       udp_peer_bind(link, qp, &path->source, &path->destination,
-					     header->dest_qpn);
 	if (unlikely(!peer))
 		return (struct transfer){ .status = TRANSFER_DONE, .bytes = header->length };
 	if (unlikely(peer->traffic_class != (path->traffic_class & ~ECN_MASK)))
@@ -228,36 +236,67 @@ COLD void udp_send_cnp(struct qp *qp, struct udp_peer *peer, uint32_t dest_qpn)
 
 	packet_encode_cnp(dest_qpn, DEFAULT_PKEY, cnp);
 	batch_add(peer, cnp, sizeof(cnp));
+	tap_record_cnp(qp->nic, &peer->flow.source, &peer->flow.destination, dest_qpn);
 	emit(qp, EVENT_CNP_SENT, CAUSE_NONE);
 }
 
 /* As from no block, so that it is never a frame, and no window holds it. */
-static int send_alone(struct udp_link *link, const struct burst *burst)
+void udp_multicast(struct udp_link *link, const struct burst *burst)
 {
-	const struct path *path = burst->path;
+	struct path path = *burst->path;
+
+	path.traffic_class &= ~ECN_MASK;
+	udp_send_packet(link, 0, &(struct burst){ burst->header, &path, burst->pieces, burst->piece_count }, false);
+}
+
+static bool is_full(const struct udp_peer *peer)
+{
+	return (peer->batch && peer->batch->is_stuck) ||
+	       (peer->congestion.is_repaired &&
+		!replay_has_room(&peer->replay->replay, FRAMES_FOR_ACKS));
+}
+
+bool udp_admit(struct udp_link *link, struct qp *qp, struct burst *packet)
+{
+	struct packet_header *header = &packet->header;
+	struct udp_peer *peer = find_peer(link, qp, packet);
+
+	if (!peer || header->operation == OP_ACK)
+		return true;
+	if (is_full(peer)) {
+		nic_wait(qp, &peer->waiters);
+		return false;
+	}
+	if (!congestion_admit(qp, header)) {
+		congestion_wait(qp, 0);
+		udp_peer_wake_by(peer, peer->congestion.resume_at);
+		return false;
+	}
+	congestion_charge(qp, header, 1);
+	if (transport_is_reliable(header->transport) && header->operation <= OP_WRITE &&
+	    (peer->congestion.in_flight >= peer->congestion.window ||
+	     !list_is_empty(&peer->congestion.waiters) || qp->link.window == 1 ||
+	     (header->psn - qp->attr.sq_psn + 1) % PACKETS_PER_ACK_REQUEST == 0))
+		header->flags |= PACKET_ACK_REQUEST;
+	return true;
+}
+
+bool udp_send_packet(struct udp_link *link, uint32_t qpn, const struct burst *packet,
+		     bool is_corrupt)
+{
+	const struct path *path = packet->path;
 	struct udp_peer *peer =
-		udp_peer_get(link, &path->source, &path->destination, 0, burst->header.dest_qpn);
+		udp_peer_get(link, &path->source, &path->destination, qpn, packet->header.dest_qpn);
 	enum cause cause = CAUSE_NONE;
 
 	if (!peer)
-		return link->error;
-	change_traffic_class(peer, path->traffic_class & ~ECN_MASK);
-	peer->error = 0;
-	if (!stage(peer, &burst->header, burst, 0, &cause))
-		return EAGAIN;
-	batch_send(peer->batch);
-	return peer->error;
-}
-
-void udp_multicast(struct udp_link *link, const struct burst *burst)
-{
-	send_alone(link, burst);
-}
-
-int udp_send(struct udp_link *link, const struct path *path, const struct packet_header *header,
-	     const void *payload)
-{
-	struct iovec piece = { (void *)payload, header->length };
-
-	return send_alone(link, &(struct burst){ *header, path, &piece, 1 });
+		return true;
+	if (peer->traffic_class != path->traffic_class)
+		change_traffic_class(peer, path->traffic_class);
+	if (!stage(peer, &packet->header, packet, 0, &cause))
+		return false;
+	if (is_corrupt)
+		peer->batch->bytes[peer->batch->size - 1] ^= UINT8_MAX;
+	link->is_urgent = true;
+	return true;
 }

@@ -95,6 +95,7 @@ static const struct row {
 	{ 8,                "port_xmit_wait", .text = "0" },
 	{ 8,                "symbol_error", .text = "0" },
 	{ 7,              "hw_counters", NODE_DIRECTORY },
+	{ 8,                "rules_fired", .event = EVENT_RULE_FIRED },
 	/* Under ConnectX's names. */
 	{ 8,                "duplicate_request", .event = EVENT_DUPLICATE_REQUEST },
 	{ 8,                "implied_nak_seq_err", .event = EVENT_RESPONSE_LOST },

@@ -7,6 +7,7 @@
 
 static const struct object_type ah_type = {
 	.noun = "AH",
+	.create_verb = "ibv_create_ah",
 	.destroy_verb = "ibv_destroy_ah",
 	.handle_offset = offsetof(struct verbs_ah, ibv.handle),
 };

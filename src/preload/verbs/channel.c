@@ -37,6 +37,7 @@ static int destroy_channel(struct object *object, struct refusal *why)
 
 static const struct object_type channel_type = {
 	.noun = "channel",
+	.create_verb = "ibv_create_comp_channel",
 	.destroy_verb = "ibv_destroy_comp_channel",
 	.destroy = destroy_channel,
 	.disown = disown_channel,
@@ -128,7 +129,8 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *ibv, struct ibv_cq **event_
 
 	/* Programs stop their event threads by cancelling them here, however busy they are. */
 	pthread_testcancel();
-	while ((error = object_locked(&channel->object, &why,
+	error = object_check_verb(&channel->object, "ibv_get_cq_event", &why);
+	while (!error && (error = object_locked(&channel->object, &why,
 				      take_event(channel, may_spin, &cq))) == EAGAIN) {
 		error = event_fd_wait(ibv->fd);
 		if (error == EAGAIN || !error)

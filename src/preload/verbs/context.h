@@ -8,6 +8,7 @@
 
 #include "host/event_fd.h"
 #include "host/host.h"
+#include "host/tap/rules.h"
 #include "preload/verbs/call.h"
 
 #define DEVICE_MEMORY_SIZE ((size_t)128 * 1024)
@@ -37,6 +38,9 @@ static inline struct context *to_context(struct ibv_context *context)
 {
 	return container_of(context, struct context, verbs.context);
 }
+
+/* Whether a rule has the verb fail. */
+#define context_check_verb(context, verb, why) tap_check_verb(verb, (context)->device, why)
 
 /* Takes the lock of context->host, which is first replaced if it is inherited. */
 int context_enter(struct context *context, struct refusal *why);

@@ -16,6 +16,7 @@ static int destroy_cq(struct object *object, struct refusal *why)
 
 static const struct object_type cq_type = {
 	.noun = "CQ",
+	.create_verb = "ibv_create_cq",
 	.destroy_verb = "ibv_destroy_cq",
 	.handle_offset = offsetof(struct verbs_cq, ibv.handle),
 	.drop_events = channel_drop_events,
@@ -128,7 +129,7 @@ static int resize_cq(struct verbs_cq *cq, int size, struct refusal *why)
 EXPORT int ibv_resize_cq(struct ibv_cq *cq, int size)
 {
 	struct refusal why;
-	int error = object_locked(&to_cq(cq)->object, &why, resize_cq(to_cq(cq), size, &why));
+	int error = object_verb(&to_cq(cq)->object, "ibv_resize_cq", &why, resize_cq(to_cq(cq), size, &why));
 
 	return verb_result(error, &why, "ibv_resize_cq(CQ %#x, %d entries)", cq->handle, size);
 }

@@ -41,7 +41,7 @@ EXPORT struct ibv_device **ibv_get_device_list(int *count)
 	unsigned device_count = process_settings()->devices;
 	struct ibv_device **list;
 	struct refusal why;
-	int error = process_check_settings(&why);
+	int error = process_check_settings(&why) ?: tap_check_verb("ibv_get_device_list", ANY_DEVICE, &why);
 
 	if (count)
 		*count = 0;
@@ -169,6 +169,9 @@ static int open_context(struct context *context, struct ibv_device *device, stru
 	context->device = device_number(device);
 	if (context->device == MAX_DEVICES)
 		return refuse(why, ENODEV, "the device is not one from ibv_get_device_list()");
+	error = context_check_verb(context, "ibv_open_device", why);
+	if (error)
+		return error;
 	context->port = &process_ports()[context->device];
 	list_init(&context->objects);
 	list_init(&context->inherited_objects);
@@ -198,8 +201,16 @@ EXPORT struct ibv_context *ibv_open_device(struct ibv_device *device)
 
 EXPORT int ibv_close_device(struct ibv_context *ibv)
 {
-	UNDISTURBED_SCOPE;
 	struct context *context = to_context(ibv);
+	struct refusal why;
+	int error = context_check_verb(context, "ibv_close_device", &why);
+
+	if (error) {
+		verb_failed(error, &why, "ibv_close_device(%s)", ibv->device->name);
+		return -1;
+	}
+
+	UNDISTURBED_SCOPE;
 
 	if (host_enter(context->host)) {
 		objects_destroy_all(&context->objects);

@@ -94,6 +94,7 @@ static int destroy_dm(struct object *object, struct refusal *why)
 
 static const struct object_type dm_type = {
 	.noun = "DM",
+	.create_verb = "ibv_alloc_dm",
 	.destroy_verb = "ibv_free_dm",
 	.handle_offset = offsetof(struct verbs_dm, ibv.handle),
 	.destroy = destroy_dm,

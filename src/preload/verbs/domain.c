@@ -16,13 +16,14 @@ static int destroy_pd(struct object *object, struct refusal *why)
 
 static const struct object_type pd_type = {
 	.noun = "PD",
+	.create_verb = "ibv_alloc_pd",
 	.destroy_verb = "ibv_dealloc_pd",
 	.handle_offset = offsetof(struct verbs_pd, ibv.handle),
 	.destroy = destroy_pd,
 };
 
-static const struct object_type parent_type = { "parent domain", "ibv_dealloc_pd" };
-static const struct object_type td_type = { "thread domain", "ibv_dealloc_td" };
+static const struct object_type parent_type = { "parent domain", "ibv_dealloc_pd", "ibv_alloc_parent_domain" };
+static const struct object_type td_type = { "thread domain", "ibv_dealloc_td", "ibv_alloc_td" };
 
 EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {

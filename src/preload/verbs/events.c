@@ -103,9 +103,9 @@ EXPORT int ibv_get_async_event(struct ibv_context *ibv, struct ibv_async_event *
 {
 	struct context *context = to_context(ibv);
 	struct refusal why;
-	int error;
+	int error = context_check_verb(context, "ibv_get_async_event", &why);
 
-	while (!(error = context_enter(context, &why))) {
+	while (!error && !(error = context_enter(context, &why))) {
 		bool is_taken = take_event(context, event);
 
 		host_leave(context->host);

@@ -17,6 +17,7 @@ struct object;
 struct object_type {
 	const char *noun;	  /* "CQ" */
 	const char *destroy_verb; /* "ibv_destroy_cq" */
+	const char *create_verb;  /* "ibv_create_cq", for rules; it stands for its variants too */
 	size_t handle_offset;	  /* of the public struct's handle, if it has one */
 	/* Forgets queued events other than asynchronous ones. */
 	void (*drop_events)(struct object *object);
@@ -62,6 +63,11 @@ static inline int object_enter(const struct object *object, struct refusal *why)
 		}                                       \
 		error_;                                 \
 	})
+
+#define object_check_verb(object, verb, why) context_check_verb((object)->context, verb, why)
+/* The same as object_locked(), for the whole of a verb. */
+#define object_verb(object, verb, why, call) \
+	(object_check_verb(object, verb, why) ?: object_locked(object, why, call))
 
 /* @size zeroed bytes that begin with an object, or NULL, which object_create() will refuse. */
 void *object_new(struct ibv_context *context, const struct object_type *type, size_t size);

@@ -12,12 +12,22 @@ static COLD int fail_inherited(const char *verb, const struct verbs_cq *cq)
 	return verb_failed(refuse_inherited(&why), &why, "%s(CQ %#x)", verb, cq->object.number);
 }
 
+static COLD int judge(const char *verb, const struct verbs_cq *cq)
+{
+	struct refusal why;
+	int error = object_check_verb(&cq->object, verb, &why);
+
+	return verb_result(error, &why, "%s(CQ %#x)", verb, cq->object.number);
+}
+
 static FLAT int poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *completions)
 {
 	struct verbs_cq *cq = to_cq(ibv);
 	struct host *host = cq->object.host;
 	int count;
 
+	if (unlikely(tap_may_fail_verbs()) && judge("ibv_poll_cq", cq))
+		return -errno;
 	if (unlikely(!host_enter(host)))
 		return -fail_inherited("ibv_poll_cq", cq);
 	host_poll(host, cq->engine);
@@ -31,6 +41,8 @@ static int req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 	struct verbs_cq *cq = to_cq(ibv);
 	struct host *host = cq->object.host;
 
+	if (unlikely(tap_may_fail_verbs()) && judge("ibv_req_notify_cq", cq))
+		return errno;
 	if (unlikely(!host_enter(host)))
 		return fail_inherited("ibv_req_notify_cq", cq);
 	cq_arm(cq->engine, solicited_only);
@@ -86,6 +98,8 @@ static int start_poll(struct ibv_cq_ex *ex, struct ibv_poll_cq_attr *attr)
 
 	if (unlikely(attr && attr->comp_mask))
 		return fail_poll_attr(cq, attr);
+	if (unlikely(tap_may_fail_verbs()) && judge("ibv_poll_cq", cq))
+		return errno;
 	if (cq->needs_lock)
 		lock_take(&cq->lock);
 	error = next_poll(ex);

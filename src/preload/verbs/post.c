@@ -29,7 +29,7 @@ static inline int post_sends(struct verbs_qp *qp, struct ibv_send_wr **wr, struc
 static FLAT int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
 	struct refusal why;
-	int error = post_sends(to_qp(qp), &wr, &why);
+	int error = object_check_verb(&to_qp(qp)->object, "ibv_post_send", &why) ?: post_sends(to_qp(qp), &wr, &why);
 
 	if (likely(!error))
 		return 0;
@@ -49,7 +49,7 @@ static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bin
 	};
 	struct ibv_send_wr *wr = &request;
 	struct refusal why;
-	int error = post_sends(to_qp(qp), &wr, &why);
+	int error = object_check_verb(&to_qp(qp)->object, "ibv_bind_mw", &why) ?: post_sends(to_qp(qp), &wr, &why);
 
 	if (error)
 		return fail_post("ibv_bind_mw", &to_qp(qp)->object, error, &why);
@@ -64,16 +64,16 @@ static inline int post_receives(const char *verb, const struct object *queue, st
 {
 	struct host *host = queue->host;
 	struct refusal why;
-	int error = 0;
+	int error = object_check_verb(queue, verb, &why);
 
-	if (likely(host_enter(host))) {
+	if (likely(!error && host_enter(host))) {
 		for (; wr; wr = wr->next) {
 			error = is_shared ? srq_post(srq, wr, &why) : qp_post_receive(qp, wr, &why);
 			if (unlikely(error))
 				break;
 		}
 		host_leave_quietly(host);
-	} else {
+	} else if (!error) {
 		error = refuse_inherited(&why);
 	}
 	if (likely(!error))

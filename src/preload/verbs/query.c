@@ -36,11 +36,22 @@ int query_gid_type(struct ibv_context *context, uint8_t port, unsigned index,
 int query_counter_caps(struct ibv_context *context, void *caps, size_t size)
 	EXPORT_AS(_ibv_query_comp_cntr_caps);
 
+static int check_rules(const char *verb, struct ibv_context *context)
+{
+	struct refusal why;
+	int error = context_check_verb(to_context(context), verb, &why);
+
+	return verb_result(error, &why, "%s(%s)", verb, context->device->name);
+}
+
 EXPORT int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr)
 {
 	const struct nic_limits *limits = &process_settings()->limits;
 	__be64 guid = device_guid(to_context(context)->device);
+	int error = check_rules("ibv_query_device", context);
 
+	if (error)
+		return error;
 	*attr = (struct ibv_device_attr){
 		.fw_ver = DEVICE_FIRMWARE,
 		.node_guid = guid,
@@ -92,9 +103,11 @@ static int query_device_ex(struct ibv_context *context,
 		.phys_port_cnt_ex = 1,
 	};
 
-	ibv_query_device(context, &ours.orig_attr);
-	copy_out(attr, size, &ours, sizeof(ours));
-	return 0;
+	int error = ibv_query_device(context, &ours.orig_attr);
+
+	if (!error)
+		copy_out(attr, size, &ours, sizeof(ours));
+	return error;
 }
 
 /* There are no completion counters. */
@@ -121,7 +134,7 @@ static int check_port(const char *verb, struct ibv_context *context, uint32_t po
 	struct refusal why;
 
 	if (port == PORT_NUMBER)
-		return 0;
+		return check_rules(verb, context);
 	return verb_failed(refuse(&why, EINVAL, "the device has one port, whose number is 1"), &why,
 			   "%s(%s, port %u)", verb, context->device->name, port);
 }
@@ -221,7 +234,7 @@ EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_number, 
 	if (check_bits("flags", flags, 0, EINVAL, &why))
 		return verb_failed(EINVAL, &why, "ibv_query_gid_ex(%s)", context->device->name);
 	if (!find_gid("ibv_query_gid_ex", context, port_number, (int)index))
-		return EINVAL;
+		return errno;
 	/* An answer rather than a failure: programs walk the whole table. */
 	if (gid_is_empty(&port->gids[index].gid))
 		return errno = ENODATA;

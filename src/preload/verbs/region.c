@@ -54,6 +54,7 @@ static int destroy_mr(struct object *object, struct refusal *why)
 
 static const struct object_type mr_type = {
 	.noun = "MR",
+	.create_verb = "ibv_reg_mr",
 	.destroy_verb = "ibv_dereg_mr",
 	.handle_offset = offsetof(struct verbs_mr, ibv.handle),
 	.destroy = destroy_mr,
@@ -250,7 +251,7 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *new_pd, vo
 	if (!error)
 		error = prepare_memory(&attr, &why);
 	if (!error)
-		error = object_locked(&mr->object, &why, change_mr(mr, pd, &attr, &why));
+		error = object_verb(&mr->object, "ibv_rereg_mr", &why, change_mr(mr, pd, &attr, &why));
 	return verb_result(error, &why, "ibv_rereg_mr(MR %#x)", ibv->lkey) ? code : 0;
 }
 
@@ -282,6 +283,7 @@ static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32
 		error = refuse(&why, EOPNOTSUPP, "advice %u is unknown", advice);
 	else if (!count)
 		error = refuse(&why, EINVAL, "num_sge is 0");
+	error = error ?: object_check_verb(pd_object(pd), "ibv_advise_mr", &why);
 	for (uint32_t i = 0; i < count && !error; i++)
 		error = prefetch(to_pd(pd), advice, flags, &ranges[i], &why);
 	return verb_result(error, &why, "ibv_advise_mr(PD %#x)", pd->handle);

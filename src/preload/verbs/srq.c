@@ -10,6 +10,7 @@ static int destroy_srq(struct object *object, struct refusal *why)
 
 static const struct object_type srq_type = {
 	.noun = "SRQ",
+	.create_verb = "ibv_create_srq",
 	.destroy_verb = "ibv_destroy_srq",
 	.handle_offset = offsetof(struct verbs_srq, ibv.handle),
 	.destroy = destroy_srq,
@@ -106,7 +107,7 @@ static struct ibv_srq *create_srq_ex(struct ibv_context *context, struct ibv_srq
 EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int mask)
 {
 	struct refusal why;
-	int error = object_locked(&to_srq(srq)->object, &why,
+	int error = object_verb(&to_srq(srq)->object, "ibv_modify_srq", &why,
 				  srq_modify(to_srq(srq)->engine, attr, mask, &why));
 
 	return verb_result(error, &why, "ibv_modify_srq(SRQ %#x)", srq->handle);
@@ -115,7 +116,7 @@ EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int ma
 EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
 {
 	struct refusal why;
-	int error = object_locked(&to_srq(srq)->object, &why,
+	int error = object_verb(&to_srq(srq)->object, "ibv_query_srq", &why,
 				  (srq_query(to_srq(srq)->engine, attr), 0));
 
 	return verb_result(error, &why, "ibv_query_srq(SRQ %#x)", srq->handle);

@@ -29,6 +29,7 @@ static int destroy_mw(struct object *object, struct refusal *why)
 
 static const struct object_type mw_type = {
 	.noun = "MW",
+	.create_verb = "ibv_alloc_mw",
 	.destroy_verb = "ibv_dealloc_mw",
 	.handle_offset = offsetof(struct verbs_mw, ibv.handle),
 	.destroy = destroy_mw,

@@ -1,0 +1,248 @@
+/*
+ * The parent stays out of the way. The program keeps the process group and the terminal, gets each
+ * signal once, whether that was sent to the parent or to the group, and the parent stops, goes on
+ * and dies as the program does.
+ */
+#include "cli/supervise.h"
+
+#include "cli/cli.h"
+#include "config/rules.h"
+#include "fault/rule.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+struct run {
+	pid_t program, witness;
+	int witness_fd;
+	char *fired_path;
+};
+
+static int note_required(const struct rule *rule, void *context, struct refusal *why)
+{
+	*(bool *)context |= !(rule->keys & RULE_OPTIONAL);
+	return 0;
+}
+
+static bool file_has_line(FILE *file, const char *text)
+{
+	char line[RULE_TEXT_SIZE + 1];
+
+	rewind(file);
+	while (fgets(line, sizeof(line), file)) {
+		line[strcspn(line, "\n")] = '\0';
+		if (!strcmp(line, text))
+			return true;
+	}
+	return false;
+}
+
+struct audit {
+	FILE *fired;
+	bool has_gap;
+};
+
+static int check_fired(const struct rule *rule, void *context, struct refusal *why)
+{
+	struct audit *audit = context;
+
+	if (rule->keys & RULE_OPTIONAL || file_has_line(audit->fired, rule->text))
+		return 0;
+	complain("the rule '%s' fired in no process; add `optional` if it need not", rule->text);
+	audit->has_gap = true;
+	return 0;
+}
+
+/* A debugger follows the process that it started, which therefore has to become the program. */
+static bool is_debugged(void)
+{
+	char line[STATUS_LINE_SIZE];
+	long tracer = strtol(process_status(getpid(), "TracerPid:", line), NULL, 10);
+	const char *name = process_status(tracer, "Name:", line);
+
+	return strstr(name, "gdb") || strstr(name, "lldb");
+}
+
+static pid_t fork_dependent(void)
+{
+	pid_t parent = getpid(), child = fork();
+
+	if (!child && (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent))
+		_exit(EXIT_CANNOT_RUN);
+	return child;
+}
+
+/* The program's pipes must end when the program closes them. */
+static void keep_only(int fd)
+{
+	close_range(STDIN_FILENO, STDOUT_FILENO, 0);
+	close_range(STDERR_FILENO + 1, fd - 1, 0);
+	close_range(fd + 1, UINT_MAX, 0);
+}
+
+static bool take_pending(int signal)
+{
+	sigset_t only;
+
+	sigemptyset(&only);
+	sigaddset(&only, signal);
+	return sigtimedwait(&only, NULL, &(struct timespec){ 0 }) == signal;
+}
+
+/* Nothing in a signal says that the whole group got it. A third member that has it too does. */
+static __attribute__((noreturn)) void bear_witness(int fd)
+{
+	unsigned char signal;
+
+	prctl(PR_SET_NAME, "signal-witness");
+	keep_only(fd);
+	close(STDERR_FILENO);
+	while (read(fd, &signal, 1) == 1 && write(fd, &(bool){ take_pending(signal) }, 1) == 1)
+		continue;
+	_exit(EXIT_SUCCESS);
+}
+
+static bool start_witness(struct run *run)
+{
+	int ends[2];
+
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
+		return false;
+	run->witness = fork_dependent();
+	if (!run->witness)
+		bear_witness(fcntl(ends[1], F_DUPFD_CLOEXEC, STDERR_FILENO + 1));
+	run->witness_fd = fcntl(ends[0], F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+	close(ends[0]);
+	close(ends[1]);
+	return run->witness > 0;
+}
+
+static bool has_reached_program(const struct run *run, unsigned char signal)
+{
+	bool was_seen = false;
+
+	/* A second SIGCONT does no harm, and the witness may be stopped. */
+	if (signal == SIGCONT) {
+		kill(run->witness, SIGCONT);
+		return false;
+	}
+	return send(run->witness_fd, &signal, 1, MSG_NOSIGNAL) == 1 &&
+	       read(run->witness_fd, &was_seen, 1) == 1 && was_seen &&
+	       getpgid(run->program) == getpgrp();
+}
+
+static void suffer(int signal)
+{
+	sigset_t only;
+
+	sigemptyset(&only);
+	sigaddset(&only, signal);
+	sigaction(signal, &(struct sigaction){ .sa_handler = SIG_DFL }, NULL);
+	raise(signal);
+	sigprocmask(SIG_UNBLOCK, &only, NULL);
+	sigprocmask(SIG_BLOCK, &only, NULL);
+}
+
+/* Whoever has sent SIGSTOP to the program alone will send SIGCONT to it alone, so we do not stop. */
+static int await_end(const struct run *run, const sigset_t *all)
+{
+	for (;;) {
+		siginfo_t info;
+		int status, signal = sigwaitinfo(all, &info);
+
+		if (signal > 0 && signal != SIGCHLD && !has_reached_program(run, signal)) {
+			if (info.si_code == SI_QUEUE)
+				sigqueue(run->program, signal, info.si_value);
+			else
+				kill(run->program, signal);
+		}
+		if (waitpid(run->program, &status, WNOHANG | WUNTRACED) <= 0)
+			continue;
+		if (!WIFSTOPPED(status))
+			return status;
+		if (WSTOPSIG(status) != SIGSTOP)
+			suffer(WSTOPSIG(status));
+	}
+}
+
+static __attribute__((noreturn)) void watch(const struct run *run, const char *rules,
+					    const sigset_t *all)
+{
+	struct refusal why;
+
+	keep_only(run->witness_fd);
+
+	struct audit audit = { fopen(run->fired_path, "re") };
+	int status = await_end(run, all);
+
+	kill(run->witness, SIGKILL);
+	waitpid(run->witness, NULL, 0);
+	unlink(run->fired_path);
+	if (audit.fired)
+		rules_parse("", rules, check_fired, &audit, &why);
+	if (WIFEXITED(status))
+		_exit(WEXITSTATUS(status) ?: audit.has_gap || !audit.fired ? EXIT_UNFIRED : 0);
+	/* The core that matters is the program's. */
+	setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 });
+	prctl(PR_SET_DUMPABLE, 0);
+	suffer(WTERMSIG(status));
+	_exit(128 + WTERMSIG(status));
+}
+
+static bool create_fired_file(struct run *run)
+{
+	const char *folder = getenv("TMPDIR");
+	int fd;
+
+	if (asprintf(&run->fired_path, "%s/verbatim-fired-XXXXXX",
+		     folder && *folder == '/' ? folder : P_tmpdir) < 0)
+		return false;
+	fd = mkstemp(run->fired_path);
+	if (fd < 0)
+		return false;
+	close(fd);
+	set_joined(FIRED_VARIABLE, getenv(FIRED_VARIABLE), "\n", run->fired_path);
+	return true;
+}
+
+int supervise(const char *rules)
+{
+	struct sigaction on_child;
+	bool has_required = false;
+	sigset_t all, before;
+	struct refusal why;
+	static struct run run;
+
+	rules_parse("", rules, note_required, &has_required, &why);
+	if (!has_required)
+		return 0;
+	if (is_debugged()) {
+		complain("under a debugger, nothing checks that the rules fire");
+		return 0;
+	}
+	if (!create_fired_file(&run))
+		return fail(EXIT_CANNOT_RUN, "cannot create a temporary file (set TMPDIR): %s",
+			    strerror(errno));
+	sigfillset(&all);
+	sigprocmask(SIG_BLOCK, &all, &before);
+	sigaction(SIGCHLD, &(struct sigaction){ .sa_handler = SIG_DFL }, &on_child);
+	run.program = start_witness(&run) ? fork_dependent() : -1;
+	if (run.program > 0)
+		watch(&run, rules, &all);
+	if (run.program < 0) {
+		complain("cannot start a process: %s", strerror(errno));
+		unlink(run.fired_path);
+		return EXIT_CANNOT_RUN;
+	}
+	sigaction(SIGCHLD, &on_child, NULL);
+	sigprocmask(SIG_SETMASK, &before, NULL);
+	return 0;
+}
