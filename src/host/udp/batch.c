@@ -54,15 +54,15 @@ static int send_runs(struct udp_batch *batch, const struct run *runs, unsigned c
 {
 	struct mmsghdr messages[BATCH_RUNS];
 	struct message_parts parts[BATCH_RUNS];
-	int saved = errno;
+	int fd = batch->peer->sender->fd, saved = errno;
 
 	for (unsigned i = 0; i < count; i++)
 		describe_run(batch, &runs[i], &messages[i].msg_hdr, &parts[i]);
 
-	long sent = syscall(SYS_sendmmsg, batch->peer->sender->fd, messages, count, MSG_DONTWAIT);
+	long sent = count == 1 ? syscall(SYS_sendmsg, fd, &messages->msg_hdr, MSG_DONTWAIT) :
+				 syscall(SYS_sendmmsg, fd, messages, count, MSG_DONTWAIT);
 
-	if (sent < 0)
-		sent = -errno;
+	sent = sent < 0 ? -errno : MIN(sent, count);
 	errno = saved;
 	return (int)sent;
 }

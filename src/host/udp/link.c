@@ -69,16 +69,16 @@ static void socket_ready(struct host_watch *watch)
 static int set_receive_options(struct udp_link *link, int fd, struct refusal *why)
 {
 	static const struct {
-		int level, name;
+		int family, level, name;
 	} options[] = {
-		{ SOL_UDP, UDP_GRO },
-		{ SOL_IP, IP_PKTINFO },
-		{ SOL_IP, IP_RECVTOS },
-		{ SOL_IP, IP_RECVTTL },
-		{ SOL_IPV6, IPV6_RECVPKTINFO },
-		{ SOL_IPV6, IPV6_RECVTCLASS },
-		{ SOL_IPV6, IPV6_RECVHOPLIMIT },
-		{ SOL_UDP, UDP_NO_CHECK6_RX }, /* RoCE devices send no UDP checksum */
+		{ AF_UNSPEC, SOL_UDP, UDP_GRO },
+		{ AF_UNSPEC, SOL_IP, IP_RECVTOS },
+		{ AF_UNSPEC, SOL_IP, IP_RECVTTL },
+		{ AF_INET, SOL_IP, IP_PKTINFO },
+		{ AF_INET6, SOL_IPV6, IPV6_RECVPKTINFO }, /* of IPv4 packets too */
+		{ AF_INET6, SOL_IPV6, IPV6_RECVTCLASS },
+		{ AF_INET6, SOL_IPV6, IPV6_RECVHOPLIMIT },
+		{ AF_INET6, SOL_UDP, UDP_NO_CHECK6_RX }, /* RoCE devices send no UDP checksum */
 	};
 	/* The kernel doubles what is asked for, after limiting it to net.core.rmem_max. */
 	int on = 1, family, buffer = (int)process_settings()->socket_buffer / 2;
@@ -90,7 +90,7 @@ static int set_receive_options(struct udp_link *link, int fd, struct refusal *wh
 		return refuse_errno(why, "size the buffer of a UDP socket");
 	link->socket_buffer = buffer;
 	for (size_t i = 0; i < ARRAY_SIZE(options); i++) {
-		if ((options[i].level != SOL_IPV6 || family == AF_INET6) &&
+		if ((options[i].family == AF_UNSPEC || options[i].family == family) &&
 		    setsockopt(fd, options[i].level, options[i].name, &on, size))
 			return refuse_errno(why, "set the options of a UDP socket");
 	}
