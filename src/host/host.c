@@ -214,6 +214,7 @@ static void linger(struct host *host)
 		sleep_for(LINGER_STEP);
 		lock_take(&host->lock);
 		udp_settle(&host->udp, host_now());
+		drive(host);
 		udp_flush(&host->udp);
 	}
 }

@@ -12,9 +12,9 @@ endforeach()
 add_executable(with_hosts with_hosts.c)
 target_link_libraries(with_hosts test_support)
 
-add_verbs_program(test_stranger test_stranger.c stranger.c)
+add_executable(test_stranger test_stranger.c sick_socket.c stranger.c)
 add_verbs_program(test_lossy test_lossy.c stranger.c)
-target_link_libraries(test_stranger icrc test_support)
+target_link_libraries(test_stranger preload verbs_fixture icrc test_support)
 target_link_libraries(test_lossy icrc test_support)
 
 function(add_wire_test name program settings)

@@ -64,16 +64,24 @@ static void set_option(int fd, int level, int name, int value)
 	assert_int_equal(setsockopt(fd, level, name, &value, sizeof(value)), 0);
 }
 
+int far_socket(int family, int type, int protocol)
+{
+	int home = open("/proc/thread-self/ns/net", O_RDONLY), fd;
+
+	assert_int_equal(setns(FAR_HOST_FD, CLONE_NEWNET), 0);
+	fd = socket(family, type, protocol);
+	assert_int_equal(setns(home, CLONE_NEWNET), 0);
+	close(home);
+	assert_true(fd >= 0);
+	return fd;
+}
+
 struct stranger stranger_open(const char *far, const char *near)
 {
 	struct stranger stranger = { .flow = { gid_of(far), gid_of(near), ROCE_UDP_PORT } };
 	union ip_sockaddr address = gid_to_sockaddr(&stranger.flow.source, ROCE_UDP_PORT);
-	int home = open("/proc/thread-self/ns/net", O_RDONLY);
 
-	assert_int_equal(setns(FAR_HOST_FD, CLONE_NEWNET), 0);
-	stranger.fd = socket(address.any.sa_family, SOCK_DGRAM, 0);
-	assert_int_equal(setns(home, CLONE_NEWNET), 0);
-	close(home);
+	stranger.fd = far_socket(address.any.sa_family, SOCK_DGRAM, 0);
 	assert_int_equal(bind(stranger.fd, &address.any, sizeof(address)), 0);
 	if (address.any.sa_family == AF_INET) {
 		set_option(stranger.fd, SOL_IP, IP_MTU_DISCOVER, IP_PMTUDISC_DO);

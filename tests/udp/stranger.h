@@ -36,6 +36,7 @@ int gid_index_of(const char *address);
 uint64_t counter(const char *name);
 void await_counter(const char *name, uint64_t least);
 
+int far_socket(int family, int type, int protocol);
 struct stranger stranger_open(const char *far, const char *near);
 void stranger_close(const struct stranger *stranger);
 

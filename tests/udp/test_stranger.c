@@ -1,15 +1,18 @@
 /* What the UDP link says to a plain RoCEv2 peer, and what it makes of all that such a peer can say.
  */
+#include "sick_socket.h"
 #include "stranger.h"
 #include "verbs/fixture.h"
 #include "wire/replay.h"
 
+#include <errno.h>
 #include <netinet/ip.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
+#include <verbatim/verbatim.h>
 
 #define FAR_QPN 0x11
 #define FAR_RKEY 0x777
@@ -146,6 +149,55 @@ static void a_message_leaves_as_standard_packets(void **state)
 			acknowledge(header->psn);
 	}
 	side_expect(side, 1, IBV_WC_SUCCESS);
+}
+
+/* A raw socket shows the IPv4 ID that each packet really had. */
+static void expect_true_icrcs(int first, int packets)
+{
+	int raw = far_socket(AF_INET, SOCK_RAW, IPPROTO_UDP);
+	uint8_t datagram[2 * MTU];
+
+	side_post(side, IBV_WR_SEND, first, SPAN(0, packets * MTU));
+	for (int next = first; next < first + packets;) {
+		const uint8_t *packet = datagram + sizeof(struct iphdr) + 8;
+		struct packet decoded;
+
+		assert_true(is_readable(raw, FIXTURE_PATIENCE_SECONDS * 1000));
+
+		size_t size = datagram + recv(raw, datagram, sizeof(datagram), 0) - packet;
+
+		assert_true(icrc_is_right(datagram, packet, size));
+		assert_int_equal(packet_decode(packet, size - ICRC_SIZE, &decoded), PACKET_VALID);
+		next += decoded.header.psn == PSN(next);
+	}
+	acknowledge(PSN(first + packets - 1));
+	side_expect(side, first, IBV_WC_SUCCESS);
+	close(raw);
+}
+
+static void the_icrc_suits_the_ip_header_with_and_without_gso(void **state)
+{
+	expect_true_icrcs(0, 8);
+	sick_socket_fail(EIO, 1);
+	expect_true_icrcs(8, 8);
+	assert_int_equal(sick_socket_failures_left(), 0);
+	expect_true_icrcs(16, 8);
+}
+
+static void a_full_socket_delays_and_loses_nothing(void **state)
+{
+	enum {
+		PACKETS = 80
+	};
+	struct setup setup = setup_on(NEAR_IPV4);
+
+	setup.type = IBV_QPT_UC;
+	meet_with(setup);
+	sick_socket_fail(EAGAIN, 20);
+	side_post(side, IBV_WR_SEND, 1, SPAN(0, PACKETS * MTU));
+	for (int i = 0; i < PACKETS; i++)
+		hear_psn(PSN(i));
+	assert_int_equal(sick_socket_failures_left(), 0);
 }
 
 static void a_request_is_executed_whatever_its_ipv4_id(void **state)
@@ -331,6 +383,29 @@ static void a_lost_tail_is_probed_before_the_timeout(void **state)
 	assert_int_equal(counter("local_ack_timeout_err"), timeouts);
 }
 
+static void a_long_wait_for_a_page_draws_rnr_naks(void **state)
+{
+	struct packet_header send = { OP_SEND, PACKET_ONLY | PACKET_ACK_REQUEST,
+				      .dest_qpn = side->self.qpn, .psn = PSN(0), .length = 8 };
+	int rule = verbatim_add_rule("page-stall op=recv for=1s");
+	uint8_t syndrome;
+	unsigned naks = 0;
+
+	assert_true(rule > 0);
+	side_receive(side, .wr_id = 1, SPAN(0, 8));
+	do {
+		do
+			say(&far, send, 5);
+		while (!is_readable(far.fd, 20));
+		syndrome = hear_psn(PSN(0))->packet.header.syndrome;
+		naks += (syndrome & SYNDROME_KIND_MASK) == SYNDROME_KIND_RNR;
+	} while (syndrome != SYNDROME_ACK && !usleep(20000));
+	assert_true(naks);
+	side_expect(side, 1, IBV_WC_SUCCESS);
+	expect_bytes(0, 8, 5);
+	assert_int_equal(verbatim_remove_rule(rule), 0);
+}
+
 /* It never polls again, so somebody else has to send what was corked. */
 static void messages_leave_though_the_program_stops_polling(void **state)
 {
@@ -420,6 +495,8 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		BY_BOTH(a_message_leaves_as_standard_packets),
+		BY_IPV4(the_icrc_suits_the_ip_header_with_and_without_gso),
+		cmocka_unit_test_teardown(a_full_socket_delays_and_loses_nothing, part),
 		BY_IPV4(a_request_is_executed_whatever_its_ipv4_id),
 		BY_BOTH(a_damaged_packet_is_dropped),
 		BY_BOTH(an_invalid_header_is_dropped),
@@ -428,6 +505,7 @@ int main(void)
 		cmocka_unit_test_teardown(a_datagram_needs_the_q_key_and_shows_its_sender, part),
 		BY_BOTH(a_mark_draws_a_cnp_and_a_cnp_is_taken),
 		BY_IPV4(a_lost_tail_is_probed_before_the_timeout),
+		BY_IPV4(a_long_wait_for_a_page_draws_rnr_naks),
 		BY_IPV4(messages_leave_though_the_program_stops_polling),
 		BY_IPV4(a_stopped_qp_repeats_its_last_ack_and_no_more),
 		cmocka_unit_test_teardown(exit_sends_what_is_corked_and_lingers_after_loss, part),

@@ -14,7 +14,9 @@ int main(int argc, char **argv)
 
 	if (!netns_open_pair(hosts, 4200))
 		errx(EXIT_SKIPPED, "skipped: there are no hosts to run on");
-	if (!netns_run(&hosts[1], "ip address add " BYSTANDER_IPV4 "/24 dev " NETNS_INTERFACE) ||
+	/* The first cuts GSO sends into packets, as a real wire needs. */
+	if (!netns_run(&hosts[0], "ip link set " NETNS_INTERFACE " gso_max_segs 1") ||
+	    !netns_run(&hosts[1], "ip address add " BYSTANDER_IPV4 "/24 dev " NETNS_INTERFACE) ||
 	    !netns_enter(&hosts[0]) || dup2(hosts[1].fd, FAR_HOST_FD) < 0)
 		errx(EXIT_FAILURE, "cannot set the hosts up");
 	execvp(argv[1], argv + 1);

@@ -71,13 +71,10 @@ static int set_receive_options(struct udp_link *link, int fd, struct refusal *wh
 	static const struct {
 		int family, level, name;
 	} options[] = {
-		{ AF_UNSPEC, SOL_UDP, UDP_GRO },
-		{ AF_UNSPEC, SOL_IP, IP_RECVTOS },
-		{ AF_UNSPEC, SOL_IP, IP_RECVTTL },
-		{ AF_INET, SOL_IP, IP_PKTINFO },
+		{ AF_UNSPEC, SOL_UDP, UDP_GRO },	  { AF_UNSPEC, SOL_IP, IP_RECVTOS },
+		{ AF_UNSPEC, SOL_IP, IP_RECVTTL },	  { AF_INET, SOL_IP, IP_PKTINFO },
 		{ AF_INET6, SOL_IPV6, IPV6_RECVPKTINFO }, /* of IPv4 packets too */
-		{ AF_INET6, SOL_IPV6, IPV6_RECVTCLASS },
-		{ AF_INET6, SOL_IPV6, IPV6_RECVHOPLIMIT },
+		{ AF_INET6, SOL_IPV6, IPV6_RECVTCLASS },  { AF_INET6, SOL_IPV6, IPV6_RECVHOPLIMIT },
 		{ AF_INET6, SOL_UDP, UDP_NO_CHECK6_RX }, /* RoCE devices send no UDP checksum */
 	};
 	/* The kernel doubles what is asked for, after limiting it to net.core.rmem_max. */

@@ -246,7 +246,9 @@ void udp_multicast(struct udp_link *link, const struct burst *burst)
 	struct path path = *burst->path;
 
 	path.traffic_class &= ~ECN_MASK;
-	udp_send_packet(link, 0, &(struct burst){ burst->header, &path, burst->pieces, burst->piece_count }, false);
+	udp_send_packet(link, 0,
+			&(struct burst){ burst->header, &path, burst->pieces, burst->piece_count },
+			false);
 }
 
 static bool is_full(const struct udp_peer *peer)
