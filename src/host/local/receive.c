@@ -168,11 +168,13 @@ static FLAT bool take_batch(struct local_link *link, struct peer *peer, uint64_t
 {
 	struct inbound *in = &peer->in;
 	uint64_t slots = in->slots, data = in->data;
+	/* To one message there is mostly one answer, and looking for a second may cost a miss. */
+	bool is_answer = peer->out.run == 1;
 
 	do {
 		if (next_slot(in)->header.flags & SLOT_IN_RUN)
 			follow_run(in);
-	} while (take_slot(link, peer, stamp) && link->patient_with != peer && !in->resting_until &&
+	} while (take_slot(link, peer, stamp) && !is_answer && !in->resting_until &&
 		 in->slots - slots < BATCH_SLOTS && in->data - data < BATCH_BYTES &&
 		 is_written(in, &stamp));
 	if (in->is_in_run && peer->out.pending_ack)
