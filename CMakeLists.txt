@@ -41,6 +41,7 @@ foreach(header infiniband/verbs.h rdma/rdma_cma.h isa-l/crc.h)
 endforeach()
 
 add_subdirectory(src)
+add_subdirectory(examples)
 # The command finds the library by this layout.
 install(PROGRAMS $<TARGET_FILE:cli> DESTINATION bin)
 install(FILES $<TARGET_FILE:preload> DESTINATION lib)

@@ -10,6 +10,7 @@
 
 #include <infiniband/verbs.h>
 #include <stdint.h>
+#include <verbatim/device.h>
 
 #ifdef __cplusplus
 extern "C" {

@@ -16,7 +16,8 @@ static const struct {
 
 	[CAUSE_MEMORY_UNMAPPED] = { 0x10, "the memory is unmapped or protected" },
 	[CAUSE_MEMORY_REPLACED] = { 0x11, "the memory was unmapped while it was registered" },
-	[CAUSE_MEMORY_FAILED] = { 0x12, "host memory failed (SIGBUS, or an injected fault)" },
+	[CAUSE_MEMORY_FAILED] = { 0x12, "host memory failed (injected, or SIGBUS as past the end "
+					"of a file)" },
 	[CAUSE_PAGE_ABSENT] = { 0x13, "an on-demand page is not present yet" },
 
 	[CAUSE_DEVICE_REGION] = { 0x18,

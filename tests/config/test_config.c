@@ -42,6 +42,27 @@ static void every_kind_of_value_is_read_in_any_case(void **state)
 	assert_string_equal(settings.device_name, "MLX5_0");
 }
 
+static void weights_are_lists_with_colons(void **state)
+{
+	static const char *const bad[] = { "qp-weights=",    "qp-weights=0",   "qp-weights=256",
+					   "qp-weights=3:",  "qp-weights=:3",  "qp-weights=3::1",
+					   "qp-weights=3/1", "qp-weights=1:-1" };
+	const struct weights *weights = &settings.arbitration.cq_weights;
+	char many[32 + 4 * LISTED_WEIGHTS];
+	char *end = stpcpy(many, "cq-weights=3");
+
+	for (int i = 1; i < LISTED_WEIGHTS; i++)
+		end = stpcpy(end, ":255");
+	assert_int_equal(read_with("VERBATIM_SET", many), 0);
+	assert_int_equal(weight_by_serial(weights, 1), 3);
+	assert_int_equal(weight_by_serial(weights, LISTED_WEIGHTS), 255);
+	assert_int_equal(weights->count, LISTED_WEIGHTS);
+	stpcpy(end, ":1");
+	assert_int_equal(read_with("VERBATIM_SET", many), EINVAL);
+	for (size_t i = 0; i < ARRAY_SIZE(bad); i++)
+		assert_int_equal(read_with("VERBATIM_SET", bad[i]), EINVAL);
+}
+
 static void numbers_take_binary_units(void **state)
 {
 	static const struct {
@@ -146,6 +167,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(an_empty_variable_leaves_the_defaults),
 		cmocka_unit_test(every_kind_of_value_is_read_in_any_case),
+		cmocka_unit_test(weights_are_lists_with_colons),
 		cmocka_unit_test(numbers_take_binary_units),
 		cmocka_unit_test(every_limit_has_a_setting_and_can_only_be_lowered),
 		cmocka_unit_test(a_bad_value_is_named_and_leaves_the_defaults),

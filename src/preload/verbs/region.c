@@ -4,6 +4,7 @@
 #include "preload/verbs/pinning.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 /* A region that a window may be bound to can be written through the window. */
@@ -49,7 +50,12 @@ struct ibv_mr *reg_buf_mr(struct ibv_pd *pd, struct buffer *buffer, void *addres
 
 static int destroy_mr(struct object *object, struct refusal *why)
 {
-	return region_destroy(((struct verbs_mr *)object)->engine, why);
+	struct verbs_mr *mr = (struct verbs_mr *)object;
+	int error = region_destroy(mr->engine, why);
+
+	if (!error)
+		free(mr->attr.device);
+	return error;
 }
 
 static const struct object_type mr_type = {
@@ -251,7 +257,8 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *new_pd, vo
 	if (!error)
 		error = prepare_memory(&attr, &why);
 	if (!error)
-		error = object_verb(&mr->object, "ibv_rereg_mr", &why, change_mr(mr, pd, &attr, &why));
+		error = object_verb(&mr->object, "ibv_rereg_mr", &why,
+				    change_mr(mr, pd, &attr, &why));
 	return verb_result(error, &why, "ibv_rereg_mr(MR %#x)", ibv->lkey) ? code : 0;
 }
 
