@@ -120,7 +120,7 @@ static void run_mpi_job(const char *options)
 	assert_true(ends_well(&job, "^4 ranks, 0 wrong values$"));
 }
 
-/* Off the wire, in single packets. */
+/* Both off the wire, in single packets, and by --pcap. */
 static void capture_programs(const char *options)
 {
 	struct command dumpcap;
@@ -128,11 +128,12 @@ static void capture_programs(const char *options)
 	run("on h1 ip link set eth0 gso_max_segs 1 && on h2 ip link set eth0 gso_max_segs 1", "^");
 	command_start(&dumpcap, "exec dumpcap -q -B 64 -i to1 -f 'udp port 4791' -w - >wire.pcap");
 	assert_true(command_wait_for_text(&dumpcap, "File: ", SECONDS));
-	run_programs(options);
+	run_programs("--pcap all.pcap");
 	kill(dumpcap.pid, SIGINT);
 	command_finish(&dumpcap, SECONDS);
 	assert_true(ends_well(&dumpcap, "^"));
 	run(DISSECT("wire.pcap"), WELL_FORMED);
+	run(DISSECT("all.pcap"), WELL_FORMED);
 }
 
 static const struct scene {
@@ -144,6 +145,8 @@ static const struct scene {
 	{ "programs, 1% loss", "impair loss 1", run_programs },
 	{ "programs, 10% loss", "impair loss 10", run_programs },
 	{ "programs, reordered", "impair reorder", run_programs },
+	{ "programs, 10% loss, link replay", "impair loss 10", run_programs,
+	  "--set link-replay=on" },
 	{ "programs, captured", NULL, capture_programs },
 	{ "MPI", NULL, run_mpi_job },
 	{ "MPI, 1% loss", "impair loss 1", run_mpi_job },
