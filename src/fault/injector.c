@@ -86,6 +86,19 @@ bool injector_fails_verbs(const struct injector *injector)
 	return injector->dead_devices || has_rule(injector, true);
 }
 
+enum probing injector_probing(const struct injector *injector)
+{
+	list_for_each(node, &injector->rules) {
+		const struct active_rule *active = active_rule_at(node);
+		enum action action = active->rule.action;
+
+		if (!active->is_dormant && (action == ACTION_DROP || action == ACTION_CORRUPT) &&
+		    active->rule.keys & RULE_RATE)
+			return PROBING_EVERYWHERE;
+	}
+	return injector_needs_watch(injector) ? PROBING_NOWHERE : PROBING_ON_THE_WIRE;
+}
+
 void injector_expire(struct injector *injector)
 {
 	uint64_t now = injector->ops->now(injector);

@@ -94,6 +94,12 @@ void injector_remove(struct injector *injector, struct active_rule *active);
 /* Whether the engine has to be watched. */
 bool injector_needs_watch(const struct injector *injector);
 
+/*
+ * A fault that is aimed at a packet has to run the course that the QP's timeout gives it. Random
+ * loss stands for a bad network, on which a timeout for each lost tail would take hours.
+ */
+enum probing injector_probing(const struct injector *injector);
+
 /* Not from within an operation of the engine. */
 void injector_expire(struct injector *injector);
 /* Before the engine stops: what was to leave later leaves now. Held packets are lost. */

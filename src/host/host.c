@@ -154,6 +154,7 @@ static int start_nic(struct host *host, struct refusal *why)
 			.atomic = guard_atomic,
 			.resolve_pages = pager_resolve,
 			.inject = tap_inject,
+			.probing = tap_probing,
 			.observe = explain,
 		},
 		.limits = settings->limits,

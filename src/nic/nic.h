@@ -55,6 +55,12 @@ struct page_fault {
 	struct trap *trap; /* if no page is absent, and the fault is an injected one */
 };
 
+enum probing {
+	PROBING_ON_THE_WIRE,
+	PROBING_NOWHERE,
+	PROBING_EVERYWHERE,
+};
+
 struct nic_ops {
 	uint64_t (*now)(struct nic *nic);
 	uint32_t (*random)(struct nic *nic);
@@ -81,6 +87,8 @@ struct nic_ops {
 	bool (*is_in_transit)(struct nic *nic, struct qp *qp);
 	/* The aperture of the QP's peer, if the link can see it, or NULL. Optional. */
 	struct aperture *(*peer_aperture)(struct nic *nic, const struct qp *qp);
+	/* Whether the QP is to probe a silence before its timeout. Optional. */
+	enum probing (*probing)(struct nic *nic, const struct qp *qp);
 	/* The first multicast group was joined (true) or the last one left. Optional. */
 	void (*want_multicast)(struct nic *nic, bool wanted);
 	/* A group is to get its first QP, or has lost its last. Only a join can fail. Optional. */

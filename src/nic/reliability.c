@@ -7,6 +7,7 @@
 
 #define TIMEOUT_UNIT UINT64_C(4096)
 #define RNR_RETRY_FOREVER 7
+#define FIRST_LOCAL_PROBE MILLISECOND
 
 /* What min_rnr_timer stands for, in tens of microseconds. */
 static const uint32_t rnr_delays[] = {
@@ -214,13 +215,28 @@ void reliability_wait_for_receiver(struct qp *qp, unsigned rnr_timer)
 		  nic->config.ops.now(nic) + 10 * MICROSECOND * rnr_delays[rnr_timer]);
 }
 
-/* A program that allows no retry gets no probe either. */
+/* NEVER for none. A program that allows no retry gets no probe either. */
+static uint64_t next_probe(const struct qp *qp, uint64_t now)
+{
+	const struct nic_ops *ops = &qp->nic->config.ops;
+	enum probing probing = ops->probing ? ops->probing(qp->nic, qp) : PROBING_ON_THE_WIRE;
+
+	if (!qp->attr.retry_cnt || probing == PROBING_NOWHERE)
+		return NEVER;
+	if (qp->link.congestion)
+		return now + congestion_probe_delay(qp->link.congestion, now);
+	if (probing != PROBING_EVERYWHERE || !qp->attr.timeout)
+		return NEVER;
+
+	uint64_t silence = now + (TIMEOUT_UNIT << qp->attr.timeout) - qp->requester.timeout_at;
+
+	return now + MAX(silence, FIRST_LOCAL_PROBE);
+}
+
 static void arm_for_next_silence(struct qp *qp, uint64_t now)
 {
-	uint64_t deadline = qp->requester.timeout_at;
+	uint64_t probe_at = next_probe(qp, now), deadline = MIN(qp->requester.timeout_at, probe_at);
 
-	if (qp->link.congestion && qp->attr.retry_cnt)
-		deadline = MIN(deadline, now + congestion_probe_delay(qp->link.congestion, now));
 	if (deadline != NEVER)
 		timer_arm(&qp->nic->timers, &qp->requester.timer, deadline);
 }
@@ -245,7 +261,8 @@ COLD void reliability_arm_timer(struct qp *qp)
 static void probe(struct qp *qp, uint64_t now)
 {
 	emit(qp, EVENT_PROBE, CAUSE_NONE);
-	congestion_note_loss(qp, EVENT_PROBE);
+	if (qp->link.congestion)
+		congestion_note_loss(qp, EVENT_PROBE);
 	start_over(qp);
 	schedule(qp);
 	arm_for_next_silence(qp, now);
@@ -272,8 +289,11 @@ void reliability_expire(struct qp *qp, uint64_t now)
 		return;
 	} else if (requester->made_progress || is_only_delayed(qp)) {
 		reliability_arm_timer(qp);
-	} else if (now < requester->timeout_at && qp->link.congestion) {
-		probe(qp, now);
+	} else if (now < requester->timeout_at) {
+		if (next_probe(qp, now) != NEVER)
+			probe(qp, now);
+		else
+			arm_for_next_silence(qp, now);
 	} else {
 		retry(qp, EVENT_TIMEOUT);
 	}

@@ -40,6 +40,11 @@ static struct verdict inject(struct nic *nic, const struct injection_site *site)
 	return injector_judge(&sim_device_of(nic)->injector, site);
 }
 
+static enum probing probing(struct nic *nic, const struct qp *qp)
+{
+	return injector_probing(&sim_device_of(nic)->injector);
+}
+
 static const struct injector_ops ops = {
 	.now = now,
 	.admit = admit,
@@ -64,6 +69,7 @@ int sim_add_rule(struct sim_device *device, const char *text, struct active_rule
 		return error;
 	device->has_rules = true;
 	device->nic.config.ops.inject = inject;
+	device->nic.config.ops.probing = probing;
 	nic_watch(&device->nic, true);
 	injector_expire(&device->injector);
 	return 0;

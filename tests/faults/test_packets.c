@@ -215,6 +215,25 @@ static void count_there(struct side *side, void *rule)
 	*(int *)rule = (int)verbatim_rule_firings(*(int *)rule);
 }
 
+/* The timeout is over an hour. The last packet of each message is the only one. */
+static void random_loss_costs_no_timeouts(void **state)
+{
+	char rule[64] = "drop rate=20% dir=both";
+
+	open_ends(SETUP(setup.timeout = 30), true);
+	exchange(a, b, 8);
+	side_run(b, add_there, rule, sizeof(rule));
+	side_set_state(a, IBV_QPS_RESET);
+	side_set_state(b, IBV_QPS_RESET);
+	side_connect(a, b);
+
+	int64_t probes = counter("roce_adp_retrans");
+
+	for (int i = 0; i < 30; i++)
+		exchange(a, b, 8);
+	assert_true(counter("roce_adp_retrans") > probes);
+}
+
 static void write_many(unsigned count, uint32_t length)
 {
 	for (unsigned i = 0; i < count; i++)
@@ -297,6 +316,7 @@ int main(void)
 		rule_test(a_packet_can_release_another),
 		rule_test(every_byte_survives_all_of_them_at_once),
 		rule_test(the_rules_of_a_target_hold_for_direct_transfers),
+		rule_test(random_loss_costs_no_timeouts),
 		rule_test(no_ack_is_coalesced),
 		rule_test(nor_by_a_peer_on_this_host),
 		rule_test(a_receiver_that_leaves_repeats_its_lost_ack),

@@ -70,6 +70,7 @@ void local_want_multicast(struct local_link *link, bool wanted);
 bool local_admit(struct local_link *link, struct qp *qp, const struct burst *packet);
 bool local_send_packet(struct local_link *link, struct qp *qp, const struct burst *packet,
 		       uint8_t marks);
+bool local_peer_is_lossy(const struct local_link *link, const struct qp *qp);
 
 /* Takes a batch from each channel, and wakes the QPs that have room again. True if any did. */
 bool local_poll(struct local_link *link);

@@ -386,6 +386,13 @@ bool local_send_packet(struct local_link *link, struct qp *qp, const struct burs
 	return true;
 }
 
+bool local_peer_is_lossy(const struct local_link *link, const struct qp *qp)
+{
+	const struct peer *peer = link->routes[qp->attr.dest_qp_num >> QPN_BLOCK_SHIFT];
+
+	return qp->path.is_local && peer && peer->home && peer->home->is_lossy;
+}
+
 int local_send_message(struct local_link *link, uint32_t member, const void *message, size_t length,
 		       const struct path *path)
 {

@@ -28,6 +28,7 @@ struct home {
 	/* Not 0 while the process wants the doorbell. Each sender rings once for each value. */
 	APART _Atomic uint32_t sleep_epoch;
 	_Atomic bool wants_multicast;
+	_Atomic bool is_lossy;	      /* its rules lose packets at random */
 	_Atomic bool wants_every_ack; /* it has rules or a capture, which count them */
 	APART _Atomic uint8_t attention;
 	APART char aperture[];

@@ -146,6 +146,8 @@ void tap_apply(struct host *host)
 	/* What the links hold back left the engine under the old rules. */
 	udp_flush(&host->udp);
 	injector_expire(&tap->injector);
+	tap->probing = injector_probing(&tap->injector);
+	host->link.home->is_lossy = tap->probing == PROBING_EVERYWHERE;
 	host->link.home->wants_every_ack =
 		tap->capture.is_open || injector_needs_watch(&tap->injector);
 	nic_watch(&host->nic, host->link.home->wants_every_ack);
@@ -187,6 +189,13 @@ COLD struct transfer tap_transmit(struct nic *nic, struct qp *qp, const struct b
 struct verdict tap_inject(struct nic *nic, const struct injection_site *site)
 {
 	return injector_judge(&host_of(nic)->tap.injector, site);
+}
+
+enum probing tap_probing(struct nic *nic, const struct qp *qp)
+{
+	struct host *host = host_of(nic);
+
+	return local_peer_is_lossy(&host->link, qp) ? PROBING_EVERYWHERE : host->tap.probing;
 }
 
 COLD void tap_receive_marked(struct nic *nic, const struct tapped_packet *burst)

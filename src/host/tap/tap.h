@@ -20,6 +20,7 @@ struct tap_manager {
 struct tap {
 	struct injector injector;
 	const struct tap_manager *manager;
+	enum probing probing;
 	uint32_t management_psn;
 	struct capture capture;
 
@@ -46,6 +47,8 @@ void tap_stop(struct host *host);
 /* These are the nic_ops of the same names, for an engine that is watched. */
 struct transfer tap_transmit(struct nic *nic, struct qp *qp, const struct burst *burst);
 struct verdict tap_inject(struct nic *nic, const struct injection_site *site);
+/* And for any engine. */
+enum probing tap_probing(struct nic *nic, const struct qp *qp);
 
 /* Whether or not the engine is watched: see injector_receive(). */
 void tap_receive_marked(struct nic *nic, const struct tapped_packet *burst);
