@@ -18,7 +18,11 @@
 #define USAGE "verbatim inject (--pid N | --all) (RULE | --list | --remove NUMBER|RULE|all)"
 
 struct errand {
-	enum { ADD, LIST, REMOVE } kind;
+	enum {
+		ADD,
+		LIST,
+		REMOVE
+	} kind;
 	pid_t pid; /* or 0 for all */
 	char request[CONTROL_REQUEST_SIZE];
 	unsigned reached, failed, rules_shown;
@@ -109,7 +113,8 @@ static int run_errand(struct errand *errand)
 			    "user and in this network namespace",
 			    errand->pid);
 	if (!errand->reached)
-		return fail(EXIT_FAILURE, "no program has a device open on the fabric '%s'", fabric);
+		return fail(EXIT_FAILURE, "no program has a device open on the fabric '%s'",
+			    fabric);
 	if (errand->kind == REMOVE && !errand->rules_shown && !errand->failed &&
 	    !word_equal(errand->request, "remove all"))
 		return fail(EXIT_FAILURE, "there is no such rule; --list shows them");
@@ -145,9 +150,12 @@ static int write_request(struct errand *errand, char **words)
 int command_inject(char **arguments)
 {
 	static const struct option options[] = {
-		{ "pid", required_argument, NULL, 'p' }, { "all", no_argument, NULL, 'a' },
-		{ "fabric", required_argument, NULL, 'f' }, { "list", no_argument, NULL, 'l' },
-		{ "remove", no_argument, NULL, 'r' },	    { "help", no_argument, NULL, 'h' },
+		{ "pid", required_argument, NULL, 'p' },
+		{ "all", no_argument, NULL, 'a' },
+		{ "fabric", required_argument, NULL, 'f' },
+		{ "list", no_argument, NULL, 'l' },
+		{ "remove", no_argument, NULL, 'r' },
+		{ "help", no_argument, NULL, 'h' },
 		{ NULL },
 	};
 	struct errand errand = { ADD };
@@ -166,7 +174,8 @@ int command_inject(char **arguments)
 				    option == ':' ? "no value for" : "unknown option",
 				    argv[optind - 1]);
 		if (option == 'p' && !word_to_number(optarg, 1, INT_MAX, &pid))
-			return fail(EXIT_USAGE, "--pid must be a process's number, not '%s'", optarg);
+			return fail(EXIT_USAGE, "--pid must be a process's number, not '%s'",
+				    optarg);
 		if (option == 'f')
 			set_joined("VERBATIM_FABRIC", optarg, "", NULL);
 		targets += option == 'p' || option == 'a';

@@ -44,8 +44,8 @@ const char *process_status(long pid, const char *field, char line[STATUS_LINE_SI
 static void print_option(const struct field *option)
 {
 	static const char *const placeholders[] = {
-		[FIELD_SWITCH] = "",	      [FIELD_NUMBER] = "N",  [FIELD_CHOICE] = "WORD",
-		[FIELD_NAME] = "NAME",	      [FIELD_FILE] = "FILE", [FIELD_LIST] = "KEY=VALUE",
+		[FIELD_SWITCH] = "",	      [FIELD_NUMBER] = "N",   [FIELD_CHOICE] = "WORD",
+		[FIELD_NAME] = "NAME",	      [FIELD_FILE] = "FILE",  [FIELD_LIST] = "KEY=VALUE",
 		[FIELD_INTERFACES] = "IFACE", [FIELD_RULES] = "RULE",
 	};
 	char synopsis[FIELD_TEXT_SIZE];

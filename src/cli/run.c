@@ -23,8 +23,7 @@
 /* AddressSanitizer's runtime otherwise insists on being the first library. */
 #define ASAN_ANY_ORDER "verify_asan_link_order=0"
 
-void set_joined(const char *variable, const char *first, const char *separator,
-		       const char *second)
+void set_joined(const char *variable, const char *first, const char *separator, const char *second)
 {
 	bool has_both = first && *first && second && *second;
 	char *value;

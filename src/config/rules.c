@@ -77,7 +77,8 @@ int rules_collect_file(char **rules, const char *path, struct refusal *why)
 		return refuse(why, EINVAL, "cannot read %s: %s", path, strerrordesc_np(errno));
 
 	char *bytes = malloc(3 * LARGEST_FILE + 1);
-	int error = bytes ? collect_stream(rules, path, file, bytes, why) : refuse_out_of_memory(why);
+	int error =
+		bytes ? collect_stream(rules, path, file, bytes, why) : refuse_out_of_memory(why);
 
 	free(bytes);
 	fclose(file);
@@ -88,5 +89,6 @@ int settings_collect_rules(const struct settings *settings, char **rules, struct
 {
 	int error = rules_collect(rules, "VERBATIM_FAULT", settings->fault ?: "", why);
 
-	return error || !*settings->faults ? error : rules_collect_file(rules, settings->faults, why);
+	return error || !*settings->faults ? error :
+					     rules_collect_file(rules, settings->faults, why);
 }

@@ -31,7 +31,8 @@ const struct field run_options[] = {
 	  .members = device_settings },
 	{ "fabric", "meet only programs on this fabric; `private` makes a fresh one", FIELD_NAME,
 	  TEXT_AT(fabric) },
-	{ "fault", "inject a fault, such as 'drop op=ack nth=3'; repeatable", FIELD_RULES, AT(fault) },
+	{ "fault", "inject a fault, such as 'drop op=ack nth=3'; repeatable", FIELD_RULES,
+	  AT(fault) },
 	{ "faults", "read rules from FILE, one a line", FIELD_FILE, TEXT_AT(faults) },
 	{ "seed", "seed for everything random in rules", FIELD_NUMBER, AT(seed), 0, UINT32_MAX },
 	{ "pcap", "record the packets in FILE, for Wireshark; %p is the pid", FIELD_FILE,
@@ -203,8 +204,7 @@ bool settings_file_path(const char *pattern, int pid, char path[PATH_MAX])
 
 	for (const char *c = pattern; *c && length < PATH_MAX; c++) {
 		if (c[0] == '%' && c[1] == 'p') {
-			length +=
-				snprintf(path + length, PATH_MAX - length, "%d", pid);
+			length += snprintf(path + length, PATH_MAX - length, "%d", pid);
 			c++;
 		} else {
 			path[length++] = *c;

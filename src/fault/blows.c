@@ -23,8 +23,7 @@ static void set_port(struct injector *injector, unsigned device, bool is_down)
 	if ((port->state == IBV_PORT_DOWN) == is_down)
 		return;
 	port->state = is_down ? IBV_PORT_DOWN : IBV_PORT_ACTIVE;
-	raise_event(injector, device,
-				  is_down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE);
+	raise_event(injector, device, is_down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE);
 }
 
 static void take_port_down(struct injector *injector, struct active_rule *active, unsigned device)

@@ -186,7 +186,8 @@ struct verdict injector_judge(struct injector *injector, const struct injection_
 /* As with a ConnectX, a program can still learn of a dead device's fate, and clean up. */
 static bool needs_live_device(const char *verb)
 {
-	static const char *const parts[] = { "create", "_alloc", "reg_mr", "modify", "resize", "open" };
+	static const char *const parts[] = { "create", "_alloc", "reg_mr",
+					     "modify", "resize", "open" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(parts); i++) {
 		if (strstr(verb, parts[i]))

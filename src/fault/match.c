@@ -69,7 +69,8 @@ static bool is_peer(const struct rule_peer *peer, const struct occasion *occasio
 	       (!bits || !((peer->gid.raw[bytes] ^ occasion->peer->raw[bytes]) >> (8 - bits)));
 }
 
-static bool is_at_place(const struct injector *injector, const struct active_rule *active, const struct occasion *occasion)
+static bool is_at_place(const struct injector *injector, const struct active_rule *active,
+			const struct occasion *occasion)
 {
 	const struct rule *rule = &active->rule;
 	const struct qp *qp = occasion->qp;
@@ -77,7 +78,8 @@ static bool is_at_place(const struct injector *injector, const struct active_rul
 	return (!(rule->keys & RULE_QP) || (qp && range_has(rule->qp, qp->qpn))) &&
 	       (!(rule->keys & RULE_CONN) || (qp && range_has(rule->conn, qp->serial))) &&
 	       (!(rule->keys & RULE_PEER) || is_peer(&rule->peer, occasion)) &&
-	       (rule->port == PORT_NUMBER || rule->port == (qp ? service_port_of(injector, qp) : occasion->service_port)) &&
+	       (rule->port == PORT_NUMBER ||
+		rule->port == (qp ? service_port_of(injector, qp) : occasion->service_port)) &&
 	       (active->device == ANY_DEVICE || active->device == occasion->device);
 }
 
@@ -87,7 +89,8 @@ static bool has_target(enum action action, const struct qp *qp)
 	       (action != ACTION_CQ_ERROR || qp->send_cq || qp->receive_cq);
 }
 
-bool rule_aims_at(const struct injector *injector, const struct active_rule *active, const struct occasion *occasion)
+bool rule_aims_at(const struct injector *injector, const struct active_rule *active,
+		  const struct occasion *occasion)
 {
 	const struct rule *rule = &active->rule;
 	/* A message moves a range at a time, and is one match. */
@@ -171,7 +174,8 @@ static bool is_drawn(const struct injector *injector, const struct active_rule *
 	} else {
 		hash = mix(mix(hash, qp->serial), occasion->stream);
 		hash = occasion->psn == NO_PSN ?
-			       mix(hash, notes->occasions[occasion->stream] + !occasion->continues) :
+			       mix(hash,
+				   notes->occasions[occasion->stream] + !occasion->continues) :
 			       mix(mix(hash, occasion->psn), attempt_of(notes, occasion));
 	}
 	return hash % RATE_ALWAYS < active->rule.rate;
@@ -216,7 +220,8 @@ void rules_consider(struct injector *injector, const struct occasion *occasion)
 static void describe(const struct occasion *occasion, char *text, size_t size)
 {
 	static const char *const moments[] = {
-		[SITE_RECEIVE] = "receive for a", [SITE_COMPLETION] = "completion of a",
+		[SITE_RECEIVE] = "receive for a",
+		[SITE_COMPLETION] = "completion of a",
 		[SITE_MEMORY] = "memory of a",
 	};
 	const char *moment = moments[MIN(occasion->site, SITE_MEMORY)];
@@ -238,8 +243,8 @@ static void describe(const struct occasion *occasion, char *text, size_t size)
 	length += snprintf(text + length, size - length, "QP %#x (conn %u", occasion->qp->qpn,
 			   (unsigned)occasion->qp->serial);
 	if (occasion->known & RULE_WR_ID)
-		length += snprintf(text + length, size - length, ", wr_id %" PRIu64,
-				   occasion->wr_id);
+		length +=
+			snprintf(text + length, size - length, ", wr_id %" PRIu64, occasion->wr_id);
 	if (occasion->psn != NO_PSN)
 		length += snprintf(text + length, size - length, ", PSN +%u", occasion->psn);
 	snprintf(text + length, size - length, ")");

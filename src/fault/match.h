@@ -35,7 +35,7 @@ struct occasion {
 
 	enum stream stream;
 	bool continues; /* it is a later range of a message, and so is not counted again */
-	uint32_t psn; /* counted from the connection's first, or NO_PSN */
+	uint32_t psn;	/* counted from the connection's first, or NO_PSN */
 };
 
 #define active_rule_at(node) container_of(node, struct active_rule, link)

@@ -138,7 +138,8 @@ static int take_traffic(const struct key_row *key, char *words, struct rule *rul
 		if (!(found->traffic & action->traffic))
 			return refuse(why, EINVAL, "%s does not act on op=%s%s", action->name,
 				      found->name,
-				      found->traffic == TRAFFIC_RECV && action->traffic & TRAFFIC_SEND ?
+				      found->traffic == TRAFFIC_RECV &&
+						      action->traffic & TRAFFIC_SEND ?
 					      "; did you mean 'op=send dir=in'?" :
 					      "");
 		rule->traffic |= found->traffic;
@@ -238,7 +239,8 @@ static int check_sense(const struct rule *rule, struct refusal *why)
 static bool waits_for_packet(const struct rule *rule)
 {
 	return rule->keys & TRIGGERS ||
-	       (!action_is_about_qps(rule->action) && (rule->keys & (RULE_QP | RULE_CONN | RULE_PEER) || rule->port > 1));
+	       (!action_is_about_qps(rule->action) &&
+		(rule->keys & (RULE_QP | RULE_CONN | RULE_PEER) || rule->port > 1));
 }
 
 static void settle(struct rule *rule)

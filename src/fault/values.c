@@ -112,9 +112,14 @@ static bool parse_quantity(const char *word, const struct unit *units, uint64_t 
 bool parse_duration(const char *word, uint64_t *nanoseconds)
 {
 	static const struct unit units[] = {
-		{ "ns", 1 },	       { "us", MICROSECOND },  { "\xc2\xb5s", MICROSECOND },
-		{ "ms", MILLISECOND }, { "s", SECOND },	       { "min", 60 * SECOND },
-		{ "h", 3600 * SECOND }, { NULL },
+		{ "ns", 1 },
+		{ "us", MICROSECOND },
+		{ "\xc2\xb5s", MICROSECOND },
+		{ "ms", MILLISECOND },
+		{ "s", SECOND },
+		{ "min", 60 * SECOND },
+		{ "h", 3600 * SECOND },
+		{ NULL },
 	};
 
 	return parse_quantity(strcmp(word, "0") ? word : "0s", units, DAY, nanoseconds);
@@ -153,7 +158,7 @@ bool parse_peer(char *word, struct rule_peer *peer)
 
 bool parse_errno(const char *word, int *error, const char **nearest)
 {
-	const char *names[LAST_ERRNO + 2] = { NULL }, *const *near;
+	const char *names[LAST_ERRNO + 2] = { NULL }, *const * near;
 	uint64_t number;
 
 	for (int i = 0; i <= LAST_ERRNO; i++)

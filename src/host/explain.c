@@ -9,7 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <verbatim/verbatim.h>
-#include <string.h>
 
 static const char *const status_texts[] = {
 	[IBV_WC_LOC_LEN_ERR] = "local length error",
@@ -149,9 +148,9 @@ void explain(struct nic *nic, const struct event *event)
 			 detail);
 	else
 		snprintf(explanation.text, sizeof(explanation.text),
-			 "QP %#x wr_id %" PRIu64 ": %s failed, status %d (%s): %s%s", event->qp->qpn,
-			 event->wr_id, event->work_name, event->status, status_texts[event->status],
-			 cause, detail);
+			 "QP %#x wr_id %" PRIu64 ": %s failed, status %d (%s): %s%s",
+			 event->qp->qpn, event->wr_id, event->work_name, event->status,
+			 status_texts[event->status], cause, detail);
 	log_line("%s", explanation.text);
 	keep(qp_find(nic, event->qp->qpn), &explanation);
 }

@@ -22,7 +22,7 @@ static void read_settings(void)
 {
 	int saved_errno = errno;
 
-	settings_error = settings_from_environment(&settings, &settings_refusal) ?:
+	settings_error = settings_from_environment(&settings, &settings_refusal)      ?:
 				 interfaces_resolve(&settings.net, &settings_refusal) ?:
 				 settings_collect_rules(&settings, &rules, &settings_refusal);
 	errno = saved_errno;

@@ -56,7 +56,7 @@ static struct frame *wrap(const struct sim *sim, const struct packet_header *hea
 }
 
 enum cause sim_send_slice(struct sim_device *device, const struct qp *qp, const struct burst *burst,
-			     uint32_t offset, uint32_t length)
+			  uint32_t offset, uint32_t length)
 {
 	struct packet_header header = packet_slice(&burst->header, offset, length);
 	struct sim *sim = device->sim;

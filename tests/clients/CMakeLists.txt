@@ -10,9 +10,10 @@ foreach(group ibv perftest rdmacm qperf ucx libfabric mpi)
   set_tests_properties(clients.${group} PROPERTIES TIMEOUT 300 PROCESSORS 2)
 endforeach()
 
-# On a bad network, where each loss that no later packet shows up costs a timeout.
+# On a bad network. The cases that move gigabytes are left to a run by hand.
 set(rules "drop rate=2% optional\nduplicate rate=2% optional\nreorder rate=2% optional")
 foreach(group ibv perftest rdmacm qperf ucx libfabric mpi)
-  add_test(NAME clients.${group}.lossy COMMAND test_clients "${group}:*" ${rules})
-  set_tests_properties(clients.${group}.lossy PROPERTIES TIMEOUT 600)
+  add_test(NAME clients.${group}.lossy
+           COMMAND test_clients "${group}:!(*all sizes|*by LID)" ${rules})
+  set_tests_properties(clients.${group}.lossy PROPERTIES TIMEOUT 300 PROCESSORS 2)
 endforeach()

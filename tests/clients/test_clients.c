@@ -90,7 +90,8 @@ static void judge(struct command *ends, size_t count, const struct client_case *
 	bool passes = text_matches(ends[count - 1].out, test->output);
 
 	if (*rule_options)
-		passes = passes && (has_said(&ends[0], " fired in pid ") || has_said(&ends[count - 1], " fired in pid "));
+		passes = passes && (has_said(&ends[0], " fired in pid ") ||
+				    has_said(&ends[count - 1], " fired in pid "));
 	for (size_t i = 0; i < count; i++)
 		passes = passes && has_ended_well(&ends[i], test);
 	for (size_t i = 0; i < count; i++) {

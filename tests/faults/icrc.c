@@ -1,4 +1,5 @@
-/* faults-icrc FILE: counts the packets of a capture whose ICRC is right, which tshark cannot tell. */
+/* faults-icrc FILE: counts the packets of a capture whose ICRC is right, which tshark cannot tell.
+ */
 #include "wire/icrc.h"
 
 #include <net/ethernet.h>
@@ -18,8 +19,9 @@ int main(int argc, char **argv)
 
 	while (file && (status = pcap_next_ex(file, &record, &frame)) == 1) {
 		const uint8_t *ip = frame + ETH_HLEN;
-		size_t envelope = (ip[0] >> 4 == 6 ? sizeof(struct ip6_hdr) : sizeof(struct iphdr)) +
-				  sizeof(struct udphdr);
+		size_t envelope =
+			(ip[0] >> 4 == 6 ? sizeof(struct ip6_hdr) : sizeof(struct iphdr)) +
+			sizeof(struct udphdr);
 
 		counts[icrc_is_right(ip, ip + envelope, record->caplen - ETH_HLEN - envelope)]++;
 	}

@@ -15,14 +15,15 @@
 static struct side *a, *b;
 static int newest_rule;
 
-#define add_rule(...)                                               \
-	({                                                          \
-		int rule_ = verbatim_add_rule(__VA_ARGS__);         \
-		if (rule_ <= 0)                                     \
-			fail_msg("%s", verbatim_last_error());      \
-		newest_rule = rule_;                                \
+#define add_rule(...)                                          \
+	({                                                     \
+		int rule_ = verbatim_add_rule(__VA_ARGS__);    \
+		if (rule_ <= 0)                                \
+			fail_msg("%s", verbatim_last_error()); \
+		newest_rule = rule_;                           \
 	})
-#define await_rule(rule, firings) assert_int_equal(verbatim_await_rule(rule, firings, PATIENCE_MS), 0)
+#define await_rule(rule, firings) \
+	assert_int_equal(verbatim_await_rule(rule, firings, PATIENCE_MS), 0)
 #define assert_fired(rule, firings) assert_int_equal(verbatim_rule_firings(rule), firings)
 #define remove_rule(rule) assert_int_equal(verbatim_remove_rule(rule), 0)
 #define qpn(side) ((side)->self.qpn)

@@ -23,7 +23,7 @@
 #define STATE(pid, letter) "grep -q 'State:." letter "' /proc/" pid "/status"
 
 /* The opcodes in a capture, counted, once tshark has found nothing wrong in it. */
-#define OPCODES(file)                                                              \
+#define OPCODES(file)                                                                \
 	" && tshark -r " file " -T fields -e infiniband.bth.opcode -e _ws.malformed" \
 	" -e _ws.expert.severity >opcodes 2>/dev/null && sort -n opcodes | uniq -c | xargs"
 #define ICRCS(file) " && \"$BUILT/faults-icrc\" " file

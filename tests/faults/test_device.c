@@ -24,8 +24,9 @@ static void rnr_refuses_a_receive_that_is_there(void **state)
 
 static void stalls_last_their_time(void **state)
 {
-	static const char *const rules[] = { "page-stall op=recv offset=12KiB", "page-stall op=send",
-					     "completion-delay op=send", "completion-delay op=recv" };
+	static const char *const rules[] = { "page-stall op=recv offset=12KiB",
+					     "page-stall op=send", "completion-delay op=send",
+					     "completion-delay op=recv" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(rules); i++) {
 		open_pair(WITHOUT_RETRIES);

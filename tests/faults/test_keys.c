@@ -108,7 +108,8 @@ static void each_key_selects_what_it_says(void **state)
 
 		run_workload();
 		if (verbatim_rule_firings(rule) != rows[i].firings)
-			fail_msg("'%s' fired %d times", rows[i].rule, (int)verbatim_rule_firings(rule));
+			fail_msg("'%s' fired %d times", rows[i].rule,
+				 (int)verbatim_rule_firings(rule));
 	}
 }
 

@@ -128,7 +128,8 @@ static void files_are_read_as_people_save_them(void **state)
 	const char *both = "drop nth=3\nhold\n";
 
 	assert_string_equal(read_text("drop nth=3\nhold"), both);
-	assert_string_equal(read_text("\ufeff# loss; and more\r\n\r\n drop nth=3 #\r\nhold\r\n"), both);
+	assert_string_equal(read_text("\ufeff# loss; and more\r\n\r\n drop nth=3 #\r\nhold\r\n"),
+			    both);
 	assert_string_equal(read_text("drop\u00a0nth=3\rhold\r"), both);
 	assert_string_equal(read_text("drop nth=3; hold;"), both);
 	assert_string_equal(read_text(u"\ufeffdrop nth=3\r\nhold\r\n"), both);
@@ -168,9 +169,11 @@ static void the_manual_has_only_valid_rules(void **state)
 /* Under the sanitizers. */
 static void no_text_upsets_the_parser(void **state)
 {
-	static const char *const pieces[] = { "drop", "fail", " ", " ", "=", ",", "..", ".", "%", "/",
-					      "op", "nth", "peer", "for", "rate", "errno", "1", "0x",
-					      "99999999999", "k", "s", "#", ";", "\n", "\xc2", "\xef" };
+	static const char *const pieces[] = { "drop",	     "fail", " ",    " ",     "=",  ",",
+					      "..",	     ".",    "%",    "/",     "op", "nth",
+					      "peer",	     "for",  "rate", "errno", "1",  "0x",
+					      "99999999999", "k",    "s",    "#",     ";",  "\n",
+					      "\xc2",	     "\xef" };
 	unsigned seed = 1, accepted = 0;
 
 	for (int round = 0; round < 50000; round++) {

@@ -35,8 +35,9 @@ static void a_lost_ack_brings_a_duplicate(void **state)
 /* On the local link, timeouts do not count for packets that merely wait in a channel. */
 static void silence_ends_in_status_12(void **state)
 {
-	static const char *const rules[] = { "drop",	"drop dir=in", "hold",	   "delay for=1min",
-					     "corrupt", "partition",   "drop op=ack" };
+	static const char *const rules[] = { "drop",	       "drop dir=in", "hold",
+					     "delay for=1min", "corrupt",     "partition",
+					     "drop op=ack" };
 
 	for (size_t i = 0; i < ARRAY_SIZE(rules); i++) {
 		struct verbatim_explanation explanation;
@@ -72,10 +73,10 @@ static void datagrams_arrive_as_the_rule_says(void **state)
 	static const struct {
 		const char *rule, *arrivals;
 	} rows[] = {
-		{ "drop nth=2", "13" },	     { "duplicate nth=2", "1223" },
-		{ "corrupt nth=1", "23" },   { "reorder nth=1 for=1min", "213" },
-		{ "reorder nth=3", "123" },  { "reorder nth=1..2 for=1min", "312" },
-		{ "delay for=2ms", "123" },  { "ecn", "123" },
+		{ "drop nth=2", "13" },	    { "duplicate nth=2", "1223" },
+		{ "corrupt nth=1", "23" },  { "reorder nth=1 for=1min", "213" },
+		{ "reorder nth=3", "123" }, { "reorder nth=1..2 for=1min", "312" },
+		{ "delay for=2ms", "123" }, { "ecn", "123" },
 		{ "hold", "123" },
 	};
 

@@ -11,29 +11,29 @@ static const char *tested[128];
 static unsigned tested_count;
 
 /* @has_failed calls the verb. Whatever it returns, it has to set errno. */
-#define check(verb, has_failed)                                          \
-	do {                                                             \
-		int rule = add_rule("fail errno=EDOM verb=" #verb);      \
-                                                                         \
-		errno = 0;                                               \
-		assert_true(has_failed);                                 \
-		assert_int_equal(errno, EDOM);                           \
-		assert_fired(rule, 1);                                   \
-		remove_rule(rule);                                       \
-		tested[tested_count++] = #verb;                          \
+#define check(verb, has_failed)                                     \
+	do {                                                        \
+		int rule = add_rule("fail errno=EDOM verb=" #verb); \
+                                                                    \
+		errno = 0;                                          \
+		assert_true(has_failed);                            \
+		assert_int_equal(errno, EDOM);                      \
+		assert_fired(rule, 1);                              \
+		remove_rule(rule);                                  \
+		tested[tested_count++] = #verb;                     \
 	} while (0)
 #define returns_errno(verb, ...) check(verb, verb(__VA_ARGS__) == EDOM)
 #define returns_minus_1(verb, ...) check(verb, verb(__VA_ARGS__) == -1)
 #define returns_null(verb, ...) check(verb, !verb(__VA_ARGS__))
 /* A failed destroy leaves the object as it was. */
-#define life_of(create, destroy, ...)                      \
-	do {                                               \
-		returns_null(create, __VA_ARGS__);         \
-                                                           \
-		void *object = create(__VA_ARGS__);        \
-                                                           \
-		returns_errno(destroy, object);            \
-		assert_int_equal(destroy(object), 0);      \
+#define life_of(create, destroy, ...)                 \
+	do {                                          \
+		returns_null(create, __VA_ARGS__);    \
+                                                      \
+		void *object = create(__VA_ARGS__);   \
+                                                      \
+		returns_errno(destroy, object);       \
+		assert_int_equal(destroy(object), 0); \
 	} while (0)
 
 static void devices(void **state)
@@ -69,7 +69,8 @@ static void objects(void **state)
 	life_of(ibv_create_comp_channel, ibv_destroy_comp_channel, a->context);
 	life_of(ibv_create_cq, ibv_destroy_cq, a->context, 1, NULL, NULL, 0);
 	life_of(ibv_create_qp, ibv_destroy_qp, a->pd, &qp);
-	life_of(ibv_create_srq, ibv_destroy_srq, a->pd, &(struct ibv_srq_init_attr){ NULL, { 1, 1 } });
+	life_of(ibv_create_srq, ibv_destroy_srq, a->pd,
+		&(struct ibv_srq_init_attr){ NULL, { 1, 1 } });
 	life_of(ibv_create_ah, ibv_destroy_ah, a->pd, &ah);
 	life_of(ibv_open_xrcd, ibv_close_xrcd, a->context, &xrcd);
 }
@@ -86,14 +87,16 @@ static void uses_of_objects(void **state)
 	void *cookie;
 
 	check(ibv_rereg_mr, ibv_rereg_mr(a->mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, 0));
-	returns_errno(ibv_advise_mr, a->pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0, &(struct ibv_sge){ 0 }, 1);
+	returns_errno(ibv_advise_mr, a->pd, IBV_ADVISE_MR_ADVICE_PREFETCH, 0,
+		      &(struct ibv_sge){ 0 }, 1);
 	returns_errno(ibv_bind_mw, a->qp, mw, &bind);
 	returns_errno(ibv_resize_cq, a->cq, 1000);
 	check(ibv_poll_cq, ibv_poll_cq(a->cq, 1, &(struct ibv_wc){ 0 }) < 0);
 	returns_errno(ibv_req_notify_cq, a->cq, 0);
 	returns_minus_1(ibv_get_cq_event, a->channel, &cq, &cookie);
 	returns_errno(ibv_modify_qp, a->qp, &(struct ibv_qp_attr){ IBV_QPS_ERR }, IBV_QP_STATE);
-	returns_errno(ibv_query_qp, a->qp, &(struct ibv_qp_attr){ 0 }, 0, &(struct ibv_qp_init_attr){ 0 });
+	returns_errno(ibv_query_qp, a->qp, &(struct ibv_qp_attr){ 0 }, 0,
+		      &(struct ibv_qp_init_attr){ 0 });
 	returns_errno(ibv_post_send, a->qp, &send, &bad_send);
 	returns_errno(ibv_post_recv, a->qp, &receive, &bad_receive);
 	returns_errno(ibv_post_srq_recv, a->srq, &receive, &bad_receive);
@@ -111,10 +114,12 @@ static void the_extended_interface_fails_by_the_same_names(void **state)
 	open_pair(SETUP(setup.is_extended = true));
 	add_rule("fail verb=ibv_post_send errno=ENOMEM nth=2");
 	exchange(a, b, 8);
-	assert_int_equal(side_try_post(a, (struct work){ IBV_WR_RDMA_WRITE, 1, SPAN(0, 8) }), ENOMEM);
+	assert_int_equal(side_try_post(a, (struct work){ IBV_WR_RDMA_WRITE, 1, SPAN(0, 8) }),
+			 ENOMEM);
 	exchange(a, b, 8);
 	add_rule("fail verb=ibv_poll_cq");
-	assert_int_equal(ibv_start_poll((struct ibv_cq_ex *)a->cq, &(struct ibv_poll_cq_attr){ 0 }), EIO);
+	assert_int_equal(ibv_start_poll((struct ibv_cq_ex *)a->cq, &(struct ibv_poll_cq_attr){ 0 }),
+			 EIO);
 }
 
 static void connection_manager(void **state)
@@ -140,7 +145,8 @@ static void connection_manager(void **state)
 	returns_minus_1(rdma_disconnect, id);
 	returns_minus_1(rdma_notify, id, IBV_EVENT_COMM_EST);
 	returns_minus_1(rdma_get_cm_event, channel, &event);
-	returns_minus_1(rdma_set_option, id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &(uint8_t){ 0 }, 1);
+	returns_minus_1(rdma_set_option, id, RDMA_OPTION_ID, RDMA_OPTION_ID_TOS, &(uint8_t){ 0 },
+			1);
 	returns_minus_1(rdma_migrate_id, id, channel);
 	returns_minus_1(rdma_join_multicast, id, (struct sockaddr *)&group, NULL);
 	assert_int_equal(rdma_join_multicast(id, (struct sockaddr *)&group, NULL), 0);

@@ -1,6 +1,6 @@
 #include "injector.h"
 
-struct injector injector;
+struct test_injector injector;
 
 static struct verdict rule_on(struct nic *nic, const struct injection_site *site)
 {
@@ -16,7 +16,8 @@ static struct verdict rule_on(struct nic *nic, const struct injection_site *site
 
 void strike(struct end *end, enum injection_point point, int action, uint32_t offset)
 {
-	injector = (struct injector){ point, { action, offset, STALL_TIME }, .most_firings = 1 };
+	injector =
+		(struct test_injector){ point, { action, offset, STALL_TIME }, .most_firings = 1 };
 	end->device->nic.config.ops.inject = rule_on;
 	nic_watch(&end->device->nic, true);
 }

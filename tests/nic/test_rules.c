@@ -76,7 +76,8 @@ static void start(const struct exchange *exchange)
 	receive(&b, LENGTH);
 	for (unsigned i = 0; i < exchange->count; i++) {
 		enum ibv_wr_opcode opcode = exchange->opcodes[i];
-		struct ibv_send_wr *wr = request(&a, opcode, offset_of(opcode) == WORD_OFFSET ? 8 : LENGTH);
+		struct ibv_send_wr *wr =
+			request(&a, opcode, offset_of(opcode) == WORD_OFFSET ? 8 : LENGTH);
 
 		wr->sg_list->addr += offset_of(opcode);
 		if (opcode == IBV_WR_ATOMIC_FETCH_AND_ADD)
@@ -104,7 +105,8 @@ static void check_requests(const struct exchange *exchange, bool must_succeed, u
 			assert_int_equal(wc.status, IBV_WC_SUCCESS);
 		has_failed |= wc.status != IBV_WC_SUCCESS;
 		if (!has_failed && offset == WORD_OFFSET)
-			assert_true(*word(&a, offset) == original && *word(&b, offset) == original + 1);
+			assert_true(*word(&a, offset) == original &&
+				    *word(&b, offset) == original + 1);
 		else if (!has_failed)
 			assert_memory_equal(a.memory + offset, b.memory + offset, LENGTH);
 	}
@@ -157,7 +159,8 @@ TEST_ON_EVERY_LINK(each_rule_at_every_packet)
 
 		for_each_row(exchange, exchanges) {
 			for (int is_at_a = 0; is_at_a < 2; is_at_a++) {
-				for (unsigned nth = 1; try_fault(exchange, fault, is_at_a, nth); nth++)
+				for (unsigned nth = 1; try_fault(exchange, fault, is_at_a, nth);
+				     nth++)
 					firings++;
 			}
 		}

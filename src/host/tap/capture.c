@@ -66,7 +66,8 @@ static bool make_whole(struct capture *capture, off_t size)
 
 	if (size < (off_t)sizeof(file_header)) {
 		capture->checked = 0;
-		return !ftruncate(capture->fd, 0) && append(capture, &file_header, sizeof(file_header));
+		return !ftruncate(capture->fd, 0) &&
+		       append(capture, &file_header, sizeof(file_header));
 	}
 	for (bool has_restarted = false;; has_restarted = true) {
 		if (has_restarted || !capture->checked)

@@ -1,6 +1,6 @@
 /* The rules of this process: where they come from, and who hears of their firing. */
-#include "base/words.h"
 #include "config/rules.h"
+#include "base/words.h"
 #include "host/ports.h"
 #include "host/system.h"
 #include "host/tap/parts.h"

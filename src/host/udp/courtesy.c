@@ -41,8 +41,8 @@ static void answer(struct udp_peer *peer, const struct packet_header *request,
 	ack.flags = PACKET_ONLY;
 	ack.transport = request->transport;
 	if (peer->link->nic->is_watched)
-		tap_send_answer(peer->link->nic, peer->port, request->dest_qpn,
-				&peer->flow.source, &peer->flow.destination, &ack);
+		tap_send_answer(peer->link->nic, peer->port, request->dest_qpn, &peer->flow.source,
+				&peer->flow.destination, &ack);
 	else
 		udp_send_ack(peer, &ack);
 	peer->link->last_ack = host_now();

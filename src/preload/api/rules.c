@@ -1,7 +1,7 @@
 /* Rules, counters and explanations, for tests in C and C++. */
+#include "host/tap/rules.h"
 #include "host/ports.h"
 #include "host/system.h"
-#include "host/tap/rules.h"
 #include "preload/api/api.h"
 #include "preload/sysfs/tree.h"
 #include "preload/verbs/objects.h"

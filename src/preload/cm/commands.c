@@ -466,7 +466,8 @@ int command_execute(struct channel *channel, const void *bytes, size_t length)
 	error = read_request(bytes, length, &header, &call);
 	if (!error) {
 		function = commands[header.cmd].function;
-		error = tap_check_verb(function, ANY_DEVICE, &call.why) ?: run(&commands[header.cmd], header.out, &call);
+		error = tap_check_verb(function, ANY_DEVICE, &call.why) ?:
+				run(&commands[header.cmd], header.out, &call);
 	}
 	if (error && error != EAGAIN)
 		log_line("%s: %s: %s", function, strerrorname_np(error), call.why.text);

@@ -64,7 +64,8 @@ static FLAT int complete(struct ibv_qp_ex *ex)
 	int error = object_enter(&qp->object, &batch->why);
 
 	if (likely(!error)) {
-		error = batch->error ?: object_check_verb(&qp->object, "ibv_post_send", &batch->why);
+		error = batch->error ?:
+				       object_check_verb(&qp->object, "ibv_post_send", &batch->why);
 		if (likely(!error && batch->is_building))
 			error = post_one(qp, &batch->wr, batch->send_flags, &batch->why);
 		if (unlikely(error))

@@ -131,7 +131,7 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *ibv, struct ibv_cq **event_
 	pthread_testcancel();
 	error = object_check_verb(&channel->object, "ibv_get_cq_event", &why);
 	while (!error && (error = object_locked(&channel->object, &why,
-				      take_event(channel, may_spin, &cq))) == EAGAIN) {
+						take_event(channel, may_spin, &cq))) == EAGAIN) {
 		error = event_fd_wait(ibv->fd);
 		if (error == EAGAIN || !error)
 			channel->is_nonblocking = error;

@@ -129,7 +129,8 @@ static int resize_cq(struct verbs_cq *cq, int size, struct refusal *why)
 EXPORT int ibv_resize_cq(struct ibv_cq *cq, int size)
 {
 	struct refusal why;
-	int error = object_verb(&to_cq(cq)->object, "ibv_resize_cq", &why, resize_cq(to_cq(cq), size, &why));
+	int error = object_verb(&to_cq(cq)->object, "ibv_resize_cq", &why,
+				resize_cq(to_cq(cq), size, &why));
 
 	return verb_result(error, &why, "ibv_resize_cq(CQ %#x, %d entries)", cq->handle, size);
 }

@@ -41,7 +41,8 @@ EXPORT struct ibv_device **ibv_get_device_list(int *count)
 	unsigned device_count = process_settings()->devices;
 	struct ibv_device **list;
 	struct refusal why;
-	int error = process_check_settings(&why) ?: tap_check_verb("ibv_get_device_list", ANY_DEVICE, &why);
+	int error = process_check_settings(&why) ?:
+			    tap_check_verb("ibv_get_device_list", ANY_DEVICE, &why);
 
 	if (count)
 		*count = 0;

@@ -33,7 +33,8 @@ static int leave_group(struct object *object, struct refusal *why)
 	return error;
 }
 
-static const struct object_type attachment_type = { "multicast attachment", .create_verb = "ibv_attach_mcast",
+static const struct object_type attachment_type = { "multicast attachment",
+						    .create_verb = "ibv_attach_mcast",
 						    .destroy = leave_group };
 
 static int join_group(struct attachment *attachment, struct verbs_qp *qp, const union ibv_gid *gid,
@@ -95,7 +96,8 @@ EXPORT int ibv_detach_mcast(struct ibv_qp *qp, const union ibv_gid *gid, uint16_
 	/* Like a destroy, it succeeds in a child that inherited the QP. */
 	if (!host_enter(host))
 		return 0;
-	error = object_check_verb(qp_object(qp), "ibv_detach_mcast", &why) ?: detach(to_qp(qp), gid, lid, &why);
+	error = object_check_verb(qp_object(qp), "ibv_detach_mcast", &why) ?:
+			detach(to_qp(qp), gid, lid, &why);
 	host_leave(host);
 	return error ? fail_group("ibv_detach_mcast", qp, gid, error, &why) : 0;
 }

@@ -47,7 +47,8 @@ int object_check_usable(const struct object *used, const struct context *context
 int object_begin(struct object *object, struct object *const used[OBJECT_MAX_USED],
 		 struct refusal *why)
 {
-	int error = object ? object_check_verb(object, object->type->create_verb, why) : refuse_out_of_memory(why);
+	int error = object ? object_check_verb(object, object->type->create_verb, why) :
+			     refuse_out_of_memory(why);
 
 	error = error ?: context_enter(object->context, why);
 	if (error) {
@@ -165,7 +166,8 @@ int object_destroy(struct object *object)
 		disown(object);
 		return 0;
 	}
-	error = object_check_verb(object, type->destroy_verb, &why) ?: object_check_handle(object, ENOENT, &why);
+	error = object_check_verb(object, type->destroy_verb, &why) ?:
+			object_check_handle(object, ENOENT, &why);
 	if (!error)
 		error = object->users ? refuse_busy(object, &why) : destroy_unused(object, &why);
 	host_leave(host);

@@ -29,7 +29,8 @@ static inline int post_sends(struct verbs_qp *qp, struct ibv_send_wr **wr, struc
 static FLAT int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
 	struct refusal why;
-	int error = object_check_verb(&to_qp(qp)->object, "ibv_post_send", &why) ?: post_sends(to_qp(qp), &wr, &why);
+	int error = object_check_verb(&to_qp(qp)->object, "ibv_post_send", &why) ?:
+			    post_sends(to_qp(qp), &wr, &why);
 
 	if (likely(!error))
 		return 0;
@@ -49,7 +50,8 @@ static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bin
 	};
 	struct ibv_send_wr *wr = &request;
 	struct refusal why;
-	int error = object_check_verb(&to_qp(qp)->object, "ibv_bind_mw", &why) ?: post_sends(to_qp(qp), &wr, &why);
+	int error = object_check_verb(&to_qp(qp)->object, "ibv_bind_mw", &why) ?:
+			    post_sends(to_qp(qp), &wr, &why);
 
 	if (error)
 		return fail_post("ibv_bind_mw", &to_qp(qp)->object, error, &why);

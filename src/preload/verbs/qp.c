@@ -243,7 +243,7 @@ EXPORT int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask)
 	enum ibv_qp_state from = qp->state;
 	struct refusal why;
 	int error = object_verb(&to_qp(qp)->object, "ibv_modify_qp", &why,
-				  modify_qp(to_qp(qp), attr, mask, &from, &why));
+				modify_qp(to_qp(qp), attr, mask, &from, &why));
 
 	return verb_result(error, &why, "ibv_modify_qp(QP %#x, %s -> %s)", qp->qp_num,
 			   qp_state_name(from),
@@ -276,7 +276,8 @@ EXPORT int ibv_query_qp(struct ibv_qp *qp, struct ibv_qp_attr *attr, int mask,
 			struct ibv_qp_init_attr *init)
 {
 	struct refusal why;
-	int error = object_verb(&to_qp(qp)->object, "ibv_query_qp", &why, query_qp(to_qp(qp), attr, init, &why));
+	int error = object_verb(&to_qp(qp)->object, "ibv_query_qp", &why,
+				query_qp(to_qp(qp), attr, init, &why));
 
 	return verb_result(error, &why, "ibv_query_qp(QP %#x)", qp->qp_num);
 }

@@ -108,7 +108,7 @@ EXPORT int ibv_modify_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr, int ma
 {
 	struct refusal why;
 	int error = object_verb(&to_srq(srq)->object, "ibv_modify_srq", &why,
-				  srq_modify(to_srq(srq)->engine, attr, mask, &why));
+				srq_modify(to_srq(srq)->engine, attr, mask, &why));
 
 	return verb_result(error, &why, "ibv_modify_srq(SRQ %#x)", srq->handle);
 }
@@ -117,7 +117,7 @@ EXPORT int ibv_query_srq(struct ibv_srq *srq, struct ibv_srq_attr *attr)
 {
 	struct refusal why;
 	int error = object_verb(&to_srq(srq)->object, "ibv_query_srq", &why,
-				  (srq_query(to_srq(srq)->engine, attr), 0));
+				(srq_query(to_srq(srq)->engine, attr), 0));
 
 	return verb_result(error, &why, "ibv_query_srq(SRQ %#x)", srq->handle);
 }
