@@ -140,6 +140,8 @@ void explain(struct nic *nic, const struct event *event)
 		snprintf(detail, sizeof(detail), ": %s", cause_text(event->peer_cause));
 	else if (event->cause == CAUSE_RETRIES_EXHAUSTED)
 		describe_silence(host_of(nic), event->qp, detail, sizeof(detail));
+	else if (event->cause == CAUSE_RNR_RETRIES_EXHAUSTED && nic->config.page_faults_draw_rnr)
+		snprintf(detail, sizeof(detail), ", or with page-fault=rnr it waited for a page");
 
 	if (event->kind == EVENT_QP_FAILED)
 		snprintf(explanation.text, sizeof(explanation.text), "QP %#x went to ERR%s: %s%s",

@@ -81,9 +81,11 @@ COLD enum cause device_region_write(struct qp *qp, const struct packet_header *r
 		return call_write(key, request->address, payload, request->length);
 	if (request->flags & PACKET_FIRST) {
 		free(responder->collected);
-		responder->collected = malloc(responder->total_length);
+		responder->collected = calloc(1, responder->total_length);
+		responder->collected_size = responder->total_length;
 	}
-	if (!responder->collected)
+	/* The key may have led to memory when the message began. */
+	if (!responder->collected || responder->collected_size != responder->total_length)
 		return CAUSE_HANDLER_FAILED;
 	memcpy(responder->collected + responder->received, payload, request->length);
 	if (!(request->flags & PACKET_LAST))

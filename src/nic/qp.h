@@ -68,6 +68,7 @@ struct responder {
 	struct access_report fault_access;
 
 	struct receive_wqe *srq_receive; /* room for a request taken from an SRQ */
+	uint32_t collected_size;
 	uint8_t *collected;		 /* of a WRITE to a device region */
 };
 

@@ -125,6 +125,7 @@ OUT_OF_LINE void responder_owe_reply(struct qp *qp, struct reply *reply)
 	set_owed(responder, reply, true);
 	if (responder->replies_owed > 1 || responder_transmit(qp, &budget) == TURN_OVER)
 		schedule(qp);
+	arbiter_charge(&qp->nic->ready, &qp->turn, TURN_BYTES - budget);
 }
 
 static struct burst response(const struct qp *qp, enum operation operation, uint32_t psn,

@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 struct queued_event {
-	struct list link;
+	struct list link, object_link;
 	struct object *object; /* NULL for an event of the port */
 	enum ibv_event_type type;
 };
@@ -28,6 +28,9 @@ static void enqueue(struct context *context, struct object *object, enum ibv_eve
 	}
 	*event = (struct queued_event){ .object = object, .type = type };
 	list_append(&context->async_events, &event->link);
+	list_init(&event->object_link);
+	if (object)
+		list_append(&object->queued_events, &event->object_link);
 	event_fd_add(&context->async_fd);
 }
 
@@ -45,6 +48,7 @@ void events_queue_for_owner(struct nic_owner *owner, enum ibv_event_type type)
 static void dequeue(struct context *context, struct queued_event *event)
 {
 	list_remove(&event->link);
+	list_remove(&event->object_link);
 	free(event);
 	event_fd_take(&context->async_fd);
 }
@@ -74,9 +78,8 @@ void events_mute(struct object *object)
 	if (!object->element)
 		return;
 	object->is_muted = true;
-	list_for_each(node, &object->context->async_events)
-		if (queued_event_at(node)->object == object)
-			dequeue(object->context, queued_event_at(node));
+	list_for_each(node, &object->queued_events)
+		dequeue(object->context, container_of(node, struct queued_event, object_link));
 	if (object->type->drop_events)
 		object->type->drop_events(object);
 }

@@ -14,6 +14,7 @@ void *object_new(struct ibv_context *context, const struct object_type *type, si
 		return NULL;
 	object->context = to_context(context);
 	object->type = type;
+	list_init(&object->queued_events);
 	object->owner.async_event = events_queue_for_owner;
 	return object;
 }
