@@ -69,7 +69,7 @@ struct responder {
 
 	struct receive_wqe *srq_receive; /* room for a request taken from an SRQ */
 	uint32_t collected_size;
-	uint8_t *collected;		 /* of a WRITE to a device region */
+	uint8_t *collected; /* of a WRITE to a device region */
 };
 
 /* The parts of a QP that can wait, mostly for a page, each on its own. */

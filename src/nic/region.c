@@ -90,7 +90,8 @@ static int describe(struct region *region, struct pd *pd, const struct region_at
 	key->memory = attr->memory;
 	key->region = region;
 	key_open(pd->nic, key,
-		 pages || attr->is_null || region->lost_end ? KEY_SPECIAL : KEY_ORDINARY);
+		 pages || attr->is_null || attr->device || region->lost_end ? KEY_SPECIAL :
+									      KEY_ORDINARY);
 	return 0;
 }
 
@@ -215,7 +216,7 @@ static bool overlap(const struct region *region, uintptr_t address, size_t lengt
 
 	*begin = MAX(address, key->memory);
 	*end = MIN(address + MIN(length, UINTPTR_MAX - address), key->memory + key->length);
-	return *begin < *end && !region->is_null;
+	return *begin < *end && !region->is_null && !region->device;
 }
 
 void nic_memory_unmapped(struct nic *nic, uintptr_t address, size_t length)

@@ -39,7 +39,7 @@ struct region_attr {
 	uint64_t iova; /* the address that work requests give for the first byte */
 	unsigned access;
 	bool is_null;			/* reads as zeros and discards writes */
-	struct device_handlers *device; /* for a null region: what a peer reaches instead */
+	struct device_handlers *device; /* what a peer reaches in place of memory, or NULL */
 	bool is_unchanged; /* for region_change(): the same pages, so what was lost stays lost */
 };
 

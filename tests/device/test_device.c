@@ -34,7 +34,8 @@ static void settings_weigh_the_cqs_of_a_program_that_knows_nothing(void **state)
 	assert_int_equal(ibv_get_cq_event(side->channel, &cq, &context), 0);
 	assert_ptr_equal(cq, second);
 	ibv_ack_cq_events(cq, 1);
-	assert_int_equal(ibv_destroy_qp(qp) | ibv_destroy_cq(second), 0);
+	assert_int_equal(ibv_destroy_qp(qp), 0);
+	assert_int_equal(ibv_destroy_cq(second), 0);
 	/* The other CQ goes while its event waits. */
 	side_close(side);
 }
@@ -131,6 +132,16 @@ static void what_makes_no_sense_is_refused_by_name(void **state)
 	assert_invalid(verbatim_reg_device_region(side->pd, &region, &mr), "handler");
 	region = (struct verbatim_device_region){ 1, count_up, .retry = 3 };
 	assert_invalid(verbatim_reg_device_region(side->pd, &region, &mr), "retry");
+
+	struct ibv_pd *pd = ibv_alloc_pd(side->context);
+
+	region.retry = VERBATIM_RETRY_SAVED;
+	assert_int_equal(verbatim_reg_device_region(pd, &region, &mr), 0);
+	assert_int_equal(ibv_dealloc_pd(pd), EBUSY);
+	assert_int_equal(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_ACCESS, NULL, NULL, 0, 0),
+			 IBV_REREG_MR_ERR_INPUT);
+	assert_int_equal(ibv_dereg_mr(mr), 0);
+	assert_int_equal(ibv_dealloc_pd(pd), 0);
 	side_close(side);
 }
 

@@ -42,7 +42,6 @@ static void plug_in(enum retry_policy retry)
 					     .length = sizeof(device.written),
 					     .iova = PAGE,
 					     .access = IBV_ACCESS_LOCAL_WRITE | ACCESS_REMOTE,
-					     .is_null = true,
 					     .device = &device.handlers,
 				     });
 	connect_pair(IBV_QPT_RC);

@@ -111,7 +111,6 @@ static int register_device(struct ibv_pd *pd, const struct verbatim_device_regio
 	struct region_attr attr = {
 		.length = region->length,
 		.access = rights_of(region),
-		.is_null = true,
 		.device = &adapter->handlers,
 	};
 	int error = region_register(pd, &attr, NULL, mr, why);

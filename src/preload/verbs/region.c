@@ -211,7 +211,7 @@ EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 static int check_change(const struct verbs_mr *mr, int flags, const struct ibv_pd *pd,
 			size_t length, int access, struct refusal *why)
 {
-	if (mr->attr.is_null || mr->object.used[1])
+	if (mr->attr.is_null || mr->attr.device || mr->object.used[1])
 		return refuse(why, EINVAL, "only a region of the program's memory can be changed");
 	if (!flags)
 		return refuse(why, EINVAL, "flags asks for no change");
