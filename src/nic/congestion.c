@@ -312,6 +312,11 @@ COLD void congestion_note_loss(struct qp *qp, enum event_kind sign)
 		congestion_resume(qp->nic, congestion);
 }
 
+void congestion_note_crowding(struct congestion *congestion)
+{
+	back_off(congestion, 4);
+}
+
 /* A repair sends one packet again and not the whole window, so it adds less to the trouble. */
 void congestion_note_repair(struct congestion *congestion)
 {

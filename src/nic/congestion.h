@@ -60,6 +60,8 @@ void congestion_wait(struct qp *qp, uint32_t admitted);
 void congestion_resume(struct nic *nic, struct congestion *congestion);
 
 void congestion_take_cnp(struct congestion *congestion, uint64_t now);
+/* An ACK has come with BECN: the queue at the peer is long. */
+void congestion_note_crowding(struct congestion *congestion);
 /* The layer below has had to resend. */
 void congestion_note_repair(struct congestion *congestion);
 

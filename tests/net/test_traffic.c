@@ -205,8 +205,14 @@ static uint64_t measure_latency(struct side *small, struct side *bulk, uint64_t 
 		uint64_t start = now();
 
 		side_post(small, IBV_WR_RDMA_WRITE, i, SPAN(0, 8));
-		while (!side_poll(small, &wc))
-			counts[i] += bulk ? refill(bulk) : 0;
+		/* In turns: bulk that keeps completing must not hide the small one's completion. */
+		while (!side_poll(small, &wc)) {
+			if (!bulk || !side_poll(bulk, &wc))
+				continue;
+			assert_int_equal(wc.status, IBV_WC_SUCCESS);
+			post_bulk(bulk, 1);
+			counts[i]++;
+		}
 		assert_int_equal(wc.status, IBV_WC_SUCCESS);
 		times[i] = now() - start;
 	}

@@ -3,6 +3,7 @@
 #include "host/udp/peer.h"
 #include "nic/emit.h"
 
+#include <linux/sock_diag.h>
 #include <netinet/udp.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -10,6 +11,8 @@
 
 #define PKEY_NUMBER_MASK 0x7fff
 #define CONTROL_SIZE 192
+/* Beyond this, a queue adds nothing but delay. */
+#define LONGEST_USEFUL_QUEUE (512U << 10)
 
 struct message_parts {
 	union ip_sockaddr source;
@@ -173,6 +176,9 @@ FLAT void udp_deliver(struct udp_link *link, const struct udp_origin *origin, co
 	} else if (likely(admit(link, origin, header, qp, is_offer))) {
 		if (header->transport == TRANSPORT_UD || unlikely(link->nic->is_watched))
 			path = path_of(origin);
+		if (unlikely(packet.marks.becn) && header->operation == OP_ACK && qp &&
+		    qp->link.congestion)
+			congestion_note_crowding(qp->link.congestion);
 		link->took_one_sided |= packet_is_one_sided(header);
 		tap_receive(link->nic, header, packet.payload, &path);
 	}
@@ -275,6 +281,24 @@ static void take_message(struct udp_link *link, struct msghdr *message, size_t s
 		      segment_size ? segment_size : size);
 }
 
+/*
+ * Senders cannot see each other, and a socket that overflows drops the packets of whoever happens
+ * to run while its reader does not. So all of them are told before it comes to that.
+ */
+static bool is_crowded(const struct udp_receiver *receiver, const struct mmsghdr *messages,
+		       long count)
+{
+	uint32_t memory[SK_MEMINFO_VARS] = { 0 }, queued;
+	socklen_t size = sizeof(memory);
+
+	if (count == DATAGRAMS_PER_CALL)
+		getsockopt(receiver->watch.fd, SOL_SOCKET, SO_MEMINFO, memory, &size);
+	queued = memory[SK_MEMINFO_RMEM_ALLOC];
+	while (count--)
+		queued += messages[count].msg_len;
+	return queued > MIN(receiver->link->socket_buffer / 2, LONGEST_USEFUL_QUEUE);
+}
+
 bool udp_read(struct udp_receiver *receiver)
 {
 	struct udp_link *link = receiver->link;
@@ -301,6 +325,8 @@ bool udp_read(struct udp_receiver *receiver)
 		syscall(SYS_recvmmsg, receiver->watch.fd, messages, wanted, MSG_DONTWAIT, NULL);
 
 	receiver->is_flowing = count > 0;
+	if (count > 0)
+		link->is_crowded = is_crowded(receiver, messages, count);
 	for (long i = 0; i < count; i++)
 		take_message(link, &messages[i].msg_hdr, messages[i].msg_len);
 	errno = saved;

@@ -10,14 +10,13 @@
 /* The room for frames that data leaves to acknowledgements. */
 #define FRAMES_FOR_ACKS 8
 
-static const struct packet_marks marks = { .pkey = DEFAULT_PKEY };
-
 /* False if there is no room. */
 static bool stage(struct udp_peer *peer, const struct packet_header *header,
 		  const struct burst *burst, uint32_t offset, enum cause *cause)
 {
 	struct udp_link *link = peer->link;
 	bool is_ack = header->operation == OP_ACK, is_frame = peer->congestion.is_repaired;
+	struct packet_marks marks = { .pkey = DEFAULT_PKEY, .becn = is_ack && link->is_crowded };
 	uint8_t headers[PACKET_MAX_HEADERS];
 	size_t header_size = packet_encode(header, &marks, headers);
 	size_t size = header_size + header->length + packet_padding(header->length);
