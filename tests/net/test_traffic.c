@@ -2,6 +2,9 @@
 #include "net/hosts.h"
 
 #include <fcntl.h>
+#include <glob.h>
+#include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #define BULK (64 << 10)
@@ -87,16 +90,52 @@ static void run_stream(struct side *side, void *argument)
 	drain(side, 4);
 }
 
+/* With all its threads. */
+static void pin(pid_t process, const cpu_set_t *cpus)
+{
+	char pattern[32];
+	glob_t threads;
+
+	snprintf(pattern, sizeof(pattern), "/proc/%d/task/*", process);
+	assert_int_equal(glob(pattern, 0, NULL, &threads), 0);
+	for (size_t i = 0; i < threads.gl_pathc; i++) {
+		pid_t thread = (pid_t)strtol(strrchr(threads.gl_pathv[i], '/') + 1, NULL, 10);
+
+		assert_int_equal(sched_setaffinity(thread, sizeof(*cpus), cpus), 0);
+	}
+	globfree(&threads);
+}
+
+/*
+ * Hosts share no processor. A sender on the receiver's would only ever run while the receiver
+ * cannot, and its rate would be a measure of the kernel's scheduler.
+ */
+static void keep_apart(const struct pair pairs[SENDERS], cpu_set_t allowed)
+{
+	int own = sched_getcpu();
+	cpu_set_t one = { 0 };
+
+	CPU_SET(own, &one);
+	pin(getpid(), &one);
+	if (CPU_COUNT(&allowed) > 1)
+		CPU_CLR(own, &allowed);
+	for (unsigned i = 0; i < SENDERS; i++)
+		pin(pairs[i].b->pid, &allowed);
+}
+
 static void eight_senders_share_one_receiver(void **state)
 {
 	struct pair pairs[SENDERS];
 	struct stream stream = { 0 };
 	uint64_t total = 0, least = UINT64_MAX;
+	cpu_set_t allowed;
 
 	for (unsigned i = 0; i < SENDERS; i++) {
 		pairs[i] = pair_with(2 + i, BULK_SETUP);
 		side_fill(pairs[i].b, 0, BULK, i);
 	}
+	assert_int_equal(sched_getaffinity(0, sizeof(allowed), &allowed), 0);
+	keep_apart(pairs, allowed);
 	stream.from = now() + LOOK;
 	stream.until = stream.from + 2 * SECOND;
 	for (unsigned i = 0; i < SENDERS; i++)
@@ -107,6 +146,7 @@ static void eight_senders_share_one_receiver(void **state)
 		total += stream.messages;
 		least = MIN(least, stream.messages);
 	}
+	pin(getpid(), &allowed);
 	print_message("messages: %ju for the slowest, %ju on average\n", (uintmax_t)least,
 		      (uintmax_t)total / SENDERS);
 	assert_true(least && 2 * least * SENDERS >= total);
