@@ -77,13 +77,20 @@ struct stream {
 	uint64_t from, until, messages; /* only those in between count */
 };
 
+/* It naps, so that streams on one processor run side by side and not a time slice each. */
 static void run_stream(struct side *side, void *argument)
 {
 	struct stream *stream = argument;
 
 	post_bulk(side, 4);
 	while (now() < stream->until) {
-		await_success(side);
+		struct ibv_wc wc;
+
+		if (!side_poll(side, &wc)) {
+			usleep(1);
+			continue;
+		}
+		assert_int_equal(wc.status, IBV_WC_SUCCESS);
 		stream->messages += now() >= stream->from;
 		post_bulk(side, 1);
 	}

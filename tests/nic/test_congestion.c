@@ -66,6 +66,18 @@ TEST(a_loss_halves_the_window_and_use_restores_it)
 			STOCK_SOCKET_BUFFER);
 }
 
+TEST(a_crowded_peer_shrinks_the_window_once_a_flight)
+{
+	connect_with_buffer(IBV_QPT_RC, STOCK_SOCKET_BUFFER);
+	submit(&a, IBV_WR_RDMA_WRITE, 20 * MTU);
+	congestion_note_crowding(to_b());
+	congestion_note_crowding(to_b());
+	assert_int_equal(to_b()->window, STOCK_SOCKET_BUFFER * 3 / 4);
+	run();
+	congestion_note_crowding(to_b());
+	assert_int_equal(to_b()->window, STOCK_SOCKET_BUFFER * 9 / 16);
+}
+
 TEST(a_long_read_is_asked_for_in_parts)
 {
 	a.attr.max_rd_atomic = b.attr.max_dest_rd_atomic = 1;

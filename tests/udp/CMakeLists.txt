@@ -20,12 +20,12 @@ target_link_libraries(test_lossy icrc test_support)
 function(add_wire_test name program settings)
   add_test(NAME udp.${name}
            COMMAND with_hosts $<TARGET_FILE:cli> run --fabric private --net wire0
-                   --set ${settings} -- $<TARGET_FILE:${program}> ${ARGN})
+                   --set socket-buffer=212992,${settings} -- $<TARGET_FILE:${program}> ${ARGN})
   set_tests_properties(udp.${name} PROPERTIES TIMEOUT 120 SKIP_RETURN_CODE 77)
 endfunction()
 
 # With link replay on, a peer that knows nothing of it must see no difference.
 add_wire_test(stranger test_stranger link-replay=off)
 add_wire_test(stranger-replay test_stranger link-replay=on)
-add_wire_test(lossy test_lossy local-link=off,socket-buffer=212992)
-add_wire_test(lossy-replay test_lossy local-link=off,socket-buffer=212992,link-replay=on replay)
+add_wire_test(lossy test_lossy local-link=off)
+add_wire_test(lossy-replay test_lossy local-link=off,link-replay=on replay)

@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <netinet/ip.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -371,6 +372,33 @@ static void a_mark_draws_a_cnp_and_a_cnp_is_taken(void **state)
 	await_counter("rp_cnp_handled", handled + 1);
 }
 
+static void a_long_queue_sets_becn_in_the_ack(void **state)
+{
+	enum {
+		PACKETS = 70
+	}; /* three quarters of a stock buffer */
+	struct setup setup = setup_on(NEAR_IPV4);
+	bool has_becn = false;
+	siginfo_t stop;
+
+	meet(side_fork(&setup), FAR_IPV4, NEAR_IPV4);
+	say(&far, write_of(PSN(0), 8), 1);
+	assert_false(hear(&far)->packet.marks.becn);
+
+	assert_int_equal(kill(side->pid, SIGSTOP), 0);
+	assert_int_equal(waitid(P_PID, side->pid, &stop, WSTOPPED), 0);
+	for (int i = 1; i <= PACKETS; i++)
+		say(&far, write_of(PSN(i), MTU), 1);
+	assert_int_equal(kill(side->pid, SIGCONT), 0);
+	for (uint32_t psn = PSN(0); psn != PSN(PACKETS);) {
+		const struct heard *heard = hear(&far);
+
+		has_becn |= heard->packet.marks.becn;
+		psn = heard->packet.header.psn;
+	}
+	assert_true(has_becn);
+}
+
 static void a_lost_tail_is_probed_before_the_timeout(void **state)
 {
 	uint64_t timeouts = counter("local_ack_timeout_err");
@@ -504,6 +532,7 @@ int main(void)
 		BY_IPV4(lengths_that_disagree_draw_a_nak),
 		cmocka_unit_test_teardown(a_datagram_needs_the_q_key_and_shows_its_sender, part),
 		BY_BOTH(a_mark_draws_a_cnp_and_a_cnp_is_taken),
+		cmocka_unit_test_teardown(a_long_queue_sets_becn_in_the_ack, part),
 		BY_IPV4(a_lost_tail_is_probed_before_the_timeout),
 		BY_IPV4(a_long_wait_for_a_page_draws_rnr_naks),
 		BY_IPV4(messages_leave_though_the_program_stops_polling),
