@@ -110,13 +110,14 @@ static void run_mpi_job(const char *options)
 {
 	struct command job;
 
-	command_run(&job, SECONDS,
-		    "UCX_TLS=rc_verbs,ud_verbs PMIX_MCA_ptl_tcp_remote_connections=1 "
-		    "PMIX_MCA_ptl_tcp_if_include=switch mpirun --allow-run-as-root --oversubscribe "
-		    "-np 4 --mca pml ucx --mca osc ucx --mca btl self --mca pml_ucx_tls any "
-		    "--mca pml_ucx_devices any sh -c 'exec on h$((OMPI_COMM_WORLD_RANK %% 2 + 1)) "
-		    "verbatim run --net eth0 %s -- \"$0\"' '" MPI_JOB "'",
-		    options);
+	command_run(
+		&job, SECONDS,
+		"TMPDIR=$PREFIX UCX_TLS=rc_verbs,ud_verbs PMIX_MCA_ptl_tcp_remote_connections=1 "
+		"PMIX_MCA_ptl_tcp_if_include=switch mpirun --allow-run-as-root --oversubscribe "
+		"-np 4 --mca pml ucx --mca osc ucx --mca btl self --mca pml_ucx_tls any "
+		"--mca pml_ucx_devices any sh -c 'exec on h$((OMPI_COMM_WORLD_RANK %% 2 + 1)) "
+		"verbatim run --net eth0 %s -- \"$0\"' '" MPI_JOB "'",
+		options);
 	assert_true(ends_well(&job, "^4 ranks, 0 wrong values$"));
 }
 
