@@ -62,6 +62,7 @@ COLD enum cause device_region_fetch(struct qp *qp, const struct packet_header *r
 
 	if (request->operation == OP_ATOMIC_WRITE)
 		return call_write(key, request->address, payload, request->length);
+	reply->pd = key->pd;
 	reply->retry = key->region->device->retry;
 	if (request->operation == OP_READ) {
 		reply->saved = calloc(1, request->total_length);

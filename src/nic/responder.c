@@ -248,7 +248,6 @@ static OUT_OF_LINE bool execute_atomic(struct qp *qp, const struct request *requ
 	enum cause cause = dma_map(qp, &access, &mapping);
 
 	if (unlikely(cause == CAUSE_DEVICE_REGION)) {
-		request->reply->pd = access.pd;
 		cause = device_region_fetch(qp, header, request->payload, request->reply);
 		return !cause || refuse_access(qp, request, cause);
 	}
