@@ -1,13 +1,18 @@
 /* Faults that are not about one packet or request: of QPs, queues, ports and devices. */
 #include "fault/match.h"
 
-static bool is_kept_down(const struct injector *injector, unsigned device)
+uint32_t injector_downed_ports(const struct injector *injector)
 {
 	uint32_t ports = injector->dead_devices;
 
 	list_for_each(node, &injector->rules)
 		ports |= active_rule_at(node)->downed_ports;
-	return ports & 1U << device;
+	return ports;
+}
+
+static bool is_kept_down(const struct injector *injector, unsigned device)
+{
+	return injector_downed_ports(injector) & 1U << device;
 }
 
 static void raise_event(struct injector *injector, unsigned device, enum ibv_event_type type)
@@ -18,7 +23,7 @@ static void raise_event(struct injector *injector, unsigned device, enum ibv_eve
 
 static void set_port(struct injector *injector, unsigned device, bool is_down)
 {
-	struct port *port = &injector->nic->config.ports[device];
+	struct port *port = &injector->ports[device];
 
 	if ((port->state == IBV_PORT_DOWN) == is_down)
 		return;
@@ -29,7 +34,7 @@ static void set_port(struct injector *injector, unsigned device, bool is_down)
 static void take_port_down(struct injector *injector, struct active_rule *active, unsigned device)
 {
 	/* One whose interface is down is not ours to bring up. */
-	if (injector->nic->config.ports[device].state == IBV_PORT_DOWN &&
+	if (injector->ports[device].state == IBV_PORT_DOWN &&
 	    !is_kept_down(injector, device))
 		return;
 	active->downed_ports |= 1U << device;
@@ -56,8 +61,8 @@ static void kill_device(struct injector *injector, unsigned device)
 		return;
 	injector->dead_devices |= 1U << device;
 	raise_event(injector, device, IBV_EVENT_DEVICE_FATAL);
-	injector->nic->config.ports[device].state = IBV_PORT_DOWN;
-	nic_fail_device(injector->nic, &injector->nic->config.ports[device]);
+	injector->ports[device].state = IBV_PORT_DOWN;
+	nic_fail_device(injector->nic, &injector->ports[device]);
 }
 
 static void release(struct injector *injector)

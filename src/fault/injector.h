@@ -67,6 +67,7 @@ struct injector_ops {
 struct injector {
 	const struct injector_ops *ops;
 	struct nic *nic; /* NULL while there is no engine */
+	struct port *ports; /* the engine's, which outlast it; NULL until there has been one */
 	struct cm *cm;	 /* or NULL */
 	uint64_t seed;
 	uint64_t deadline;
@@ -91,6 +92,8 @@ int injector_add(struct injector *injector, const struct rule *rule, unsigned de
 		 struct active_rule **active, struct refusal *why);
 struct active_rule *injector_find(const struct injector *injector, int id);
 void injector_remove(struct injector *injector, struct active_rule *active);
+/* A bit for each that its rules keep down. */
+uint32_t injector_downed_ports(const struct injector *injector);
 /* Whether the engine has to be watched. */
 bool injector_needs_watch(const struct injector *injector);
 

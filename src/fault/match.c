@@ -257,8 +257,8 @@ void rule_fire(struct injector *injector, struct active_rule *active,
 
 	if (!active->firings++ && active->rule.keys & RULE_NTH)
 		active->ends_at = time_after(injector->ops->now(injector), active->rule.window);
-	if (injector->nic && occasion->device != ANY_DEVICE)
-		injector->nic->config.ports[occasion->device].counters.events[EVENT_RULE_FIRED]++;
+	if (injector->ports && occasion->device != ANY_DEVICE)
+		injector->ports[occasion->device].counters.events[EVENT_RULE_FIRED]++;
 	if (!injector->ops->fired)
 		return;
 	describe(occasion, text, sizeof(text));

@@ -69,7 +69,7 @@ static void forget(struct injector *injector, struct waiting_packet *waiting)
 
 static bool is_cut_off(const struct injector *injector, const struct tapped_packet *packet)
 {
-	return injector->nic->config.ports[packet->device].state == IBV_PORT_DOWN;
+	return injector->ports[packet->device].state == IBV_PORT_DOWN;
 }
 
 /* False if the link has no room. */

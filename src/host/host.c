@@ -275,8 +275,8 @@ static void after_fork_in_child(void)
 	struct host *host = current;
 
 	current = NULL;
-	tap_checks_verbs = true;
 	if (host) {
+		tap_disown(host);
 		lock_abandon(&host->lock);
 		if (host->references) {
 			progress_close(host);

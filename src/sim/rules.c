@@ -56,6 +56,7 @@ void sim_init_rules(struct sim_device *device)
 {
 	injector_init(&device->injector, &ops, device->sim->config.seed);
 	device->injector.nic = &device->nic;
+	device->injector.ports = &device->port;
 }
 
 int sim_add_rule(struct sim_device *device, const char *text, struct active_rule **active,

@@ -146,12 +146,20 @@ static void queues_fail_with_their_qps(void **state)
 	assert_int_equal(side_state(b), IBV_QPS_ERR);
 }
 
-static enum ibv_port_state port_state(void)
+static void query_state(struct side *side, void *state)
 {
 	struct ibv_port_attr attr;
 
-	assert_int_equal(ibv_query_port(a->context, 1, &attr), 0);
-	return attr.state;
+	assert_int_equal(ibv_query_port(side->context, 1, &attr), 0);
+	*(enum ibv_port_state *)state = attr.state;
+}
+
+static enum ibv_port_state port_state(struct side *side)
+{
+	enum ibv_port_state state;
+
+	side_run(side, query_state, &state, sizeof(state));
+	return state;
 }
 
 static void a_port_that_is_down_carries_nothing(void **state)
@@ -164,10 +172,24 @@ static void a_port_that_is_down_carries_nothing(void **state)
 	side_post(a, IBV_WR_RDMA_WRITE, 1, SPAN(0, 8));
 	side_expect(a, 1, IBV_WC_RETRY_EXC_ERR);
 	remove_rule(first);
-	assert_int_equal(port_state(), IBV_PORT_DOWN);
+	assert_int_equal(port_state(a), IBV_PORT_DOWN);
 	remove_rule(second);
 	expect_event(a, IBV_EVENT_PORT_ACTIVE);
-	assert_int_equal(port_state(), IBV_PORT_ACTIVE);
+	assert_int_equal(port_state(a), IBV_PORT_ACTIVE);
+}
+
+static void the_port_is_down_for_one_process_and_one_rule(void **state)
+{
+	int rule = add_rule("port-down");
+	struct side *here = side_open(&default_setup), *child = side_fork(&default_setup);
+
+	assert_int_equal(port_state(here), IBV_PORT_DOWN);
+	assert_int_equal(port_state(child), IBV_PORT_ACTIVE);
+	assert_fired(rule, 1);
+	pair_close((struct pair){ here, child });
+	remove_rule(rule);
+	open_pair(&default_setup);
+	assert_int_equal(port_state(a), IBV_PORT_ACTIVE);
 }
 
 static void a_connection_outlives_a_short_flap(void **state)
@@ -196,7 +218,7 @@ static void a_dead_device_can_only_be_cleaned_up(void **state)
 	remove_rule(add_rule("device-fatal"));
 	expect_event(a, IBV_EVENT_DEVICE_FATAL);
 	side_expect(a, 1, IBV_WC_WR_FLUSH_ERR);
-	assert_int_equal(port_state(), IBV_PORT_DOWN);
+	assert_int_equal(port_state(a), IBV_PORT_DOWN);
 	assert_refused(!ibv_alloc_pd(a->context), EIO, "fatal error");
 	assert_refused(!ibv_reg_mr(a->pd, a->buffer, 8, 0), EIO, "fatal error");
 }
@@ -214,6 +236,7 @@ int main(void)
 		rule_test(or_when_there_is_a_qp),
 		rule_test(queues_fail_with_their_qps),
 		rule_test(a_port_that_is_down_carries_nothing),
+		rule_test(the_port_is_down_for_one_process_and_one_rule),
 		rule_test(a_connection_outlives_a_short_flap),
 		rule_test(gid_change_is_an_event),
 		rule_test(a_dead_device_can_only_be_cleaned_up),

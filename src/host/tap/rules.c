@@ -175,8 +175,6 @@ int tap_remove_rule(int id, struct refusal *why)
 
 	if (!active)
 		return leave(&visit, refuse_unknown(id, why));
-	if (active->downed_ports && !visit.injector->nic)
-		return leave(&visit, refuse(why, EBUSY, "open the device to bring its port up"));
 	injector_remove(visit.injector, active);
 	tap_apply(visit.host);
 	return leave(&visit, 0);

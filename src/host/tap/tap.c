@@ -160,6 +160,7 @@ int tap_start(struct host *host, struct refusal *why)
 	if (error)
 		return error;
 	host->tap.injector.nic = &host->nic;
+	host->tap.injector.ports = host->nic.config.ports;
 	tap_apply(host);
 	host->progress.deadline = host->tap.injector.deadline;
 	return 0;
@@ -179,6 +180,16 @@ void tap_stop(struct host *host)
 	tap_drain(host);
 	host->tap.injector.nic = NULL;
 	capture_close(&host->tap.capture);
+}
+
+void tap_disown(struct host *host)
+{
+	const struct injector *injector = &host->tap.injector;
+
+	for (uint32_t down = injector_downed_ports(injector); down; down &= down - 1)
+		injector->ports[__builtin_ctz(down)].state = IBV_PORT_ACTIVE;
+	capture_close(&host->tap.capture);
+	tap_checks_verbs = true;
 }
 
 COLD struct transfer tap_transmit(struct nic *nic, struct qp *qp, const struct burst *burst)

@@ -43,6 +43,8 @@ int tap_start(struct host *host, struct refusal *why);
 /* Before the links close, or the process exits. */
 void tap_drain(struct host *host);
 void tap_stop(struct host *host);
+/* In a forked child, which starts afresh with the rules of its environment. */
+void tap_disown(struct host *host);
 
 /* These are the nic_ops of the same names, for an engine that is watched. */
 struct transfer tap_transmit(struct nic *nic, struct qp *qp, const struct burst *burst);
