@@ -53,11 +53,14 @@ struct launch {
 /* A file is read here, once, since it may be a pipe. */
 static int take_rules(struct launch *launch, const struct field *option, const char *value)
 {
+	size_t length = strlen(launch->rules ?: "");
 	struct refusal why;
 	int error = option->type == FIELD_RULES ?
 			    rules_collect(&launch->rules, "--fault", value, &why) :
 			    rules_collect_file(&launch->rules, value, &why);
 
+	if (!error && strlen(launch->rules ?: "") == length)
+		complain("--%s: there is no rule in '%s'", option->name, value);
 	return error ? fail(EXIT_USAGE, "%s", why.text) : 0;
 }
 

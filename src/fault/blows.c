@@ -34,8 +34,7 @@ static void set_port(struct injector *injector, unsigned device, bool is_down)
 static void take_port_down(struct injector *injector, struct active_rule *active, unsigned device)
 {
 	/* One whose interface is down is not ours to bring up. */
-	if (injector->ports[device].state == IBV_PORT_DOWN &&
-	    !is_kept_down(injector, device))
+	if (injector->ports[device].state == IBV_PORT_DOWN && !is_kept_down(injector, device))
 		return;
 	active->downed_ports |= 1U << device;
 	active->up_at = time_after(injector->ops->now(injector), active->rule.duration);
@@ -88,28 +87,23 @@ static struct cq *cq_of(const struct occasion *occasion)
 void blow_strike(struct injector *injector, struct active_rule *active,
 		 const struct occasion *occasion)
 {
-	switch (active->rule.action) {
-	case ACTION_QP_ERROR:
-		nic_fail_qp(occasion->qp);
-		break;
-	case ACTION_CQ_ERROR:
+	enum action action = active->rule.action;
+	struct qp *qp = occasion->qp;
+
+	if (qp && action == ACTION_QP_ERROR)
+		nic_fail_qp(qp);
+	else if (qp && action == ACTION_CQ_ERROR)
 		nic_fail_cq(cq_of(occasion));
-		break;
-	case ACTION_SRQ_ERROR:
-		nic_fail_srq(occasion->qp->srq);
-		break;
-	case ACTION_PORT_DOWN:
+	else if (qp && action == ACTION_SRQ_ERROR)
+		nic_fail_srq(qp->srq);
+	else if (action == ACTION_PORT_DOWN)
 		take_port_down(injector, active, occasion->device);
-		break;
-	case ACTION_GID_CHANGE:
+	else if (action == ACTION_GID_CHANGE)
 		raise_event(injector, occasion->device, IBV_EVENT_GID_CHANGE);
-		break;
-	case ACTION_DEVICE_FATAL:
+	else if (action == ACTION_DEVICE_FATAL)
 		kill_device(injector, occasion->device);
-		break;
-	default:
+	else if (action == ACTION_RELEASE)
 		release(injector);
-	}
 }
 
 static void strike_if_aimed(struct injector *injector, struct active_rule *active, struct qp *qp,

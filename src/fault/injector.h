@@ -66,9 +66,9 @@ struct injector_ops {
 /* Embedded by the environment, which calls injector_expire() at the deadline. */
 struct injector {
 	const struct injector_ops *ops;
-	struct nic *nic; /* NULL while there is no engine */
+	struct nic *nic;    /* NULL while there is no engine */
 	struct port *ports; /* the engine's, which outlast it; NULL until there has been one */
-	struct cm *cm;	 /* or NULL */
+	struct cm *cm;	    /* or NULL */
 	uint64_t seed;
 	uint64_t deadline;
 

@@ -38,6 +38,7 @@ static const struct shell_case cases[] = {
 	  NULL, "^verbatim: r:3: unknown action 'dorp'" },
 	{ "nor a missing one", RUN "--faults r echo started", 2, NULL, "cannot read r: No such file" },
 	{ "nor a bad variable", "VERBATIM_FAULT=dorp " RUN "echo started", 2, NULL, "VERBATIM_FAULT: unknown" },
+	{ "an empty file is pointed out", ": >r;" RUN "--faults r true", 0, NULL, "there is no rule in 'r'" },
 	{ "a file may be a pipe", "echo 'ECN NTH=2' | " RUN "--faults /dev/stdin" TRAFFIC "2", 0,
 	  "^status 0$", FIRED("ECN NTH=2") },
 	{ "variables without the command", "echo 'ecn nth=2' >r;" PRELOAD

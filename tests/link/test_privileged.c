@@ -97,7 +97,8 @@ static _Noreturn void be_another_user(void)
 	}
 	/* The names were the right ones, or nobody would have come to see whose they are. */
 	assert_true(visits >= 2);
-	assert_int_equal(knock_on_every_door(), 2);
+	/* Each of the two processes has one for its peers, and one for `verbatim inject`. */
+	assert_int_equal(knock_on_every_door(), 4);
 	_exit(0);
 }
 

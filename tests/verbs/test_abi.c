@@ -67,7 +67,7 @@ static void nothing_is_exported_but_what_is_interposed(void **state)
 		assert_int_equal(sscanf(line, "%*s %c %127[^@\n]", &type, name), 2);
 		/* The __x forms of stat() are in glibc at old versions only. */
 		if (type != 'A' && !strstr(name, "ibv_") && !strstr(name, "xstat") &&
-		    !dlsym(libc, name))
+		    strstr(name, "verbatim_") != name && !dlsym(libc, name))
 			fail_msg("%s is exported", name);
 		count++;
 	}

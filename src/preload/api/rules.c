@@ -129,7 +129,7 @@ static int copy_explanation(const struct qp *qp, struct verbatim_explanation *ex
 int verbatim_explain(struct ibv_qp *qp, struct verbatim_explanation *explanation)
 {
 	struct refusal why;
-	int error = object_locked(qp_object(qp), &why,
+	int error = object_locked(&to_qp(qp)->object, &why,
 				  copy_explanation(to_qp(qp)->engine, explanation, &why));
 
 	return error ? api_fail(error, &why) : 0;
