@@ -14,6 +14,7 @@
 #define PROBE_DELAY_AFTER_GAP (250 * MICROSECOND)
 #define PROBE_DELAY_AFTER_SILENCE MILLISECOND
 #define CALM_PROBE_DELAY (4 * MILLISECOND)
+#define CROWDED_PROBE_DELAY (8 * MILLISECOND) /* quick ones would fill the socket by themselves */
 #define REPAIRED_PROBE_DELAY (16 * MILLISECOND)
 #define LOSS_MEMORY (250 * MILLISECOND)
 #define ROUND_TRIP_MEMORY SECOND
@@ -312,8 +313,9 @@ COLD void congestion_note_loss(struct qp *qp, enum event_kind sign)
 		congestion_resume(qp->nic, congestion);
 }
 
-void congestion_note_crowding(struct congestion *congestion)
+void congestion_note_crowding(struct congestion *congestion, uint64_t now)
 {
+	congestion->last_crowding = now;
 	back_off(congestion, 4);
 }
 
@@ -329,9 +331,11 @@ uint64_t congestion_probe_delay(const struct congestion *congestion, uint64_t no
 
 	if (congestion->is_repaired)
 		delay = REPAIRED_PROBE_DELAY;
+	else if (is_recent(congestion->last_crowding, now, LOSS_MEMORY))
+		delay = CROWDED_PROBE_DELAY;
 	else if (is_recent(congestion->last_gap, now, LOSS_MEMORY))
 		delay = PROBE_DELAY_AFTER_GAP;
 	else if (is_recent(congestion->last_silence, now, LOSS_MEMORY))
 		delay = PROBE_DELAY_AFTER_SILENCE;
-	return MAX(delay, 2 * congestion->round_trip) << congestion->silences;
+	return MAX(delay << congestion->silences, 2 * congestion->round_trip);
 }

@@ -40,6 +40,7 @@ struct congestion {
 	uint64_t timed_since, last_measured;
 	uint64_t round_trip, shortest_round_trip;
 
+	uint64_t last_crowding;
 	uint64_t last_gap, last_silence; /* the two signs of loss, or 0 */
 	unsigned silences;		 /* each doubles the delay of the next probe */
 };
@@ -61,7 +62,7 @@ void congestion_resume(struct nic *nic, struct congestion *congestion);
 
 void congestion_take_cnp(struct congestion *congestion, uint64_t now);
 /* An ACK has come with BECN: the queue at the peer is long. */
-void congestion_note_crowding(struct congestion *congestion);
+void congestion_note_crowding(struct congestion *congestion, uint64_t now);
 /* The layer below has had to resend. */
 void congestion_note_repair(struct congestion *congestion);
 

@@ -70,11 +70,11 @@ TEST(a_crowded_peer_shrinks_the_window_once_a_flight)
 {
 	connect_with_buffer(IBV_QPT_RC, STOCK_SOCKET_BUFFER);
 	submit(&a, IBV_WR_RDMA_WRITE, 20 * MTU);
-	congestion_note_crowding(to_b());
-	congestion_note_crowding(to_b());
+	congestion_note_crowding(to_b(), sim.network.now);
+	congestion_note_crowding(to_b(), sim.network.now);
 	assert_int_equal(to_b()->window, STOCK_SOCKET_BUFFER * 3 / 4);
 	run();
-	congestion_note_crowding(to_b());
+	congestion_note_crowding(to_b(), sim.network.now);
 	assert_int_equal(to_b()->window, STOCK_SOCKET_BUFFER * 9 / 16);
 }
 

@@ -178,7 +178,7 @@ FLAT void udp_deliver(struct udp_link *link, const struct udp_origin *origin, co
 			path = path_of(origin);
 		if (unlikely(packet.marks.becn) && header->operation == OP_ACK && qp &&
 		    qp->link.congestion)
-			congestion_note_crowding(qp->link.congestion);
+			congestion_note_crowding(qp->link.congestion, host_now());
 		link->took_one_sided |= packet_is_one_sided(header);
 		tap_receive(link->nic, header, packet.payload, &path);
 	}
