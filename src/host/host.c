@@ -18,6 +18,7 @@
 static pthread_mutex_t life = PTHREAD_MUTEX_INITIALIZER;
 /* Never freed, so that any thread may look at it at any time. A forked child makes its own. */
 static struct host *_Atomic current;
+static _Atomic pid_t exiting_thread; /* once it lingers */
 
 uint32_t host_random(struct host *host)
 {
@@ -228,8 +229,15 @@ static __attribute__((destructor)) void linger_at_exit(void)
 	if (!host || (!host->udp.owner && !host->nic.is_watched) || lock_is_mine(&host->lock) ||
 	    !lock_wait(&host->lock, host_now() + UNMAP_PATIENCE))
 		return;
+	exiting_thread = gettid();
 	linger(host);
 	lock_drop(&host->lock);
+}
+
+void host_outwait_exit(void)
+{
+	if (exiting_thread && exiting_thread != gettid())
+		sleep_for(SECOND);
 }
 
 static void stop(struct host *host)

@@ -17,6 +17,12 @@ int host_acquire(struct host **host, struct refusal *why);
 /* Every object that the caller created has been destroyed. */
 void host_release(struct host *host);
 
+/*
+ * exit() lingers to answer the network, and other threads run on that would be dead by then. One
+ * that finds its descriptor closed calls this, so that it does not live to report an error.
+ */
+void host_outwait_exit(void);
+
 /* Takes the lock. NULL, without the lock, in a child that inherited @host through fork(). */
 struct nic *host_enter(struct host *host);
 /* Sends what the call has made ready, and drops the lock. */

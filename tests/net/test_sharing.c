@@ -2,7 +2,9 @@
 #include "net/hosts.h"
 
 #include <arpa/inet.h>
+#include <pthread.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <sys/wait.h>
 
 #define MEMBERS 5
@@ -124,6 +126,35 @@ static void a_peer_on_this_host_is_reached_by_the_local_link(void **state)
 	pair_close(pair);
 }
 
+static void *write_to_closed_descriptor(void *unused)
+{
+	/* Longer than exit() takes to reach the library, and shorter than it lingers after loss. */
+	usleep(100000);
+	_exit(write(-1, "", 1) < 0);
+}
+
+static void exit_beside_a_thread(struct side *side, void *unused)
+{
+	pthread_t thread;
+
+	assert_int_equal(pthread_create(&thread, NULL, write_to_closed_descriptor, NULL), 0);
+	exit(0);
+}
+
+static void lingering_gives_no_thread_the_time_to_fail(void **state)
+{
+	struct pair pair = pair_with(2, &default_setup);
+	int status;
+
+	shell("impair loss 10");
+	exchange(pair.a, pair.b, 10 * MESSAGE);
+	side_start(pair.b, exit_beside_a_thread, NULL, 0);
+	assert_int_equal(waitpid(pair.b->pid, &status, 0), pair.b->pid);
+	shell("impair none");
+	side_close(pair.a);
+	assert_int_equal(status, 0);
+}
+
 static void expect_port_event(struct side *side, enum ibv_event_type type)
 {
 	struct ibv_async_event event = side_wait_event(side);
@@ -243,6 +274,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(without_steering_packets_are_passed_on),
 		cmocka_unit_test(stopped_members_swallow_nothing),
 		cmocka_unit_test(a_peer_on_this_host_is_reached_by_the_local_link),
+		cmocka_unit_test(lingering_gives_no_thread_the_time_to_fail),
 		cmocka_unit_test(multicast_reaches_each_member_once),
 		cmocka_unit_test(the_port_follows_the_link),
 		cmocka_unit_test(an_address_keeps_its_index_while_others_come_and_go),

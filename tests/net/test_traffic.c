@@ -130,11 +130,27 @@ static void keep_apart(const struct pair pairs[SENDERS], cpu_set_t allowed)
 		pin(pairs[i].b->pid, &allowed);
 }
 
+/* Adds each sender's messages to its count, and returns their sum. */
+static uint64_t stream_together(const struct pair pairs[SENDERS], uint64_t counts[SENDERS])
+{
+	struct stream stream = { .from = now() + LOOK };
+	uint64_t sum = 0;
+
+	stream.until = stream.from + 2 * SECOND;
+	for (unsigned i = 0; i < SENDERS; i++)
+		side_start(pairs[i].b, run_stream, &stream, sizeof(stream));
+	for (unsigned i = 0; i < SENDERS; i++) {
+		side_finish(pairs[i].b, &stream, sizeof(stream));
+		counts[i] += stream.messages;
+		sum += stream.messages;
+	}
+	return sum;
+}
+
 static void eight_senders_share_one_receiver(void **state)
 {
 	struct pair pairs[SENDERS];
-	struct stream stream = { 0 };
-	uint64_t total = 0, least = UINT64_MAX;
+	uint64_t counts[SENDERS] = { 0 }, total = 0, least = UINT64_MAX;
 	cpu_set_t allowed;
 
 	for (unsigned i = 0; i < SENDERS; i++) {
@@ -143,15 +159,12 @@ static void eight_senders_share_one_receiver(void **state)
 	}
 	assert_int_equal(sched_getaffinity(0, sizeof(allowed), &allowed), 0);
 	keep_apart(pairs, allowed);
-	stream.from = now() + LOOK;
-	stream.until = stream.from + 2 * SECOND;
-	for (unsigned i = 0; i < SENDERS; i++)
-		side_start(pairs[i].b, run_stream, &stream, sizeof(stream));
+	/* On a busy machine it takes longer to send enough for chance to even out. */
+	for (unsigned round = 0; round < 8 && total < 16000; round++)
+		total += stream_together(pairs, counts);
 	for (unsigned i = 0; i < SENDERS; i++) {
-		side_finish(pairs[i].b, &stream, sizeof(stream));
 		side_expect_pattern(pairs[i].a, 0, BULK, i);
-		total += stream.messages;
-		least = MIN(least, stream.messages);
+		least = MIN(least, counts[i]);
 	}
 	pin(getpid(), &allowed);
 	print_message("messages: %ju for the slowest, %ju on average\n", (uintmax_t)least,

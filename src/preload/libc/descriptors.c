@@ -1,4 +1,5 @@
 /* Calls on descriptors: those of the rdma_cm device file, and of NETLINK_RDMA sockets. */
+#include "host/host.h"
 #include "host/next.h"
 #include "preload/cm/device_file.h"
 #include "preload/sysfs/netlink.h"
@@ -9,9 +10,13 @@
 
 INTERPOSER ssize_t write(int fd, const void *data, size_t length)
 {
-	if (unlikely(cm_file_owns(fd)))
-		return cm_file_write(fd, data, length);
-	return NEXT(write)(fd, data, length);
+	ssize_t result = unlikely(cm_file_owns(fd)) ? cm_file_write(fd, data, length) :
+						      NEXT(write)(fd, data, length);
+
+	/* rping, for one, closes its event channel under a thread and returns from main(). */
+	if (unlikely(result < 0) && errno == EBADF)
+		host_outwait_exit();
+	return result;
 }
 
 INTERPOSER int close(int fd)
