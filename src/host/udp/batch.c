@@ -145,16 +145,17 @@ static struct udp_batch *claim_batch(struct udp_peer *peer)
 	return batch;
 }
 
-static bool continues_run(const struct udp_batch *batch, size_t size)
+static bool continues_run(const struct udp_peer *peer, size_t size)
 {
+	const struct udp_batch *batch = peer->batch;
+
 	if (!batch->run_count)
 		return false;
 
 	const struct run *run = &batch->runs[batch->run_count - 1];
 
 	return size <= run->segment_size && run->size == (uint32_t)run->count * run->segment_size &&
-	       run->count < LONGEST_RUN && run->size + size <= LARGEST_RUN &&
-	       !batch->peer->lacks_gso;
+	       run->count < LONGEST_RUN && run->size + size <= LARGEST_RUN && !peer->lacks_gso;
 }
 
 static bool is_full(const struct udp_batch *batch)
@@ -169,8 +170,7 @@ uint8_t *batch_reserve(struct udp_peer *peer, size_t size)
 
 	if (batch && unlikely(batch->is_stuck))
 		return NULL;
-	if (batch && !continues_run(batch, size + ICRC_SIZE) && is_full(batch) &&
-	    !batch_send(batch))
+	if (batch && !continues_run(peer, size + ICRC_SIZE) && is_full(batch) && !batch_send(batch))
 		return NULL;
 	batch = peer->batch ? peer->batch : claim_batch(peer);
 	peer->link->has_output = true;
@@ -182,7 +182,7 @@ void batch_commit(struct udp_peer *peer, size_t size)
 	struct udp_batch *batch = peer->batch;
 	size_t sealed = size + ICRC_SIZE;
 
-	if (!continues_run(batch, sealed))
+	if (!continues_run(peer, sealed))
 		batch->runs[batch->run_count++] =
 			(struct run){ .offset = batch->size, .segment_size = sealed };
 

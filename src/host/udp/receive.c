@@ -229,11 +229,13 @@ static void take_datagram(struct udp_link *link, const struct udp_origin *origin
 
 	do {
 		size = MIN(segment_size, (size_t)(end - bytes));
-		if (unlikely(size >= BTH_SIZE && !packet_dest_qpn(bytes))) {
-			forward(link, origin, bytes, size);
-		} else if (unlikely(!icrc_fits(size))) {
+
+		/* QP 0 is for the owner's own messages, which have to get through NAT. */
+		bool is_checked = size < BTH_SIZE || packet_dest_qpn(bytes);
+
+		if (is_checked && unlikely(!icrc_fits(size))) {
 			udp_drop(link, origin, CAUSE_MALFORMED);
-		} else if (unlikely(!icrc_verify(solver, &flow, &id, bytes, size))) {
+		} else if (is_checked && unlikely(!icrc_verify(solver, &flow, &id, bytes, size))) {
 			count(link, origin, EVENT_BAD_ICRC, CAUSE_BAD_ICRC);
 			udp_drop(link, origin, CAUSE_BAD_ICRC);
 		} else if (likely(is_ours(link, packet_dest_qpn(bytes)))) {
