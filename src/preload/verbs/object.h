@@ -39,7 +39,7 @@ struct object {
 
 	/* Events: see events.h. */
 	struct nic_owner owner;
-	void *element; /* the public struct, for ibv_async_event */
+	void *element;		   /* the public struct, for ibv_async_event */
 	struct list queued_events; /* so that it can go at once from among a storm of them */
 	bool is_muted;
 	_Atomic int32_t acks_due;
