@@ -38,28 +38,21 @@ static bool descends_from(pid_t pid, pid_t ancestor)
 	return pid;
 }
 
-/* NULL, once it has said why, if there is no reply. */
-static char *exchange(int fd, pid_t pid, const char *request)
+/* The whole reply, which is empty if the process has gone. NULL if none comes. */
+static char *exchange(int fd, const char *request)
 {
 	static char reply[REPLY_SIZE];
 	ssize_t length = send(fd, request, strlen(request), MSG_NOSIGNAL);
 	size_t size = 0;
 
 	while (length > 0) {
-		if (!poll(&(struct pollfd){ fd, POLLIN }, 1, PATIENCE_SECONDS * 1000)) {
-			complain("pid %d did not answer in %d s; is it stopped?", pid,
-				 PATIENCE_SECONDS);
+		if (!poll(&(struct pollfd){ fd, POLLIN }, 1, PATIENCE_SECONDS * 1000))
 			return NULL;
-		}
 		length = read(fd, reply + size, sizeof(reply) - 1 - size);
 		size += MAX(length, 0);
 	}
 	reply[size] = '\0';
-	if (reply[0] == CONTROL_DONE)
-		return reply + 1;
-	reply[strcspn(reply, "\n")] = '\0';
-	complain("pid %d: %s", pid, size ? reply + 1 : "it has closed its device");
-	return NULL;
+	return reply;
 }
 
 static void visit(struct errand *errand, int fd)
@@ -71,9 +64,20 @@ static void visit(struct errand *errand, int fd)
 	getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &owner, &size);
 	if (errand->pid && !descends_from(owner.pid, errand->pid))
 		return;
+	reply = exchange(fd, errand->request);
+	/* A fault in the process before may well be why. */
+	if (reply && !*reply)
+		return;
 	errand->reached++;
-	reply = exchange(fd, owner.pid, errand->request);
-	errand->failed += !reply;
+	if (!reply || *reply++ != CONTROL_DONE) {
+		if (reply)
+			complain("pid %d: %s", owner.pid, strsep(&reply, "\n"));
+		else
+			complain("pid %d did not answer in %d s; is it stopped?", owner.pid,
+				 PATIENCE_SECONDS);
+		errand->failed++;
+		return;
+	}
 	while ((line = strsep(&reply, "\n")) && *line) {
 		if (errand->kind == ADD) {
 			printf("pid %d: rule %s is in force\n", owner.pid, line);

@@ -251,7 +251,8 @@ static void the_rules_of_a_target_hold_for_direct_transfers(void **state)
 		int number;
 	} rule = { "ecn dir=in op=write,read" };
 
-	open_ends(WITHOUT_RETRIES, true);
+	/* The initiator has no rules, so on the wire it would probe. */
+	open_ends(SETUP(setup.timeout = 0, setup.retry_cnt = 0), true);
 	for (int i = 0; i < 3; i++)
 		write_many(1, 4 * MTU);
 	side_run(b, add_there, &rule, sizeof(rule));
