@@ -12,7 +12,7 @@
 
 /* Leaves a program running that WRITEs until that fails. */
 #define START(options) \
-	"verbatim run " options TRAFFIC "0 >out & until grep -q ready out; do sleep 0.01; done;"
+	"verbatim run " options TRAFFIC "0 >out & until grep -qs ready out; do sleep 0.01; done;"
 
 /* Waits for a signal under a parent, and counts how often it gets SIGUSR1. */
 #define LISTENER                                                                            \
