@@ -1,4 +1,5 @@
 /* The engine's life in a process, and the operations by which it reaches the rest of the host. */
+#include "host/crc.h"
 #include "host/engine.h"
 #include "host/guard.h"
 #include "host/local/peer.h"
@@ -323,11 +324,14 @@ int host_find(struct host **host, struct refusal *why)
 int host_acquire(struct host **host, struct refusal *why)
 {
 	UNDISTURBED_SCOPE;
+	const struct settings *settings = process_settings();
 	int error = host_find(host, why);
 
+	/* These two come before our mutex, for the same reason. */
+	if (!error && (settings->net.count || settings->pcap[0]))
+		error = crc_load(why);
 	if (error)
 		return error;
-	/* Before our mutex, for the same reason. */
 	guard_install();
 	pthread_mutex_lock(&life);
 	if (!(*host)->references) {

@@ -19,4 +19,4 @@ set_source_files_properties(${interposers} PROPERTIES COMPILE_OPTIONS -fno-lto)
 target_link_options(preload PRIVATE
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/symbols.map
                     LINKER:--as-needed LINKER:-z,defs LINKER:-z,nodelete)
-target_link_libraries(preload PRIVATE Threads::Threads isal ${CMAKE_DL_LIBS})
+target_link_libraries(preload PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
