@@ -290,7 +290,7 @@ static int advise_mr(struct ibv_pd *pd, enum ibv_advise_mr_advice advice, uint32
 		error = refuse(&why, EOPNOTSUPP, "advice %u is unknown", advice);
 	else if (!count)
 		error = refuse(&why, EINVAL, "num_sge is 0");
-	error = error ?: object_check_verb(pd_object(pd), "ibv_advise_mr", &why);
+	error = error ?: object_check_verb(&to_pd(pd)->object, "ibv_advise_mr", &why);
 	for (uint32_t i = 0; i < count && !error; i++)
 		error = prefetch(to_pd(pd), advice, flags, &ranges[i], &why);
 	return verb_result(error, &why, "ibv_advise_mr(PD %#x)", pd->handle);
