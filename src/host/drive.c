@@ -63,7 +63,7 @@ static void publish_attendance(struct host *host)
 				  attendance->is_attended && !attendance->is_forgetful);
 	if (!is_looking) {
 		local_end_patience(&host->link);
-		/* Peers that saw us looking did not fence: see local_flush(). */
+		/* Peers that saw us looking did not fence: see peer_notify(). */
 		if (!host->link.home->sleep_epoch)
 			attendance->look_again_at = host_now() + TICK;
 		attendance->sleep_epoch = attendance->sleep_epoch % UINT32_MAX + 1;
@@ -81,7 +81,13 @@ void attendance_init(struct host *host)
 	publish_attendance(host);
 }
 
-static void send_ready(struct host *host)
+static bool has_output(const struct host *host)
+{
+	return nic_has_work(&host->nic) || host->link.held_ack_count ||
+	       !list_is_empty(&host->link.touched) || host->udp.has_output;
+}
+
+static OUT_OF_LINE void send_ready(struct host *host)
 {
 	struct local_link *link = &host->link;
 
@@ -101,6 +107,8 @@ bool drive(struct host *host)
 
 	if (unlikely(host->udp.is_in_use))
 		has_worked |= udp_poll(&host->udp);
+	if (likely(!has_output(host)))
+		return has_worked;
 	has_worked |= nic_has_work(&host->nic);
 	send_ready(host);
 	return has_worked;
@@ -108,8 +116,9 @@ bool drive(struct host *host)
 
 static void hand_over(struct host *host)
 {
-	bool has_chores = nic_has_work(&host->nic) || !list_is_empty(&host->link.congested);
-	uint64_t deadline = has_chores && !host->attendance.is_attended ? 0 : host_deadline(host);
+	bool has_chores = !host->attendance.is_attended &&
+			  (nic_has_work(&host->nic) || !list_is_empty(&host->link.congested));
+	uint64_t deadline = has_chores ? 0 : host_deadline(host);
 
 	if (unlikely(deadline <
 		     atomic_load_explicit(&host->progress.deadline, memory_order_relaxed)))
@@ -123,7 +132,8 @@ struct nic *host_enter(struct host *host)
 
 void host_leave(struct host *host)
 {
-	send_ready(host);
+	if (unlikely(has_output(host)))
+		send_ready(host);
 	hand_over(host);
 	lock_drop(&host->lock);
 }

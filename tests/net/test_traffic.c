@@ -55,13 +55,13 @@ static void post_bulk(struct side *side, unsigned count)
 		side_post(side, IBV_WR_RDMA_WRITE, 0, SPAN(0, BULK));
 }
 
-/* Posts one more for each that has completed, and returns their number. */
+/* Posts one more for each of a few that have completed, so that the queue stays nearly full. */
 static unsigned refill(struct side *side)
 {
 	unsigned count = 0;
 	struct ibv_wc wc;
 
-	for (; count < DEEP && side_poll(side, &wc); count++)
+	for (; count < DEPTH && side_poll(side, &wc); count++)
 		assert_int_equal(wc.status, IBV_WC_SUCCESS);
 	post_bulk(side, count);
 	return count;

@@ -43,15 +43,10 @@ bool local_poll(struct local_link *link)
 	return has_worked;
 }
 
-/*
- * A process that is going to sleep says so, fences, and looks at its channels once more. We write
- * to the channel, fence, and see if it has said so. One of the two sees the other.
- */
-static COLD void ring_if_needed(struct peer *peer)
+static void ring_if_needed(struct peer *peer)
 {
 	const struct home *home = peer->home;
 
-	atomic_thread_fence(memory_order_seq_cst);
 	if (!(peer->errands & ERRAND_SENT) && !peer->in.channel->wants_room)
 		return;
 	if (home) {
@@ -67,18 +62,17 @@ static COLD void ring_if_needed(struct peer *peer)
 }
 
 /*
- * For a peer that is looking we do without the fence, which would wait for our stores to reach it.
- * If it stops looking at that very moment, it finds them by looking again a tick later.
+ * A process that is going to sleep says so, fences, and looks at its channels once more. We write
+ * to the channel, fence, and see if it has said so. One of the two sees the other.
  */
-void local_flush(struct local_link *link)
+OUT_OF_LINE void local_flush(struct local_link *link)
 {
+	atomic_thread_fence(memory_order_seq_cst);
 	while (!list_is_empty(&link->touched)) {
 		struct peer *peer =
 			container_of(list_pop(&link->touched), struct peer, touched_link);
 
-		if (unlikely(!peer->home || (peer->errands & ERRAND_URGENT) ||
-			     atomic_load_explicit(&peer->home->sleep_epoch, memory_order_relaxed)))
-			ring_if_needed(peer);
+		ring_if_needed(peer);
 		peer->errands = 0;
 	}
 }

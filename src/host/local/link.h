@@ -74,7 +74,7 @@ bool local_peer_is_lossy(const struct local_link *link, const struct qp *qp);
 
 /* Takes a batch from each channel, and wakes the QPs that have room again. True if any did. */
 bool local_poll(struct local_link *link);
-/* Tells peers what was sent and consumed since the last time. Run the engine first. */
+/* Rings the doorbells that are due. Run the engine first. */
 void local_flush(struct local_link *link);
 /* Delivers the ACKs of direct WRITEs, unless they are to wait. */
 void local_release_acks(struct local_link *link);

@@ -94,6 +94,19 @@ static inline void peer_publish_ack(const struct peer *peer)
 			      memory_order_release);
 }
 
+/*
+ * After writing to a channel. A peer that is looking needs no doorbell, and for it we do without
+ * the fence, which would wait for our stores to reach it. If it stops looking at that very moment,
+ * it finds them by looking again a tick later.
+ */
+static inline void peer_notify(struct local_link *link, struct peer *peer, enum errand errand)
+{
+	atomic_signal_fence(memory_order_seq_cst);
+	if (unlikely(!peer->home ||
+		     atomic_load_explicit(&peer->home->sleep_epoch, memory_order_relaxed)))
+		peer_add_errand(link, peer, errand);
+}
+
 void peer_ring_doorbell(struct peer *peer);
 /* Makes sure that every process that has joined a multicast group by now has a route. */
 void peer_meet_multicast_members(struct local_link *link);

@@ -177,15 +177,17 @@ static FLAT bool take_batch(struct local_link *link, struct peer *peer, uint64_t
 	} while (take_slot(link, peer, stamp) && !is_answer && !in->resting_until &&
 		 in->slots - slots < BATCH_SLOTS && in->data - data < BATCH_BYTES &&
 		 is_written(in, &stamp));
-	if (in->is_in_run && peer->out.pending_ack)
+	if (in->is_in_run && peer->out.pending_ack) {
 		peer_publish_ack(peer);
+		peer_notify(link, peer, ERRAND_SENT);
+	}
 	in->is_in_run = false;
 	if (unlikely(in->slots == slots))
 		return false;
 	/* Release: we have finished with them, and have answered them or said that we are busy. */
 	atomic_store_explicit(&in->channel->data_consumed, in->data, memory_order_release);
 	atomic_store_explicit(&in->channel->slots_consumed, in->slots, memory_order_release);
-	peer_add_errand(link, peer, ERRAND_CONSUMED);
+	peer_notify(link, peer, ERRAND_CONSUMED);
 	peer->out.run = 0;
 	if (link->patient_with == peer)
 		local_end_patience(link);

@@ -220,6 +220,7 @@ static OUT_OF_LINE struct transfer send_chunks(struct local_link *link, struct p
 		struct packet_header header = packet_slice(&burst->header, sent, length);
 		enum cause cause = send_slot(link, &peer->out, burst, &header, sent);
 
+		peer_notify(link, peer, ERRAND_SENT);
 		if (cause)
 			return (struct transfer){ TRANSFER_FAILED, cause, sent };
 	}
@@ -229,7 +230,6 @@ static OUT_OF_LINE struct transfer send_chunks(struct local_link *link, struct p
 static struct transfer send_burst(struct local_link *link, struct peer *peer, struct qp *qp,
 				  const struct burst *burst)
 {
-	peer_add_errand(link, peer, ERRAND_SENT);
 	if (unlikely(burst->header.length > CHUNK_SIZE))
 		return send_chunks(link, peer, qp, burst);
 	if (unlikely(!has_room(&peer->out, DATA_SLOTS, burst->header.length)))
@@ -237,6 +237,7 @@ static struct transfer send_burst(struct local_link *link, struct peer *peer, st
 
 	enum cause cause = send_slot(link, &peer->out, burst, &burst->header, 0);
 
+	peer_notify(link, peer, ERRAND_SENT);
 	return likely(!cause) ? done(burst) : (struct transfer){ TRANSFER_FAILED, cause, 0 };
 }
 
@@ -258,7 +259,7 @@ static struct transfer send_ack(struct local_link *link, struct peer *peer, stru
 	} else {
 		return wait_for_room(link, peer, qp, 0);
 	}
-	peer_add_errand(link, peer, ERRAND_SENT);
+	peer_notify(link, peer, ERRAND_SENT);
 	return (struct transfer){ .status = TRANSFER_DONE };
 }
 
@@ -328,7 +329,7 @@ struct transfer local_transmit(struct local_link *link, struct qp *qp, const str
 	if (header->operation == OP_WRITE && header->transport == TRANSPORT_RC)
 		patience_consider(link, peer, qp, CHANNEL_PATIENCE);
 	if (packet_is_one_sided(header) && peer->home && peer->home->attention == ATTENTION_FICKLE)
-		peer_add_errand(link, peer, ERRAND_URGENT);
+		peer_add_errand(link, peer, ERRAND_SENT | ERRAND_URGENT);
 	return transfer;
 }
 
