@@ -28,6 +28,9 @@ typedef void *access_function(void *to, const void *from, size_t length);
 enum cause guard_call(void *to, const void *from, size_t length, access_function *access,
 		      uintptr_t *frame);
 void guard_resume(void);
+/* One word, stored whole with release order. It needs no frame: a fault resumes at its return. */
+enum cause guard_word(void *to, const void *from);
+void guard_word_return(void);
 
 #if defined(__x86_64__)
 
@@ -47,6 +50,8 @@ void guard_resume(void);
 	POP(r15) POP(r14) POP(r13) POP(r12) POP(rbx) POP(rbp)           \
 	"ret\n"
 /* clang-format on */
+
+#define GUARD_WORD_BODY "mov (%rsi), %rax; mov %rax, (%rdi); xor %eax, %eax\n"
 
 #define CONTEXT_PC(context) ((context)->uc_mcontext.gregs[REG_RIP])
 #define CONTEXT_SP(context) ((context)->uc_mcontext.gregs[REG_RSP])
@@ -78,6 +83,8 @@ void guard_resume(void);
 	"ret\n"
 /* clang-format on */
 
+#define GUARD_WORD_BODY "ldr x1, [x1]\nstlr x1, [x0]\nmov w0, #0\n"
+
 #define CONTEXT_PC(context) ((context)->uc_mcontext.pc)
 #define CONTEXT_SP(context) ((context)->uc_mcontext.sp)
 #define CONTEXT_RESULT(context) ((context)->uc_mcontext.regs[0])
@@ -94,6 +101,14 @@ __asm__(".pushsection .text\n"
 	"guard_call:\n"
 	".cfi_startproc\n" GUARD_CALL_BODY ".cfi_endproc\n"
 	".size guard_call, . - guard_call\n"
+	".globl guard_word, guard_word_return\n"
+	".hidden guard_word, guard_word_return\n"
+	".type guard_word, %function\n"
+	".p2align 4\n"
+	"guard_word:\n"
+	".cfi_startproc\n" GUARD_WORD_BODY "guard_word_return: ret\n"
+	".cfi_endproc\n"
+	".size guard_word, . - guard_word\n"
 	".popsection");
 
 _Static_assert(CAUSE_NONE == 0, "guard_call() returns 0 after an access that did not fault");
@@ -104,10 +119,16 @@ static access_function *plain_memcpy = memcpy;
 
 static bool recover(int number, ucontext_t *context)
 {
-	if (!frame || frame - (uintptr_t)CONTEXT_SP(context) > ACCESS_STACK_MAX)
+	uintptr_t pc = CONTEXT_PC(context);
+
+	if (pc >= (uintptr_t)guard_word && pc < (uintptr_t)guard_word_return) {
+		CONTEXT_PC(context) = (intptr_t)guard_word_return;
+	} else if (frame && frame - (uintptr_t)CONTEXT_SP(context) <= ACCESS_STACK_MAX) {
+		CONTEXT_SP(context) = (intptr_t)frame;
+		CONTEXT_PC(context) = (intptr_t)guard_resume;
+	} else {
 		return false;
-	CONTEXT_SP(context) = (intptr_t)frame;
-	CONTEXT_PC(context) = (intptr_t)guard_resume;
+	}
 	CONTEXT_RESULT(context) = number == SIGSEGV ? CAUSE_MEMORY_UNMAPPED : CAUSE_MEMORY_FAILED;
 	return true;
 }
@@ -144,8 +165,17 @@ static inline access_function *copy_for(size_t length)
 	return length < BULK_COPY_MIN ? plain_memcpy : copy_bulk;
 }
 
+/* Flags, counters and the results of atomics are. */
+static inline bool is_one_word(const void *to, size_t length)
+{
+	return length == sizeof(uint64_t) && (uintptr_t)to % sizeof(uint64_t) == 0 &&
+	       likely(guard_thread_is_ready);
+}
+
 enum cause guard_copy(void *to, const void *from, size_t length)
 {
+	if (is_one_word(to, length))
+		return guard_word(to, from);
 	return guarded(to, from, length, copy_for(length));
 }
 
@@ -213,6 +243,8 @@ static ACCESS void *copy_then_store(void *to, const void *from, size_t length)
 
 enum cause guard_place(void *to, const void *from, size_t length)
 {
+	if (is_one_word(to, length))
+		return guard_word(to, from);
 	if (unlikely(!length))
 		return CAUSE_NONE;
 	return guarded(to, from, length,

@@ -75,11 +75,10 @@ void reliability_reload(struct qp *qp)
 	qp->requester.rnr_retries_left = qp->attr.rnr_retry;
 }
 
-static void progress_to(struct qp *qp, uint32_t psn)
+static void note_progress(struct qp *qp)
 {
 	struct requester *requester = &qp->requester;
 
-	requester->unacked_psn = psn;
 	requester->made_progress = true;
 	requester->is_recovering = false;
 	reliability_reload(qp);
@@ -117,6 +116,7 @@ static bool retire(struct qp *qp, uint32_t psn)
 {
 	struct requester *requester = &qp->requester;
 	struct send_queue *sq = &qp->sq;
+	uint32_t before = requester->unacked_psn;
 
 	while (sq->done != sq->started) {
 		const struct send_wqe *wqe = send_queue_at(sq, sq->done);
@@ -127,16 +127,18 @@ static bool retire(struct qp *qp, uint32_t psn)
 			reliability_fail_oldest(qp, wqe->failure, CAUSE_NONE);
 			return false;
 		}
-		if (left) {
-			if (!covered || wqe_draws_response(wqe))
+		if (unlikely(wqe_draws_response(wqe))) {
+			if (left)
 				break;
-			progress_to(qp, requester->unacked_psn + MIN(covered, left));
-			if (covered < left)
-				break;
+			requester->responses_due--;
 		}
-		requester->responses_due -= wqe_draws_response(wqe);
+		requester->unacked_psn += MIN(covered, left);
+		if (covered < left)
+			break;
 		complete_send(qp);
 	}
+	if (requester->unacked_psn != before)
+		note_progress(qp);
 	return true;
 }
 
@@ -164,7 +166,8 @@ bool reliability_acknowledge(struct qp *qp, uint32_t psn)
 
 void reliability_take_response(struct qp *qp, uint32_t psns)
 {
-	progress_to(qp, qp->requester.unacked_psn + psns);
+	qp->requester.unacked_psn += psns;
+	note_progress(qp);
 	reliability_acknowledge(qp, qp->requester.unacked_psn);
 }
 
