@@ -5,7 +5,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS
 add_library(preload SHARED ${sources})
 set_target_properties(preload PROPERTIES
                       OUTPUT_NAME verbatim
-                      INTERPROCEDURAL_OPTIMIZATION ON
+                      INTERPROCEDURAL_OPTIMIZATION_RELEASE ON
                       LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/symbols.map)
 target_compile_definitions(preload PRIVATE NIC_BOUND_OPS)
 # Vectorising the stores of small structs makes the loads that follow them wait.
