@@ -1,0 +1,3 @@
+include(../twins/twins.cmake)
+
+add_twins(explain memory test_memory.c)
