@@ -1,0 +1,148 @@
+/*
+ * Where the node's two halves meet. The socket half serves this host's programs and runs the loop;
+ * the network half talks to other nodes. network_*() are the network half's, and sockets_*() the
+ * socket half's. All run on the loop's thread, and no sockets_*() calls back into the network half.
+ *
+ * Addresses are GIDs, with IPv4 mapped into IPv6. Ports are in host order.
+ */
+#pragma once
+
+#include "base/list.h"
+#include "base/refusal.h"
+#include "node/config.h"
+#include "wire/path.h"
+
+#include <sys/uio.h>
+
+#define RDS_MESSAGE_MAX (1 << 20)
+/* One bit for each port: port N is bit N % 64 of word N / 64. */
+#define RDS_MAP_WORDS (65536 / 64)
+
+struct envelope {
+	union ibv_gid source, destination;
+	uint16_t source_port, destination_port;
+	uint32_t length;
+	/* What the receiver gets as RDS_CMSG_RDMA_DEST, or 0: a key, and above it an offset. */
+	uint64_t cookie;
+	/* The key that this message's RDMA operation used, or 0. Its arrival ends a single use. */
+	uint32_t used_key;
+};
+
+enum transfer_kind {
+	TRANSFER_NONE,
+	TRANSFER_WRITE,
+	TRANSFER_READ,
+	TRANSFER_FETCH_ADD,
+	TRANSFER_COMPARE_SWAP,
+};
+
+/* Masked, as Linux has them. For an addition, a bit in swap_add_mask ends a field: no carry. */
+struct atomic_operands {
+	uint64_t swap_add, swap_add_mask, compare, compare_mask;
+};
+
+/* The RDMA operation that goes before a message. */
+struct transfer {
+	enum transfer_kind kind;
+	uint32_t key;
+	uint64_t offset; /* in the region */
+	uint32_t length; /* up to RDS_MESSAGE_MAX; 8 for an atomic */
+	bool is_fenced;	 /* the message waits for the answer */
+	bool is_silent;	 /* RDS_RDMA_SILENT */
+	struct atomic_operands operands;
+	/* The node's own memory, which stays put: what a WRITE writes, or room for the answer. */
+	void *data;
+};
+
+/* A message for another host. The network half has it from network_send() to sockets_finish(). */
+struct outgoing {
+	struct envelope envelope;
+	/* In the sender's queue, from where it may move: good only until a network_*() returns. */
+	const void *payload;
+	struct transfer *transfer; /* or NULL */
+	bool is_orphan;		   /* its socket has been closed */
+	bool is_urgent; /* its socket's buffer is half full, so ask for an acknowledgement now */
+
+	/* The network half's. */
+	struct list link;
+	void *network;
+};
+
+struct connection_report {
+	union ibv_gid local, remote;	       /* as sockets name them */
+	union ibv_gid path_local, path_remote; /* those in use, which a failover changes */
+	const char *state;		       /* "up", "connecting", or another word */
+	bool is_up, is_connecting;
+	uint64_t next_sent, next_expected; /* sequence numbers */
+	uint32_t queued, unacknowledged;   /* messages */
+	uint32_t mtu, send_depth, receive_depth;
+};
+
+/* The network half. Only the first is called before there is an interface. */
+
+/*
+ * A socket, or `verbatim rds node`, wants this interface served. Called again for the same one
+ * whenever a socket is bound. @config stays where it is, and changes between calls.
+ */
+int network_use_interface(const char *name, const struct node_config *config, struct refusal *why);
+
+/* Only queues. For each socket and destination, messages come in the order of sending. */
+void network_send(struct outgoing *message);
+/* RDS_CANCEL_SENT_TO. Calls sockets_finish() before it returns. */
+void network_cancel(struct outgoing *message);
+
+/* A port of this host has been stalled, or no longer is. sockets_stalled_ports() has changed. */
+void network_stall_changed(const union ibv_gid *address, uint16_t port, bool is_stalled);
+void network_config_changed(void);
+
+/* Does whatever can be done without waiting. False if there was nothing. */
+bool network_poll(uint64_t now);
+/*
+ * The loop is about to sleep, until network_descriptor() is readable or the time that this returns,
+ * which may be NEVER, or 0 to have it poll again.
+ */
+uint64_t network_prepare_to_sleep(uint64_t now);
+/* Always the same one. */
+int network_descriptor(void);
+
+/* Whether the node may leave, as far as other hosts are concerned. */
+bool network_is_idle(void);
+/* Before the node exits: says goodbye to its peers. */
+void network_stop(void);
+
+void network_list_connections(void (*visit)(void *context, const struct connection_report *report),
+			      void *context);
+/* Names have up to 31 characters, of a-z and '_'. The only call that needs no interface either. */
+void network_list_counters(void (*visit)(void *context, const char *name, uint64_t value),
+			   void *context);
+/* For rds-info: the message's sequence number, and whether it has been sent at least once. */
+uint64_t network_sequence_of(const struct outgoing *message, bool *was_sent);
+
+/* The socket half. */
+
+/*
+ * The message is over, and so is its transfer. @error is 0 if the peer has acknowledged it,
+ * ECANCELED after network_cancel(), or else the errno that its sender is to get, after a line in
+ * the log that says @reason. @transfer_status is RDS_RDMA_SUCCESS or another of <linux/rds.h>.
+ */
+void sockets_finish(struct outgoing *message, int error, const char *reason, int transfer_status);
+
+/*
+ * A whole message has arrived, for a port other than 0: pings are the network half's. It is dropped
+ * and counted if nobody who may hear it has the port. A stalled port still takes what was on its
+ * way; false means that 16 MiB of that have piled up, and that it has to be offered again later.
+ */
+bool sockets_deliver(const struct envelope *envelope, const struct iovec *pieces, unsigned count);
+
+/* The map to send to peers, for an address of this host. Never NULL. */
+const uint64_t *sockets_stalled_ports(const union ibv_gid *address);
+/* A peer's map for one of its addresses, which is copied. NULL clears it. */
+void sockets_set_peer_map(const union ibv_gid *address, const uint64_t *map);
+/* One bit of that map. */
+void sockets_set_peer_port(const union ibv_gid *address, uint16_t port, bool is_stalled);
+
+/*
+ * A peer's transfer, or a part of one, on a region that a program here has registered. Done when it
+ * returns RDS_RDMA_SUCCESS; otherwise RDS_RDMA_REMOTE_ERROR.
+ */
+int sockets_serve_transfer(const struct transfer *transfer);
