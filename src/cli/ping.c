@@ -17,7 +17,7 @@ struct endpoint_text {
 	char text[INET6_ADDRSTRLEN + sizeof(" port 65535")];
 };
 
-static struct endpoint_text text_of(const union ibv_gid *address, unsigned port)
+static struct endpoint_text text_of(const union ibv_gid *address, uint16_t port)
 {
 	bool is_ipv4 = gid_is_ipv4(address);
 	struct endpoint_text result;

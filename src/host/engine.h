@@ -3,6 +3,7 @@
 
 #include "host/local/link.h"
 #include "host/lock.h"
+#include "host/observe.h"
 #include "host/pager.h"
 #include "host/tap/tap.h"
 #include "host/udp/link.h"
@@ -52,7 +53,7 @@ struct host {
 	struct progress progress;
 	struct pager pager;
 	struct tap tap;
-	struct list port_listeners;
+	struct list port_listeners, observers;
 	unsigned references;
 	bool is_running; /* under the lock */
 	unsigned random_left;
@@ -104,8 +105,4 @@ static inline uint64_t host_deadline(const struct host *host)
 	return service ? MIN(deadline, service->deadline) : deadline;
 }
 
-/* This is nic_ops.observe, for these events. */
-#define EXPLAINED_EVENTS                                                                \
-	(1U << EVENT_SEND_FAILED | 1U << EVENT_RECEIVE_FAILED | 1U << EVENT_QP_FAILED | \
-	 1U << EVENT_STALE_REFUSED | 1U << EVENT_HELD_BACK)
-void explain(struct nic *nic, const struct event *event);
+void explain_start(struct host *host);

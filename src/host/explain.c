@@ -120,7 +120,7 @@ static void keep(struct qp *qp, const struct verbatim_explanation *explanation)
 		memcpy(qp->explanation, explanation, sizeof(*explanation));
 }
 
-void explain(struct nic *nic, const struct event *event)
+static void explain(struct observer *observer, struct nic *nic, const struct event *event)
 {
 	struct verbatim_explanation explanation = { event->wr_id, event->status,
 						    cause_code(event->cause), event->bytes_landed };
@@ -155,4 +155,16 @@ void explain(struct nic *nic, const struct event *event)
 			 status_texts[event->status], cause, detail);
 	log_line("%s", explanation.text);
 	keep(qp_find(nic, event->qp->qpn), &explanation);
+}
+
+void explain_start(struct host *host)
+{
+	static struct observer explainer = {
+		.events = EVENT_BIT(EVENT_SEND_FAILED) | EVENT_BIT(EVENT_RECEIVE_FAILED) |
+			  EVENT_BIT(EVENT_QP_FAILED) | EVENT_BIT(EVENT_STALE_REFUSED) |
+			  EVENT_BIT(EVENT_HELD_BACK),
+		.observe = explain,
+	};
+
+	host_add_observer(host, &explainer);
 }

@@ -6,6 +6,7 @@
 #include "host/process.h"
 #include "host/system.h"
 #include "host/udp/network.h"
+#include "nic/emit.h"
 
 #include <sched.h>
 #include <stdlib.h>
@@ -82,13 +83,28 @@ static OUT_OF_LINE struct transfer transmit_afar(struct host *host, struct qp *q
 	return transfer;
 }
 
-struct transfer bound_transmit(struct nic *nic, struct qp *qp, const struct burst *burst)
+static struct transfer transmit_on_links(struct nic *nic, struct qp *qp, const struct burst *burst)
 {
-	if (unlikely(nic->is_watched))
-		return tap_transmit(nic, qp, burst);
 	if (unlikely(!burst->path->is_local))
 		return transmit_afar(host_of(nic), qp, burst);
 	return local_transmit(link_of(nic), qp, burst);
+}
+
+static OUT_OF_LINE struct transfer transmit_watched(struct nic *nic, struct qp *qp,
+						    const struct burst *burst)
+{
+	struct transfer transfer = host_of(nic)->tap.is_in_line ? tap_transmit(nic, qp, burst) :
+								  transmit_on_links(nic, qp, burst);
+
+	if (transfer.bytes || transfer.status == TRANSFER_DONE)
+		emit_burst(EVENT_BURST_SENT, qp, burst->header, transfer.bytes);
+	return transfer;
+}
+
+struct transfer bound_transmit(struct nic *nic, struct qp *qp, const struct burst *burst)
+{
+	return unlikely(nic->is_watched) ? transmit_watched(nic, qp, burst) :
+					   transmit_on_links(nic, qp, burst);
 }
 
 bool bound_prefers_direct(struct nic *nic, const struct qp *qp)
@@ -157,7 +173,7 @@ static int start_nic(struct host *host, struct refusal *why)
 			.resolve_pages = pager_resolve,
 			.inject = tap_inject,
 			.probing = tap_probing,
-			.observe = explain,
+			.observe = observe,
 		},
 		.limits = settings->limits,
 		.aperture = home_aperture(host->link.home),
@@ -165,7 +181,6 @@ static int start_nic(struct host *host, struct refusal *why)
 		.port_count = settings->devices,
 		/* The channel's room is the only limit that a lossless link needs. */
 		.window = NIC_MAX_WINDOW,
-		.observed_events = EXPLAINED_EVENTS,
 		.distinct_keys = settings->distinct_keys,
 		.page_faults_draw_rnr = settings->page_fault == PAGE_FAULT_RNR,
 		.is_unguarded = !settings->stale_guard,
@@ -190,6 +205,8 @@ static int start(struct host *host, struct refusal *why)
 	if (error)
 		goto close_link;
 	list_init(&host->port_listeners);
+	list_init(&host->observers);
+	explain_start(host);
 	attendance_init(host);
 	pager_init(&host->pager);
 	error = network_open(host, why) ?: tap_start(host, why) ?: progress_start(host, why);

@@ -50,16 +50,24 @@ static struct ibv_wc *send_completion(struct qp *qp, const struct send_wqe *wqe)
 	return &cqe->wc;
 }
 
+static COLD void complete_watched_send(struct qp *qp, const struct send_wqe *wqe)
+{
+	emit_activity(qp->nic, EVENT_SEND_ENDED, .qp = qp, .send = wqe, .status = IBV_WC_SUCCESS);
+	if (wqe->flags & IBV_SEND_SIGNALED) {
+		send_completion(qp, wqe);
+		delay_send_completion(qp, wqe);
+	}
+}
+
 void complete_send(struct qp *qp)
 {
 	const struct send_wqe *wqe = send_queue_at(&qp->sq, qp->sq.done++);
 
-	if (wqe->flags & IBV_SEND_SIGNALED) {
+	if (unlikely(qp->nic->is_watched)) {
+		complete_watched_send(qp, wqe);
+	} else if (wqe->flags & IBV_SEND_SIGNALED) {
 		send_completion(qp, wqe);
-		if (unlikely(qp->nic->is_watched))
-			delay_send_completion(qp, wqe);
-		else
-			cq_commit(qp->send_cq, false);
+		cq_commit(qp->send_cq, false);
 	}
 }
 
@@ -73,6 +81,7 @@ void fail_send(struct qp *qp, const struct failure *failure)
 	wc->status = failure->status;
 	wc->vendor_err = cause_code(failure->cause);
 	report(qp, EVENT_SEND_FAILED, wqe->wr_id, wqe->rule->name, failure);
+	emit_activity(qp->nic, EVENT_SEND_ENDED, .qp = qp, .send = wqe, .status = wc->status);
 	cq_commit(qp->send_cq, true);
 }
 
@@ -162,12 +171,21 @@ struct ibv_wc *receive_completion(struct qp *qp, const struct packet_header *las
 	return wc;
 }
 
+static COLD void emit_ended_receive(const struct qp *qp)
+{
+	emit_activity(qp->nic, EVENT_RECEIVE_ENDED, .qp = qp, .srq = qp->responder.srq,
+		      .receive = qp->responder.receive,
+		      .completion = &cq_next_entry(receive_cq(qp))->wc);
+}
+
 void complete_receive(struct qp *qp, bool solicited)
 {
-	if (unlikely(qp->nic->is_watched))
+	if (unlikely(qp->nic->is_watched)) {
+		emit_ended_receive(qp);
 		delay_receive_completion(qp, receive_cq(qp), solicited);
-	else
+	} else {
 		cq_commit(receive_cq(qp), solicited);
+	}
 	let_go_of_receive(&qp->responder);
 }
 
@@ -180,6 +198,7 @@ void fail_receive(struct qp *qp, const struct failure *failure)
 	wc->status = failure->status;
 	wc->vendor_err = cause_code(failure->cause);
 	report(qp, EVENT_RECEIVE_FAILED, wc->wr_id, "receive", failure);
+	emit_ended_receive(qp);
 	cq_commit(receive_cq(qp), true);
 	let_go_of_receive(&qp->responder);
 }

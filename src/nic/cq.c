@@ -1,5 +1,6 @@
 #include "nic/cq.h"
 
+#include "nic/emit.h"
 #include "nic/notifier.h"
 #include "nic/storm.h"
 
@@ -63,6 +64,7 @@ int cq_create(struct nic *nic, const struct cq_attr *attr, struct nic_owner *own
 	fresh->serial = ++nic->cqs_created;
 	contender_init(&fresh->turn,
 		       weight_by_serial(&nic->config.arbitration.cq_weights, fresh->serial));
+	emit_activity(nic, EVENT_CREATED, .cq = fresh);
 	*cq = fresh;
 	return 0;
 }
@@ -79,6 +81,7 @@ int cq_destroy(struct cq *cq, struct refusal *why)
 {
 	if (cq->users)
 		return refuse(why, EBUSY, "%u work queues still complete to it", cq->users);
+	emit_activity(cq->nic, EVENT_DESTROYING, .cq = cq);
 	if (cq->vector)
 		cq->vector->cq_count--;
 	cq->nic->cq_count--;

@@ -64,6 +64,8 @@ static inline uint64_t cq_next_timestamp(const struct cq *cq)
 	return cq->timestamps ? cq->timestamps[cq->polled & cq->mask] : 0;
 }
 
+void emit_polled(const struct cq *cq, struct ibv_wc *completions, int count);
+
 static inline int cq_poll(struct cq *cq, int most, struct ibv_wc *completions)
 {
 	int count = 0;
@@ -74,9 +76,13 @@ static inline int cq_poll(struct cq *cq, int most, struct ibv_wc *completions)
 		completions[count] = cqe->wc;
 		*cqe->released += cqe->slots;
 	}
+	if (!count)
+		return 0;
 	/* Starting over keeps a queue that is polled promptly within a few cache lines. */
-	if (count && cq_is_empty(cq))
+	if (cq_is_empty(cq))
 		cq->polled = cq->written = 0;
+	if (unlikely(cq->nic->is_watched))
+		emit_polled(cq, completions, count);
 	return count;
 }
 

@@ -6,7 +6,7 @@
 static inline void emit_event(struct nic *nic, struct port *port, const struct event *event)
 {
 	port->counters.events[event->kind]++;
-	if (unlikely(nic->config.observed_events & (1U << event->kind)))
+	if (unlikely(nic->config.observed_events & EVENT_BIT(event->kind)))
 		nic->config.ops.observe(nic, event);
 }
 
@@ -14,3 +14,15 @@ static inline void emit(const struct qp *qp, enum event_kind kind, enum cause ca
 {
 	emit_event(qp->nic, qp->port, &(struct event){ .kind = kind, .cause = cause, .qp = qp });
 }
+
+/* Takes the fields of a struct event, and looks at them only if somebody listens. */
+#define emit_activity(nic, which, ...)                                                             \
+	(unlikely((nic)->config.observed_events & EVENT_BIT(which)) ?                              \
+		 (nic)->config.ops.observe(nic, &(struct event){ .kind = (which), __VA_ARGS__ }) : \
+		 (void)0)
+
+/* The same for the data path, which keeps even the making of the event out of its way. */
+void emit_posted_sends(const struct qp *qp);
+void emit_posted_receive(struct nic *nic, const struct qp *qp, const struct srq *srq);
+void emit_burst(enum event_kind kind, const struct qp *qp, struct packet_header header,
+		uint32_t bytes);

@@ -1,6 +1,6 @@
 /*
- * The engine's one stream of events. Each is counted on its port, and passed to the environment if
- * that listens for its kind. Counters and explanations are made of nothing else.
+ * The engine's one stream of events. Each is passed to the environment if that listens for its
+ * kind. Counters, explanations, the checker and traces are made of nothing else.
  */
 #pragma once
 
@@ -9,6 +9,7 @@
 #include <infiniband/verbs.h>
 
 enum event_kind {
+	/* What is out of the ordinary. These are counted on their port. */
 	EVENT_SEND_FAILED, /* an error completion, other than a flush */
 	EVENT_RECEIVE_FAILED,
 	EVENT_QP_FAILED, /* an error that no work request can carry */
@@ -34,8 +35,26 @@ enum event_kind {
 	EVENT_BAD_ICRC,	    /* counted as dropped too */
 	EVENT_FRAME_RESENT, /* by link replay */
 	EVENT_FORWARDED,    /* to the process that it was for, which shares our UDP port */
+	EVENT_COUNTED_KINDS,
+
+	/* Activity. All of it is told only while the engine is watched: see nic_watch(). */
+	EVENT_SEND_POSTED = EVENT_COUNTED_KINDS, /* qp, send; at the doorbell */
+	EVENT_RECEIVE_POSTED,			 /* qp or srq, receive */
+	EVENT_SEND_ENDED,			 /* qp, send, status; signalled or not */
+	EVENT_RECEIVE_ENDED,			 /* qp, srq or NULL, receive, completion */
+	EVENT_POLLED,				 /* cq, completion: the program's copy */
+	EVENT_BURST_SENT,			 /* qp, header, bytes_landed: what left */
+	EVENT_BURST_RECEIVED,			 /* qp, header */
+	EVENT_RESUMED,				 /* qp; after a page fault or a stall */
+	EVENT_QP_CHANGING, /* qp, state; it still has its old state and work */
+	EVENT_CREATED,	   /* one of qp, cq, srq, pd and region */
+	EVENT_DESTROYING,  /* likewise; the object is still whole */
+	EVENT_MEMORY_LOST, /* region, access: the range that was unmapped */
 	EVENT_KINDS,
 };
+
+#define EVENT_BIT(kind) (UINT64_C(1) << (kind))
+#define COUNTED_EVENTS (EVENT_BIT(EVENT_COUNTED_KINDS) - 1)
 
 struct event {
 	enum event_kind kind;
@@ -49,4 +68,14 @@ struct event {
 	bool is_first_error;		    /* of this QP, since it was last reset */
 	const struct access_report *access; /* or NULL */
 	uint32_t bytes_landed; /* of the message, placed or sent before memory failed */
+	/* For activity. */
+	const struct cq *cq;
+	const struct srq *srq;
+	const struct pd *pd;
+	const struct region *region;
+	const struct send_wqe *send;
+	const struct receive_wqe *receive;
+	const struct packet_header *header;
+	struct ibv_wc *completion;
+	enum ibv_qp_state state;
 };

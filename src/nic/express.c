@@ -100,7 +100,8 @@ bool express_take_ack(struct qp *qp, const struct packet_header *ack)
 	uint32_t ahead = (ack->psn - requester->unacked_psn) & PSN_MASK;
 
 	if (unlikely(ahead >= requester->new_psn - requester->unacked_psn || qp->stalls ||
-		     ack->transport != qp->transport || !requester_is_addressed(qp, ack)))
+		     qp->nic->is_watched || ack->transport != qp->transport ||
+		     !requester_is_addressed(qp, ack)))
 		return false;
 	count_received(qp->port, 1, 0);
 	reliability_acknowledge(qp, requester->unacked_psn + ahead + 1);

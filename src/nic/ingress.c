@@ -87,6 +87,8 @@ static bool dispatch(struct qp *qp, const struct packet_header *header, const vo
 static FLAT bool deliver(struct qp *qp, const struct packet_header *header, const void *payload,
 			 const struct path *path)
 {
+	if (unlikely(qp->nic->is_watched))
+		emit_burst(EVENT_BURST_RECEIVED, qp, *header, header->length);
 	if (unlikely(qp->state < IBV_QPS_RTR || qp->state == IBV_QPS_ERR)) {
 		emit(qp, EVENT_DROPPED, CAUSE_QP_NOT_READY);
 		return true;
@@ -164,6 +166,7 @@ void qp_resume(struct qp *qp, enum stall stall)
 	if (!(qp->stalls & stall))
 		return;
 	qp->stalls &= ~stall;
+	emit_activity(qp->nic, EVENT_RESUMED, .qp = qp);
 	if (stall == STALL_INBOUND)
 		resume_inbound(qp);
 	else

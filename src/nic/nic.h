@@ -140,7 +140,7 @@ struct nic_config {
 	struct port *ports;
 	unsigned port_count;
 	uint32_t window;	   /* the PSNs that a QP may have in flight, up to NIC_MAX_WINDOW */
-	uint32_t observed_events;  /* a bit for each enum event_kind */
+	uint64_t observed_events;  /* see EVENT_BIT(); may change at any time */
 	bool distinct_keys;	   /* a region's lkey and rkey differ */
 	bool page_faults_draw_rnr; /* at a reliable responder, which otherwise pauses */
 	bool is_unguarded;	   /* see stale.h */

@@ -18,7 +18,7 @@ struct gid_entry {
 
 struct port_counters {
 	uint64_t sent_packets, sent_bytes, received_packets, received_bytes;
-	uint64_t events[EVENT_KINDS];
+	uint64_t events[EVENT_COUNTED_KINDS];
 };
 
 /* The environment fills in all but the counters. */

@@ -1,6 +1,7 @@
 /* A QP's life: creation, error, reset and destruction. */
 #include "nic/completion.h"
 #include "nic/delay.h"
+#include "nic/emit.h"
 #include "nic/ingress.h"
 #include "nic/qp_table.h"
 #include "nic/responder.h"
@@ -276,6 +277,7 @@ int qp_create(struct nic *nic, struct qp_init *init, struct nic_owner *owner, st
 	init->cap = cap;
 	start_afresh(fresh);
 	count_as_user(fresh, 1);
+	emit_activity(nic, EVENT_CREATED, .qp = fresh);
 	*qp = fresh;
 	return 0;
 }
@@ -300,6 +302,8 @@ int qp_post_receive(struct qp *qp, const struct ibv_recv_wr *wr, struct refusal 
 
 	int error = receive_queue_post(&qp->rq, wr, why);
 
+	if (unlikely(qp->nic->is_watched) && !error)
+		emit_posted_receive(qp->nic, qp, NULL);
 	if (unlikely(qp->state == IBV_QPS_ERR))
 		flush_receive_queue(qp);
 	return error;
@@ -338,6 +342,7 @@ static void stop(struct qp *qp, enum ibv_qp_state state)
 
 void qp_halt(struct qp *qp)
 {
+	emit_activity(qp->nic, EVENT_QP_CHANGING, .qp = qp, .state = IBV_QPS_ERR);
 	stop(qp, IBV_QPS_ERR);
 	delay_end_all(qp);
 }
@@ -364,6 +369,7 @@ void qp_stop_sending(struct qp *qp)
 		qp_enter_error(qp);
 		return;
 	}
+	emit_activity(qp->nic, EVENT_QP_CHANGING, .qp = qp, .state = IBV_QPS_SQE);
 	qp->state = IBV_QPS_SQE;
 	stop_requester(qp);
 	flush_send_queue(qp);
@@ -389,6 +395,7 @@ int qp_destroy(struct qp *qp, struct refusal *why)
 	if (qp->multicast_count)
 		return refuse(why, EBUSY, "it is still attached to %u multicast groups",
 			      qp->multicast_count);
+	emit_activity(qp->nic, EVENT_DESTROYING, .qp = qp);
 	qp_reset(qp);
 	count_as_user(qp, -1);
 	delist(qp);

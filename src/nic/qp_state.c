@@ -1,4 +1,5 @@
 /* The QP state machine: which transitions exist, and which attributes each takes. */
+#include "nic/emit.h"
 #include "nic/reliability.h"
 #include "nic/responder.h"
 #include "nic/stale.h"
@@ -226,12 +227,13 @@ static void enter(struct qp *qp, enum ibv_qp_state state, int mask)
 {
 	enum ibv_qp_state from = qp->state;
 
-	if (state == IBV_QPS_RESET) {
-		qp_reset(qp);
-		return;
-	}
 	if (state == IBV_QPS_ERR) {
 		qp_enter_error(qp);
+		return;
+	}
+	emit_activity(qp->nic, EVENT_QP_CHANGING, .qp = qp, .state = state);
+	if (state == IBV_QPS_RESET) {
+		qp_reset(qp);
 		return;
 	}
 	qp->state = state;

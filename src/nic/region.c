@@ -1,5 +1,6 @@
 #include "nic/region.h"
 
+#include "nic/emit.h"
 #include "nic/key.h"
 #include "nic/page_table.h"
 
@@ -24,6 +25,7 @@ int pd_create(struct nic *nic, struct pd **pd, struct refusal *why)
 		return refuse_out_of_memory(why);
 	**pd = (struct pd){ .nic = nic, .id = ++nic->next_pd_id };
 	nic->pd_count++;
+	emit_activity(nic, EVENT_CREATED, .pd = *pd);
 	return 0;
 }
 
@@ -33,6 +35,7 @@ int pd_destroy(struct pd *pd, struct refusal *why)
 		return refuse(why, EBUSY,
 			      "%u regions, windows, QPs, SRQs or address handles still use it",
 			      pd->users);
+	emit_activity(pd->nic, EVENT_DESTROYING, .pd = pd);
 	pd->nic->pd_count--;
 	free(pd);
 	return 0;
@@ -115,6 +118,7 @@ int region_create(struct pd *pd, const struct region_attr *attr, struct region *
 	if (error)
 		goto free_key;
 	list_append(&nic->regions, &fresh->link);
+	emit_activity(nic, EVENT_CREATED, .region = fresh);
 	*region = fresh;
 	return 0;
 
@@ -141,10 +145,13 @@ int region_change(struct region *region, struct pd *pd, const struct region_attr
 
 	if (!error)
 		error = check_no_windows(region, why);
-	if (!error)
-		error = describe(region, pd, attr, why);
+	if (error)
+		return error;
+	emit_activity(pd->nic, EVENT_DESTROYING, .region = region);
+	error = describe(region, pd, attr, why);
 	if (!error)
 		count_user(old_pd, -1);
+	emit_activity(pd->nic, EVENT_CREATED, .region = region);
 	return error;
 }
 
@@ -154,6 +161,7 @@ int region_destroy(struct region *region, struct refusal *why)
 
 	if (error)
 		return error;
+	emit_activity(region->nic, EVENT_DESTROYING, .region = region);
 	key_free(region->nic, region->key);
 	list_remove(&region->link);
 	page_table_destroy(region->pages);
@@ -228,6 +236,9 @@ void nic_memory_unmapped(struct nic *nic, uintptr_t address, size_t length)
 
 		if (!overlap(region, address, length, &begin, &end))
 			continue;
+		emit_activity(nic, EVENT_MEMORY_LOST, .region = region,
+			      .access = &(struct access_report){ .address = begin,
+								 .length = end - begin });
 		if (region->pages)
 			page_table_remove(region->pages, begin, end - begin);
 		else

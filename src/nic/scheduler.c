@@ -1,6 +1,7 @@
 #include "nic/scheduler.h"
 
 #include "nic/completion.h"
+#include "nic/emit.h"
 #include "nic/requester.h"
 #include "nic/responder.h"
 
@@ -86,6 +87,8 @@ void scheduler_reconsider(struct nic *nic)
 
 OUT_OF_LINE void qp_ring_doorbell(struct qp *qp)
 {
+	if (unlikely(qp->nic->is_watched))
+		emit_posted_sends(qp);
 	qp->sq.posted = qp->sq.staged;
 	if (unlikely(qp->state >= IBV_QPS_SQE))
 		flush_send_queue(qp);

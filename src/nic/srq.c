@@ -1,4 +1,5 @@
 /* Shared receive queues, and the XRC domains that gather them. */
+#include "nic/emit.h"
 #include "nic/receive_queue.h"
 
 #include <stdlib.h>
@@ -76,6 +77,7 @@ int srq_create(struct pd *pd, struct srq_attr *attr, struct nic_owner *owner, st
 	fresh->serial = ++nic->srqs_created;
 	pd->users++;
 	nic->srq_count++;
+	emit_activity(nic, EVENT_CREATED, .srq = fresh);
 	*srq = fresh;
 	return 0;
 }
@@ -139,6 +141,7 @@ int srq_destroy(struct srq *srq, struct refusal *why)
 {
 	if (srq->users)
 		return refuse(why, EBUSY, "%u QPs still receive from it", srq->users);
+	emit_activity(srq->pd->nic, EVENT_DESTROYING, .srq = srq);
 	if (srq->domain) {
 		cq_purge(srq->cq, 0, &srq->queue.released);
 		list_remove(&srq->domain_link);
@@ -157,7 +160,13 @@ int srq_post(struct srq *srq, const struct ibv_recv_wr *wr, struct refusal *why)
 {
 	if (unlikely(srq->has_failed))
 		return refuse_failed(why);
-	return receive_queue_post(&srq->queue, wr, why);
+
+	struct nic *nic = srq->pd->nic;
+	int error = receive_queue_post(&srq->queue, wr, why);
+
+	if (unlikely(nic->is_watched) && !error)
+		emit_posted_receive(nic, NULL, srq);
+	return error;
 }
 
 bool srq_take(struct srq *srq, struct receive_wqe *wqe)

@@ -91,7 +91,7 @@ static void init_device(struct sim *sim, unsigned index)
 		.ports = &device->port,
 		.port_count = 1,
 		.window = sim->config.window,
-		.observed_events = sim->hooks.observed ? (1U << EVENT_KINDS) - 1 : 0,
+		.observed_events = sim->hooks.observed ? COUNTED_EVENTS : 0,
 		.distinct_keys = sim->config.distinct_keys,
 	};
 	struct refusal why;

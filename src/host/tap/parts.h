@@ -8,9 +8,6 @@ static inline struct host *host_of_injector(struct injector *injector)
 	return container_of(injector, struct host, tap.injector);
 }
 
-/* After a change in the rules: strikes what is due, and watches the engine if need be. */
-void tap_apply(struct host *host);
-
 /* Adds those of --fault and --faults. */
 void rules_inherit(struct host *host);
 /* This is injector_ops.fired. */

@@ -148,9 +148,10 @@ void tap_apply(struct host *host)
 	injector_expire(&tap->injector);
 	tap->probing = injector_probing(&tap->injector);
 	host->link.home->is_lossy = tap->probing == PROBING_EVERYWHERE;
-	host->link.home->wants_every_ack =
-		tap->capture.is_open || injector_needs_watch(&tap->injector);
-	nic_watch(&host->nic, host->link.home->wants_every_ack);
+	tap->is_in_line = tap->capture.is_open || injector_needs_watch(&tap->injector);
+	host->link.home->wants_every_ack = tap->is_in_line;
+	nic_watch(&host->nic,
+		  tap->is_in_line || (host->nic.config.observed_events & ~COUNTED_EVENTS));
 }
 
 int tap_start(struct host *host, struct refusal *why)
@@ -216,10 +217,13 @@ COLD void tap_receive_marked(struct nic *nic, const struct tapped_packet *burst)
 		injector_receive(&host_of(nic)->tap.injector, burst);
 }
 
-COLD void tap_receive_watched(struct nic *nic, struct packet_header header, const void *payload,
-			      const struct path *path)
+OUT_OF_LINE bool tap_receive_watched(struct nic *nic, struct packet_header header,
+				     const void *payload, const struct path *path)
 {
+	if (!host_of(nic)->tap.is_in_line)
+		return nic_receive(nic, &header, payload, path);
 	tap_receive_marked(nic, &(struct tapped_packet){ header, *path, payload });
+	return true;
 }
 
 static struct path wire_path(const union ibv_gid *source, const union ibv_gid *destination)

@@ -1,6 +1,6 @@
 /*
  * The tap: the one place between the engine and both links, where packets meet the rules and the
- * capture. While a process has neither, the engine is not watched and traffic goes around the tap.
+ * capture. While a process has neither, traffic goes around the tap.
  *
  *	engine, CM  <-->  injector  <-->  capture  <-->  local link, UDP link
  */
@@ -18,6 +18,7 @@ struct tap_manager {
 };
 
 struct tap {
+	bool is_in_line; /* there are rules or a capture */
 	struct injector injector;
 	const struct tap_manager *manager;
 	enum probing probing;
@@ -40,6 +41,8 @@ struct tap {
 /* Once for a host, which has not started. The rest are called with its lock held. */
 void tap_init(struct host *host);
 int tap_start(struct host *host, struct refusal *why);
+/* After a change in rules or observers: strikes what is due, and watches the engine if need be. */
+void tap_apply(struct host *host);
 /* Before the links close, or the process exits. */
 void tap_drain(struct host *host);
 void tap_stop(struct host *host);
@@ -54,7 +57,7 @@ enum probing tap_probing(struct nic *nic, const struct qp *qp);
 
 /* Whether or not the engine is watched: see injector_receive(). */
 void tap_receive_marked(struct nic *nic, const struct tapped_packet *burst);
-void tap_receive_watched(struct nic *nic, struct packet_header header, const void *payload,
+bool tap_receive_watched(struct nic *nic, struct packet_header header, const void *payload,
 			 const struct path *path);
 
 /* What the links call in place of nic_receive(). */
@@ -63,8 +66,7 @@ static inline bool tap_receive(struct nic *nic, const struct packet_header *head
 {
 	if (likely(!nic->is_watched))
 		return nic_receive(nic, header, payload, path);
-	tap_receive_watched(nic, *header, payload, path);
-	return true;
+	return tap_receive_watched(nic, *header, payload, path);
 }
 
 /* Packets that the UDP link makes by itself: an answer on behalf of @qpn, and a CNP either way. */
