@@ -2,6 +2,7 @@
 
 #include "fault/rule.h"
 
+#include <fnmatch.h>
 #include <iconv.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -91,4 +92,10 @@ int settings_collect_rules(const struct settings *settings, char **rules, struct
 
 	return error || !*settings->faults ? error :
 					     rules_collect_file(rules, settings->faults, why);
+}
+
+bool pattern_names_process(const char *pattern, const char *name, const char *command_line)
+{
+	return !fnmatch(pattern, name, FNM_CASEFOLD) ||
+	       !fnmatch(pattern, command_line, FNM_CASEFOLD);
 }

@@ -15,3 +15,6 @@ int rules_collect(char **rules, const char *source, const char *text, struct ref
 int rules_collect_file(char **rules, const char *path, struct refusal *why);
 /* Those of settings->fault, then those in settings->faults. */
 int settings_collect_rules(const struct settings *settings, char **rules, struct refusal *why);
+
+/* Whether process=@pattern, which is not a pid, means a process of this name and command line. */
+bool pattern_names_process(const char *pattern, const char *name, const char *command_line);

@@ -78,12 +78,12 @@ static bool has_rule(const struct injector *injector, bool for_verbs)
 
 bool injector_needs_watch(const struct injector *injector)
 {
-	return injector->dead_devices || has_rule(injector, false);
+	return injector->dead_devices || injector->survey || has_rule(injector, false);
 }
 
 bool injector_fails_verbs(const struct injector *injector)
 {
-	return injector->dead_devices || has_rule(injector, true);
+	return injector->dead_devices || injector->surveys_verbs || has_rule(injector, true);
 }
 
 enum probing injector_probing(const struct injector *injector)

@@ -17,6 +17,7 @@
 #define MAX_WAITING_BYTES (64U << 20)
 
 struct injector;
+struct surveyed_process;
 
 /* One packet, of at most one MTU. */
 struct tapped_packet {
@@ -71,6 +72,8 @@ struct injector {
 	struct cm *cm;	    /* or NULL */
 	uint64_t seed;
 	uint64_t deadline;
+	struct surveyed_process *survey; /* or NULL */
+	bool surveys_verbs;
 
 	struct list rules;
 	unsigned rule_count;
@@ -119,7 +122,7 @@ void injector_receive(struct injector *injector, const struct tapped_packet *bur
 /* A packet that no QP of the engine sends or receives, such as a CM message. */
 void injector_pass(struct injector *injector, const struct tapped_packet *packet);
 
-/* Whether the next can give anything but 0. */
+/* Whether the next has anything to do. */
 bool injector_fails_verbs(const struct injector *injector);
 /* The errno with which a call of the verb is to fail, or 0. */
 int injector_check_verb(struct injector *injector, const char *verb, unsigned device,

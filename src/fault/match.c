@@ -69,6 +69,11 @@ static bool is_peer(const struct rule_peer *peer, const struct occasion *occasio
 	       (!bits || !((peer->gid.raw[bytes] ^ occasion->peer->raw[bytes]) >> (8 - bits)));
 }
 
+static unsigned retries_left(const struct qp *qp)
+{
+	return can_retry(qp) ? qp->requester.retries_left : 0;
+}
+
 static bool is_at_place(const struct injector *injector, const struct active_rule *active,
 			const struct occasion *occasion)
 {
@@ -77,6 +82,8 @@ static bool is_at_place(const struct injector *injector, const struct active_rul
 
 	return (!(rule->keys & RULE_QP) || (qp && range_has(rule->qp, qp->qpn))) &&
 	       (!(rule->keys & RULE_CONN) || (qp && range_has(rule->conn, qp->serial))) &&
+	       (!(rule->keys & RULE_RETRIES) ||
+		(qp && range_has(rule->retries, retries_left(qp)))) &&
 	       (!(rule->keys & RULE_PEER) || is_peer(&rule->peer, occasion)) &&
 	       (rule->port == PORT_NUMBER ||
 		rule->port == (qp ? service_port_of(injector, qp) : occasion->service_port)) &&
@@ -267,6 +274,8 @@ void rule_fire(struct injector *injector, struct active_rule *active,
 
 void rules_commit(struct injector *injector, const struct occasion *occasion)
 {
+	if (injector->survey)
+		survey_note(injector->survey, occasion);
 	if (occasion->qp && occasion->qp->fault_notes)
 		take_note(occasion->qp->fault_notes, occasion);
 	list_for_each(node, &injector->rules) {

@@ -56,6 +56,15 @@ void rules_commit(struct injector *injector, const struct occasion *occasion);
 void rule_fire(struct injector *injector, struct active_rule *active,
 	       const struct occasion *occasion);
 
+/* survey.c */
+void survey_note(struct surveyed_process *process, const struct occasion *occasion);
+
+/* Whether the QP would notice any loss of its requests, or of their responses. */
+static inline bool can_retry(const struct qp *qp)
+{
+	return transport_is_reliable(qp->transport) && qp->attr.timeout;
+}
+
 /* packets.c */
 void packets_expire(struct injector *injector, uint64_t now);
 uint64_t packets_deadline(const struct injector *injector);

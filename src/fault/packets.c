@@ -7,8 +7,6 @@
 /* A packet whose time has come tries this often for room on its link, and is then lost. */
 #define ROOM_INTERVAL (100 * MICROSECOND)
 #define ROOM_ATTEMPTS 2000
-/* The most that a requester can ask for. */
-#define MOST_RETRIES 7
 
 struct waiting_packet {
 	struct list link;

@@ -12,12 +12,13 @@
 #define DEFAULT_REJECT_REASON 28 /* the peer's program said no */
 
 #define ALWAYS (RULE_PROCESS | RULE_AFTER | RULE_OPTIONAL)
-#define PLACE (RULE_QP | RULE_CONN | RULE_PEER | RULE_PORT | RULE_DEV)
+#define PLACE (RULE_QP | RULE_CONN | RULE_RETRIES | RULE_PEER | RULE_PORT | RULE_DEV)
 #define WORK (RULE_OP | RULE_WR_ID | RULE_SIZE)
 #define CHOICE (RULE_NTH | RULE_EVERY | RULE_RATE)
 #define COMMON (ALWAYS | PLACE | WORK | CHOICE | RULE_COUNT)
 #define PACKET (COMMON | RULE_DIR | RULE_OFFSET)
-#define MESSAGE (PACKET & ~(RULE_QP | RULE_CONN | RULE_WR_ID | RULE_SIZE | RULE_OFFSET))
+#define MESSAGE \
+	(PACKET & ~(RULE_QP | RULE_CONN | RULE_RETRIES | RULE_WR_ID | RULE_SIZE | RULE_OFFSET))
 /* A blow with one of these waits for a packet. */
 #define TRIGGERS (WORK | CHOICE | RULE_DIR | RULE_OFFSET)
 
@@ -81,6 +82,7 @@ static const struct key_row {
 	{ "dir",      RULE_DIR,      DIRECTION, AT(directions), "out, in or both" },
 	{ "qp",       RULE_QP,       RANGE,     AT(qp),         "a QP number, or a range such as 0x100..0x1ff", 0, 0xffffff },
 	{ "conn",     RULE_CONN,     RANGE,     AT(conn),       "a number from 1, or a range such as 2..4", 1, UINT32_MAX },
+	{ "retries",  RULE_RETRIES,  RANGE,     AT(retries),    "a number from 0 to 7, or a range such as 2..", 0, MOST_RETRIES },
 	{ "peer",     RULE_PEER,     PEER,      AT(peer),       "an IP address, with a /prefix or without, or a LID" },
 	{ "port",     RULE_PORT,     NUMBER,    AT(port),       "a number from 1 to 65535", 1, UINT16_MAX },
 	{ "dev",      RULE_DEV,      NAME,      AT(device),     "a device's name or number" },
@@ -227,8 +229,8 @@ static int check_sense(const struct rule *rule, struct refusal *why)
 		return refuse(why, EINVAL, "fail needs 'verb', as in verb=ibv_reg_mr");
 	if (rule->traffic && !(rule->traffic & ~TRAFFIC_CM) && rule->keys & of_qps)
 		return refuse(why, EINVAL,
-			      "CM messages have no 'qp', 'conn', 'wr_id', 'size' or 'offset'; "
-			      "aim at them with 'port', 'peer' or 'nth'");
+			      "CM messages have no 'qp', 'conn', 'retries', 'wr_id', 'size' or "
+			      "'offset'; aim at them with 'port', 'peer' or 'nth'");
 	if (rule->action == ACTION_PARTITION && rule->nth.first != rule->nth.last &&
 	    rule->nth.last != UINT64_MAX)
 		return refuse(why, EINVAL, "a partition begins at 'nth', and ends by 'for'");
@@ -240,7 +242,7 @@ static bool waits_for_packet(const struct rule *rule)
 {
 	return rule->keys & TRIGGERS ||
 	       (!action_is_about_qps(rule->action) &&
-		(rule->keys & (RULE_QP | RULE_CONN | RULE_PEER) || rule->port > 1));
+		(rule->keys & (RULE_QP | RULE_CONN | RULE_RETRIES | RULE_PEER) || rule->port > 1));
 }
 
 static void settle(struct rule *rule)

@@ -10,8 +10,12 @@
 
 #define RULE_TEXT_SIZE 256
 #define RULE_NAME_SIZE 64
+/* As much of it as process= sees. */
+#define COMMAND_LINE_SIZE 4096
 /* In force in one process at a time. */
 #define MAX_RULES 256
+/* The most that a requester can ask for. */
+#define MOST_RETRIES 7
 
 enum action {
 	/* What becomes of a packet. */
@@ -73,6 +77,7 @@ enum rule_key {
 	RULE_ERRNO = 1 << 18,
 	RULE_REASON = 1 << 19,
 	RULE_OPTIONAL = 1 << 20,
+	RULE_RETRIES = 1 << 21,
 };
 
 /* What op= chooses among. */
@@ -126,7 +131,7 @@ struct rule {
 	uint32_t keys; /* those that are given */
 
 	uint32_t traffic, directions;
-	struct range qp, conn, wr_id, size;
+	struct range qp, conn, retries, wr_id, size;
 	struct rule_peer peer;
 	uint64_t port, offset;
 	char device[RULE_NAME_SIZE], process[RULE_NAME_SIZE];

@@ -1,42 +1,42 @@
 /* The rules of this process: where they come from, and who hears of their firing. */
 #include "config/rules.h"
 #include "base/words.h"
+#include "fault/survey.h"
 #include "host/ports.h"
 #include "host/system.h"
 #include "host/tap/parts.h"
 
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 _Atomic bool tap_checks_verbs = true;
 
-static bool matches_command_line(const char *pattern)
+/* With spaces between its words; empty if it cannot be read. */
+static void read_command_line(char line[COMMAND_LINE_SIZE])
 {
-	char line[4096];
 	int fd = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
-	ssize_t length = fd < 0 ? 0 : read(fd, line, sizeof(line));
+	ssize_t length = fd < 0 ? 0 : read(fd, line, COMMAND_LINE_SIZE);
 
 	if (fd >= 0)
 		close(fd);
-	if (length <= 0)
-		return false;
 	for (ssize_t i = 0; i < length; i++)
 		line[i] = line[i] ?: ' ';
-	line[length - 1] = '\0';
-	return !fnmatch(pattern, line, FNM_CASEFOLD);
+	line[MAX(length, 1) - 1] = '\0';
 }
 
 static bool is_this_process(const char *word)
 {
+	char line[COMMAND_LINE_SIZE];
 	uint64_t pid;
 
 	if (!word[strspn(word, DIGITS)] && word_to_number(word, 0, INT_MAX, &pid))
 		return (pid_t)pid == getpid();
-	return !fnmatch(word, program_invocation_short_name, FNM_CASEFOLD) ||
-	       matches_command_line(word);
+	read_command_line(line);
+	return pattern_names_process(word, program_invocation_short_name, line);
 }
 
 static int find_device(const char *word, unsigned *device, struct refusal *why)
@@ -77,6 +77,35 @@ static int add_or_say_why(const struct rule *rule, void *context, struct refusal
 	return 0;
 }
 
+/* NULL if the file is gone, as it is after its run, or is not a survey. */
+static struct survey *map_survey(const char *path)
+{
+	int fd = open(path, O_RDWR | O_CLOEXEC | O_NOFOLLOW);
+	void *survey = MAP_FAILED;
+	struct stat file;
+
+	if (fd < 0)
+		return NULL;
+	if (!fstat(fd, &file) && file.st_size == sizeof(struct survey))
+		survey = mmap(NULL, file.st_size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	close(fd);
+	return survey == MAP_FAILED ? NULL : survey;
+}
+
+static void join_survey(struct injector *injector)
+{
+	const char *path = secure_getenv(SURVEY_VARIABLE);
+	struct survey *survey = path ? map_survey(path) : NULL;
+	uint32_t place = survey ? survey->process_count++ : SURVEYED_PROCESSES;
+
+	if (place >= SURVEYED_PROCESSES)
+		return;
+	injector->survey = &survey->processes[place];
+	injector->surveys_verbs = survey->counts_verbs;
+	snprintf(injector->survey->name, RULE_NAME_SIZE, "%s", program_invocation_short_name);
+	read_command_line(injector->survey->command_line);
+}
+
 void rules_inherit(struct host *host)
 {
 	struct tap *tap = &host->tap;
@@ -86,6 +115,7 @@ void rules_inherit(struct host *host)
 	rules_parse("", process_rules(), add_or_say_why, &tap->injector, &why);
 	tap->last_inherited_rule = tap->injector.last_id;
 	tap->fired_files = fired_files ? strdup(fired_files) : NULL;
+	join_survey(&tap->injector);
 }
 
 static void tell_runs(const char *fired_files, const struct rule *rule)
