@@ -13,6 +13,7 @@ enum {
 /* Takes the arguments after "run". Returns, with an exit status, only if it starts no program. */
 int command_run(char **arguments);
 int command_inject(char **arguments);
+int command_explore(char **arguments);
 int command_ping(char **arguments);
 int command_help(void);
 
@@ -24,6 +25,11 @@ void set_joined(const char *variable, const char *first, const char *separator, 
 #define STATUS_LINE_SIZE 128
 /* What follows @field in /proc/PID/status, or "". */
 const char *process_status(long pid, const char *field, char line[STATUS_LINE_SIZE]);
+/* Or is it. */
+bool process_descends_from(pid_t pid, pid_t ancestor);
+
+uint64_t now(void);
+const char *temporary_folder(void);
 
 /* "verbatim: ", the text and a newline, on standard error. */
 void complain(const char *format, ...) PRINTF_LIKE(1);

@@ -28,16 +28,6 @@ struct errand {
 	unsigned reached, failed, rules_shown;
 };
 
-/* The pid that a user has is often that of a script, mpirun, or `verbatim run`. */
-static bool descends_from(pid_t pid, pid_t ancestor)
-{
-	char line[STATUS_LINE_SIZE];
-
-	while (pid && pid != ancestor)
-		pid = (pid_t)strtol(process_status(pid, "PPid:", line), NULL, 10);
-	return pid;
-}
-
 /* The whole reply, which is empty if the process has gone. NULL if none comes. */
 static char *exchange(int fd, const char *request)
 {
@@ -62,7 +52,8 @@ static void visit(struct errand *errand, int fd)
 	char *reply, *line;
 
 	getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &owner, &size);
-	if (errand->pid && !descends_from(owner.pid, errand->pid))
+	/* The pid that a user has is often that of a script, mpirun, or `verbatim run`. */
+	if (errand->pid && !process_descends_from(owner.pid, errand->pid))
 		return;
 	reply = exchange(fd, errand->request);
 	/* A fault in the process before may well be why. */

@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 void complain(const char *format, ...)
 {
@@ -41,6 +42,30 @@ const char *process_status(long pid, const char *field, char line[STATUS_LINE_SI
 	return value;
 }
 
+bool process_descends_from(pid_t pid, pid_t ancestor)
+{
+	char line[STATUS_LINE_SIZE];
+
+	while (pid && pid != ancestor)
+		pid = (pid_t)strtol(process_status(pid, "PPid:", line), NULL, 10);
+	return pid;
+}
+
+uint64_t now(void)
+{
+	struct timespec time;
+
+	clock_gettime(CLOCK_MONOTONIC, &time);
+	return time.tv_sec * SECOND + time.tv_nsec;
+}
+
+const char *temporary_folder(void)
+{
+	const char *folder = getenv("TMPDIR");
+
+	return folder && *folder == '/' ? folder : P_tmpdir;
+}
+
 static void print_option(const struct field *option)
 {
 	static const char *const placeholders[] = {
@@ -61,6 +86,7 @@ int command_help(void)
 	puts("Usage: verbatim run [OPTION]... -- PROGRAM [ARG]...\n"
 	     "       verbatim inject (--pid N | --all [--fabric NAME])\n"
 	     "                       (RULE | --list | --remove NUMBER|RULE|all)\n"
+	     "       verbatim explore [--runs N] [--fatal] [OPTION]... -- PROGRAM [ARG]...\n"
 	     "       verbatim ping HOST\n"
 	     "       verbatim settings\n"
 	     "       verbatim --help | --version\n"
@@ -68,7 +94,7 @@ int command_help(void)
 	     "Run an unmodified RDMA program on a software NIC. Its children inherit the\n"
 	     "device, and the exit status is the program's. `ping` tells whether RoCEv2 gets\n"
 	     "through to a host, and if not, why. `inject` changes the rules of programs that\n"
-	     "are running.\n"
+	     "are running. `explore` searches for faults that break a program.\n"
 	     "\n"
 	     "Options of run:");
 	for (const struct field *option = run_options; option->name; option++)
@@ -117,6 +143,8 @@ static int dispatch(char **arguments)
 		return command_run(arguments + 1);
 	if (strcmp(name, "inject") == 0)
 		return command_inject(arguments + 1);
+	if (strcmp(name, "explore") == 0)
+		return command_explore(arguments + 1);
 	if (strcmp(name, "ping") == 0)
 		return command_ping(arguments + 1);
 	if (strcmp(name, "settings") == 0)

@@ -1,5 +1,6 @@
 #include "cli/probe.h"
 
+#include "cli/cli.h"
 #include "wire/mad.h"
 
 #include <errno.h>
@@ -18,14 +19,6 @@ union datagram {
 	uint8_t bytes[PACKET_MAX_PAYLOAD + ROCE_OVERHEAD];
 	struct echo echo;
 };
-
-static uint64_t now(void)
-{
-	struct timespec time;
-
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	return time.tv_sec * SECOND + time.tv_nsec;
-}
 
 /* It reports every ICMP error, never fragments, and ignores what it has learnt of the path. */
 static int open_socket(sa_family_t family)

@@ -32,7 +32,7 @@ static int note_required(const struct rule *rule, void *context, struct refusal 
 	return 0;
 }
 
-static bool file_has_line(FILE *file, const char *text)
+bool file_has_line(FILE *file, const char *text)
 {
 	char line[RULE_TEXT_SIZE + 1];
 
@@ -200,11 +200,9 @@ static __attribute__((noreturn)) void watch(const struct run *run, const char *r
 
 static bool create_fired_file(struct run *run)
 {
-	const char *folder = getenv("TMPDIR");
 	int fd;
 
-	if (asprintf(&run->fired_path, "%s/verbatim-fired-XXXXXX",
-		     folder && *folder == '/' ? folder : P_tmpdir) < 0)
+	if (asprintf(&run->fired_path, "%s/verbatim-fired-XXXXXX", temporary_folder()) < 0)
 		return false;
 	fd = mkstemp(run->fired_path);
 	if (fd < 0)
