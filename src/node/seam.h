@@ -2,71 +2,14 @@
  * Where the node's two halves meet. The socket half serves this host's programs and runs the loop;
  * the network half talks to other nodes. network_*() are the network half's, and sockets_*() the
  * socket half's. All run on the loop's thread, and no sockets_*() calls back into the network half.
- *
- * Addresses are GIDs, with IPv4 mapped into IPv6. Ports are in host order.
  */
 #pragma once
 
-#include "base/list.h"
 #include "base/refusal.h"
 #include "node/config.h"
-#include "wire/path.h"
+#include "rds/message.h"
 
 #include <sys/uio.h>
-
-#define RDS_MESSAGE_MAX (1 << 20)
-/* One bit for each port: port N is bit N % 64 of word N / 64. */
-#define RDS_MAP_WORDS (65536 / 64)
-
-struct envelope {
-	union ibv_gid source, destination;
-	uint16_t source_port, destination_port;
-	uint32_t length;
-	/* What the receiver gets as RDS_CMSG_RDMA_DEST, or 0: a key, and above it an offset. */
-	uint64_t cookie;
-	/* The key that this message's RDMA operation used, or 0. Its arrival ends a single use. */
-	uint32_t used_key;
-};
-
-enum transfer_kind {
-	TRANSFER_NONE,
-	TRANSFER_WRITE,
-	TRANSFER_READ,
-	TRANSFER_FETCH_ADD,
-	TRANSFER_COMPARE_SWAP,
-};
-
-/* Masked, as Linux has them. For an addition, a bit in swap_add_mask ends a field: no carry. */
-struct atomic_operands {
-	uint64_t swap_add, swap_add_mask, compare, compare_mask;
-};
-
-/* The RDMA operation that goes before a message. */
-struct transfer {
-	enum transfer_kind kind;
-	uint32_t key;
-	uint64_t offset; /* in the region */
-	uint32_t length; /* up to RDS_MESSAGE_MAX; 8 for an atomic */
-	bool is_fenced;	 /* the message waits for the answer */
-	bool is_silent;	 /* RDS_RDMA_SILENT */
-	struct atomic_operands operands;
-	/* The node's own memory, which stays put: what a WRITE writes, or room for the answer. */
-	void *data;
-};
-
-/* A message for another host. The network half has it from network_send() to sockets_finish(). */
-struct outgoing {
-	struct envelope envelope;
-	/* In the sender's queue, from where it may move: good only until a network_*() returns. */
-	const void *payload;
-	struct transfer *transfer; /* or NULL */
-	bool is_orphan;		   /* its socket has been closed */
-	bool is_urgent; /* its socket's buffer is half full, so ask for an acknowledgement now */
-
-	/* The network half's. */
-	struct list link;
-	void *network;
-};
 
 struct connection_report {
 	union ibv_gid local, remote;	       /* as sockets name them */
@@ -85,6 +28,8 @@ struct connection_report {
  * whenever a socket is bound. @config stays where it is, and changes between calls.
  */
 int network_use_interface(const char *name, const struct node_config *config, struct refusal *why);
+/* Once for each call above that succeeded. What has been sent is still delivered. */
+void network_leave_interface(const char *name);
 
 /* Only queues. For each socket and destination, messages come in the order of sending. */
 void network_send(struct outgoing *message);
@@ -145,4 +90,4 @@ void sockets_set_peer_port(const union ibv_gid *address, uint16_t port, bool is_
  * A peer's transfer, or a part of one, on a region that a program here has registered. Done when it
  * returns RDS_RDMA_SUCCESS; otherwise RDS_RDMA_REMOTE_ERROR.
  */
-int sockets_serve_transfer(const struct transfer *transfer);
+int sockets_serve_transfer(const struct rds_transfer *transfer);
