@@ -1,5 +1,6 @@
 /* The verbatim command: its subcommands and the texts that describe them. */
 #include "cli/cli.h"
+#include "config/checks.h"
 #include "config/settings.h"
 
 #include <errno.h>
@@ -71,7 +72,7 @@ static void print_option(const struct field *option)
 	static const char *const placeholders[] = {
 		[FIELD_SWITCH] = "",	      [FIELD_NUMBER] = "N",   [FIELD_CHOICE] = "WORD",
 		[FIELD_NAME] = "NAME",	      [FIELD_FILE] = "FILE",  [FIELD_LIST] = "KEY=VALUE",
-		[FIELD_INTERFACES] = "IFACE", [FIELD_RULES] = "RULE",
+		[FIELD_INTERFACES] = "IFACE", [FIELD_RULES] = "RULE", [FIELD_SET] = "NAME,...",
 	};
 	char synopsis[FIELD_TEXT_SIZE];
 
@@ -88,7 +89,7 @@ int command_help(void)
 	     "                       (RULE | --list | --remove NUMBER|RULE|all)\n"
 	     "       verbatim explore [--runs N] [--fatal] [OPTION]... -- PROGRAM [ARG]...\n"
 	     "       verbatim ping HOST\n"
-	     "       verbatim settings\n"
+	     "       verbatim settings | checks\n"
 	     "       verbatim --help | --version\n"
 	     "\n"
 	     "Run an unmodified RDMA program on a software NIC. Its children inherit the\n"
@@ -133,6 +134,21 @@ static int command_settings(char **arguments)
 	return EXIT_SUCCESS;
 }
 
+static int command_checks(char **arguments)
+{
+	static const char row[] = "%-16s %s\n";
+
+	if (*arguments && is_help(*arguments))
+		return command_help();
+	if (*arguments)
+		return fail(EXIT_USAGE, "checks takes no argument, but got '%s'", *arguments);
+	printf(row, "CHECK", "MEANING");
+	for (const struct field *check = checks; check->name; check++)
+		printf(row, check->name, check->help);
+	puts("\n`verbatim run --check` makes them all, but those that `--skip NAME,...` names.");
+	return EXIT_SUCCESS;
+}
+
 static int dispatch(char **arguments)
 {
 	const char *name = arguments[0];
@@ -149,6 +165,8 @@ static int dispatch(char **arguments)
 		return command_ping(arguments + 1);
 	if (strcmp(name, "settings") == 0)
 		return command_settings(arguments + 1);
+	if (strcmp(name, "checks") == 0)
+		return command_checks(arguments + 1);
 	if (is_help(name) || strcmp(name, "help") == 0)
 		return command_help();
 	if (strcmp(name, "--version") == 0)

@@ -1,6 +1,7 @@
 /*
  * `verbatim run` turns its options into variables, adds the library to LD_PRELOAD and becomes the
- * program. Nothing stays in between, unless there are rules that have to fire: see supervise.c.
+ * program. Nothing stays in between, unless rules or checks bear on the exit status: see
+ * supervise.c.
  */
 #include "cli/cli.h"
 #include "cli/program.h"
@@ -38,7 +39,8 @@ void set_joined(const char *variable, const char *first, const char *separator, 
 static void export_option(const struct field *option, const char *value)
 {
 	char variable[FIELD_TEXT_SIZE];
-	bool is_list = option->type == FIELD_LIST || option->type == FIELD_INTERFACES;
+	bool is_list = option->type == FIELD_LIST || option->type == FIELD_INTERFACES ||
+		       option->type == FIELD_SET;
 
 	option_variable(option, variable);
 	set_joined(variable, is_list ? getenv(variable) : NULL, ",", value);
@@ -47,7 +49,7 @@ static void export_option(const struct field *option, const char *value)
 /* What the options of this run ask for, beyond their variables. */
 struct launch {
 	char *rules; /* its own, and not those of an outer run */
-	bool starts_capture;
+	bool starts_capture, is_checked;
 };
 
 /* A file is read here, once, since it may be a pipe. */
@@ -180,6 +182,7 @@ static int check_environment(struct launch *launch)
 	make_absolute("VERBATIM_PCAP");
 	if (settings_from_environment(&settings, &why) || interfaces_resolve(&settings.net, &why))
 		return fail(EXIT_USAGE, "%s", why.text);
+	launch->is_checked = settings.check;
 	error = check_writable(settings.log);
 	if (error)
 		return fail(EXIT_USAGE, "--log: cannot write to %s: %s", settings.log,
@@ -226,7 +229,7 @@ static void allow_sanitized_programs(void)
 		set_joined("ASAN_OPTIONS", ASAN_ANY_ORDER, ":", options);
 }
 
-static int start_program(char **arguments, const char *rules)
+static int start_program(char **arguments, const struct launch *launch)
 {
 	char program[PATH_MAX], library[PATH_MAX];
 	const char *name = arguments[0];
@@ -244,7 +247,7 @@ static int start_program(char **arguments, const char *rules)
 		return EXIT_CANNOT_RUN;
 	add_to_preload(library);
 	allow_sanitized_programs();
-	if (rules && supervise(rules))
+	if (supervise(launch->rules ?: "", launch->is_checked))
 		return EXIT_CANNOT_RUN;
 	execvp(program, arguments);
 	if (errno == ENOENT)
@@ -268,5 +271,5 @@ int command_run(char **arguments)
 	}
 	if (!*arguments)
 		return fail(EXIT_USAGE, "no program given: verbatim run [OPTION]... -- PROGRAM");
-	return check_environment(&launch) ?: start_program(arguments, launch.rules);
+	return check_environment(&launch) ?: start_program(arguments, &launch);
 }

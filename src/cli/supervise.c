@@ -6,6 +6,7 @@
 #include "cli/supervise.h"
 
 #include "cli/cli.h"
+#include "config/checks.h"
 #include "config/rules.h"
 #include "fault/rule.h"
 
@@ -23,7 +24,7 @@
 struct run {
 	pid_t program, witness;
 	int witness_fd;
-	char *fired_path;
+	char *fired_path, *findings_path; /* or NULL */
 };
 
 static int note_required(const struct rule *rule, void *context, struct refusal *why)
@@ -59,6 +60,31 @@ static int check_fired(const struct rule *rule, void *context, struct refusal *w
 	complain("the rule '%s' fired in no process; add `optional` if it need not", rule->text);
 	audit->has_gap = true;
 	return 0;
+}
+
+static int audit_rules(FILE *fired, const char *rules)
+{
+	struct audit audit = { fired };
+	struct refusal why;
+
+	if (fired)
+		rules_parse("", rules, check_fired, &audit, &why);
+	return audit.has_gap || !fired ? EXIT_UNFIRED : 0;
+}
+
+static int audit_findings(FILE *findings)
+{
+	char names[CHECK_COUNT * FIELD_TEXT_SIZE];
+	int length = 0;
+
+	if (!findings)
+		return fail(EXIT_FINDINGS, "--check: cannot read the file of findings");
+	for (const struct field *check = checks; check->name; check++) {
+		if (file_has_line(findings, check->name))
+			length += snprintf(names + length, sizeof(names) - length, "%s%s",
+					   length ? "," : "", check->name);
+	}
+	return length ? fail(EXIT_FINDINGS, "--check has found misuse: %s", names) : 0;
 }
 
 /* A debugger follows the process that it started, which therefore has to become the program. */
@@ -174,23 +200,32 @@ static int await_end(const struct run *run, const sigset_t *all)
 	}
 }
 
+static void remove_files(const struct run *run)
+{
+	if (run->fired_path)
+		unlink(run->fired_path);
+	if (run->findings_path)
+		unlink(run->findings_path);
+}
+
 static __attribute__((noreturn)) void watch(const struct run *run, const char *rules,
 					    const sigset_t *all)
 {
-	struct refusal why;
-
 	keep_only(run->witness_fd);
 
-	struct audit audit = { fopen(run->fired_path, "re") };
+	FILE *fired = run->fired_path ? fopen(run->fired_path, "re") : NULL;
+	FILE *findings = run->findings_path ? fopen(run->findings_path, "re") : NULL;
 	int status = await_end(run, all);
 
 	kill(run->witness, SIGKILL);
 	waitpid(run->witness, NULL, 0);
-	unlink(run->fired_path);
-	if (audit.fired)
-		rules_parse("", rules, check_fired, &audit, &why);
+	remove_files(run);
+
+	int by_rules = run->fired_path ? audit_rules(fired, rules) : 0;
+	int by_checks = run->findings_path ? audit_findings(findings) : 0;
+
 	if (WIFEXITED(status))
-		_exit(WEXITSTATUS(status) ?: audit.has_gap || !audit.fired ? EXIT_UNFIRED : 0);
+		_exit(WEXITSTATUS(status) ?: by_checks ?: by_rules);
 	/* The core that matters is the program's. */
 	setrlimit(RLIMIT_CORE, &(struct rlimit){ 0 });
 	prctl(PR_SET_DUMPABLE, 0);
@@ -198,21 +233,21 @@ static __attribute__((noreturn)) void watch(const struct run *run, const char *r
 	_exit(128 + WTERMSIG(status));
 }
 
-static bool create_fired_file(struct run *run)
+static bool create_file(char **path, const char *variable)
 {
 	int fd;
 
-	if (asprintf(&run->fired_path, "%s/verbatim-fired-XXXXXX", temporary_folder()) < 0)
+	if (asprintf(path, "%s/verbatim-run-XXXXXX", temporary_folder()) < 0)
 		return false;
-	fd = mkstemp(run->fired_path);
+	fd = mkstemp(*path);
 	if (fd < 0)
 		return false;
 	close(fd);
-	set_joined(FIRED_VARIABLE, getenv(FIRED_VARIABLE), "\n", run->fired_path);
+	set_joined(variable, getenv(variable), "\n", *path);
 	return true;
 }
 
-int supervise(const char *rules)
+int supervise(const char *rules, bool is_checked)
 {
 	struct sigaction on_child;
 	bool has_required = false;
@@ -221,15 +256,19 @@ int supervise(const char *rules)
 	static struct run run;
 
 	rules_parse("", rules, note_required, &has_required, &why);
-	if (!has_required)
+	if (!has_required && !is_checked)
 		return 0;
 	if (is_debugged()) {
-		complain("under a debugger, nothing checks that the rules fire");
+		if (has_required)
+			complain("under a debugger, nothing checks that the rules fire");
 		return 0;
 	}
-	if (!create_fired_file(&run))
-		return fail(EXIT_CANNOT_RUN, "cannot create a temporary file (set TMPDIR): %s",
-			    strerror(errno));
+	if ((has_required && !create_file(&run.fired_path, FIRED_VARIABLE)) ||
+	    (is_checked && !create_file(&run.findings_path, FINDINGS_VARIABLE))) {
+		complain("cannot create a temporary file (set TMPDIR): %s", strerror(errno));
+		remove_files(&run);
+		return EXIT_CANNOT_RUN;
+	}
 	sigfillset(&all);
 	sigprocmask(SIG_BLOCK, &all, &before);
 	sigaction(SIGCHLD, &(struct sigaction){ .sa_handler = SIG_DFL }, &on_child);
@@ -238,7 +277,7 @@ int supervise(const char *rules)
 		watch(&run, rules, &all);
 	if (run.program < 0) {
 		complain("cannot start a process: %s", strerror(errno));
-		unlink(run.fired_path);
+		remove_files(&run);
 		return EXIT_CANNOT_RUN;
 	}
 	sigaction(SIGCHLD, &on_child, NULL);

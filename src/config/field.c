@@ -8,7 +8,7 @@
 #include <string.h>
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ" DIGITS "._-"
-#define PAIR_SEPARATORS ", \t\n"
+#define SEPARATORS ", \t\r\n"
 
 const struct field *field_find(const struct field *table, const char *name)
 {
@@ -180,8 +180,8 @@ static int parse_list(const struct field *table, const char *label, const char *
 		size_t length;
 		int error;
 
-		text += strspn(text, PAIR_SEPARATORS);
-		length = strcspn(text, PAIR_SEPARATORS);
+		text += strspn(text, SEPARATORS);
+		length = strcspn(text, SEPARATORS);
 		if (!length)
 			return 0;
 		if (length >= sizeof(pair))
@@ -194,9 +194,38 @@ static int parse_list(const struct field *table, const char *label, const char *
 	}
 }
 
+static int parse_set(const struct field *field, const char *label, const char *text, void *object,
+		     struct refusal *why)
+{
+	uint32_t *bits = (uint32_t *)((char *)object + field->offset);
+
+	for (*bits = 0; *(text += strspn(text, SEPARATORS));) {
+		int length = (int)strcspn(text, SEPARATORS);
+		const struct field *member;
+		char name[FIELD_TEXT_SIZE];
+
+		snprintf(name, sizeof(name), "%.*s", length, text);
+		member = field_find(field->members, name);
+		if (member) {
+			*bits |= 1U << (member - field->members);
+			text += length;
+			continue;
+		}
+		member = field_nearest(field->members, name);
+		if (member)
+			return refuse(why, EINVAL, "%s: none is called '%s'; did you mean '%s'?",
+				      label, name, member->name);
+		return refuse(why, EINVAL, "%s: none is called '%s'; `verbatim checks` lists them",
+			      label, name);
+	}
+	return 0;
+}
+
 int field_parse(const struct field *field, const char *label, const char *text, void *object,
 		const void *defaults, struct refusal *why)
 {
+	if (field->type == FIELD_SET)
+		return parse_set(field, label, text, object, why);
 	if (field->type == FIELD_LIST)
 		return parse_list(field->members, label, text, object, defaults, why);
 	return parse_single(field, label, text, object, defaults, why);
@@ -216,6 +245,7 @@ const char *field_value(const struct field *field, const void *object, char buff
 		return field->choices[*(const uint32_t *)member];
 	case FIELD_LIST:
 	case FIELD_INTERFACES:
+	case FIELD_SET:
 	case FIELD_RULES:
 		return "";
 	case FIELD_WEIGHTS:

@@ -18,7 +18,8 @@ enum field_type {
 	FIELD_LIST,	  /* KEY=VALUE pairs, separated by commas, that set the fields in members */
 	FIELD_INTERFACES, /* struct interfaces, from names that are separated by commas */
 	FIELD_WEIGHTS,	  /* struct weights, from numbers that are separated by colons */
-	FIELD_RULES,	  /* const char *: the text itself, which is for src/fault to judge */
+	FIELD_SET,   /* uint32_t, a bit for each of members that is named; commas separate them */
+	FIELD_RULES, /* const char *: the text itself, which is for src/fault to judge */
 };
 
 #define MAX_INTERFACES 16

@@ -1,5 +1,7 @@
 #include "config/settings.h"
 
+#include "config/checks.h"
+
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -35,6 +37,9 @@ const struct field run_options[] = {
 	  AT(fault) },
 	{ "faults", "read rules from FILE, one a line", FIELD_FILE, TEXT_AT(faults) },
 	{ "seed", "seed for everything random in rules", FIELD_NUMBER, AT(seed), 0, UINT32_MAX },
+	{ "check", "also report misuse of verbs that hardware lets pass", FIELD_SWITCH, AT(check) },
+	{ "skip", "leave out these checks; `verbatim checks` lists them", FIELD_SET,
+	  AT(skipped_checks), .members = checks },
 	{ "pcap", "record the packets in FILE, for Wireshark; %p is the pid", FIELD_FILE,
 	  TEXT_AT(pcap) },
 	{ "log", "append messages to FILE, not standard error; %p is the pid", FIELD_FILE,
@@ -195,6 +200,8 @@ int settings_from_environment(struct settings *settings, struct refusal *why)
 	error = read_variables(settings, why) ?: reconcile_with_net(settings, why);
 	if (error)
 		*settings = default_settings;
+	if (settings->check && !(settings->skipped_checks & 1U << CHECK_KEY_MIXUP))
+		settings->distinct_keys = true;
 	return error;
 }
 

@@ -26,7 +26,8 @@ enum page_fault_answer {
 
 struct settings {
 	char fabric[FABRIC_NAME_MAX + 1]; /* letters, digits, '.', '_' and '-' */
-	bool quiet;
+	bool quiet, check;
+	uint32_t skipped_checks; /* a bit for each enum check */
 	/* File names, or empty. In the first two, %p stands for the pid. */
 	char log[PATH_MAX], pcap[PATH_MAX], faults[PATH_MAX];
 

@@ -10,6 +10,7 @@
 #include "host/guard_signals.h"
 #include "host/next.h"
 
+#include <isa-l/crc.h>
 #include <pthread.h>
 #include <string.h>
 
@@ -275,4 +276,17 @@ enum cause guard_atomic(uint64_t *word, const struct packet_header *request, uin
 {
 	return guarded(word, &(struct atomic_access){ request, original }, sizeof(*word),
 		       run_atomic);
+}
+
+static ACCESS void *run_digest(void *to, const void *from, size_t length)
+{
+	uint32_t *crc = to;
+
+	*crc = crc32_gzip_refl(*crc, from, length);
+	return to;
+}
+
+enum cause guard_digest(uint32_t *crc, const void *from, size_t length)
+{
+	return guarded(crc, from, length, run_digest);
 }

@@ -1,4 +1,5 @@
 /* The engine's life in a process, and the operations by which it reaches the rest of the host. */
+#include "host/check/check.h"
 #include "host/crc.h"
 #include "host/engine.h"
 #include "host/guard.h"
@@ -209,7 +210,10 @@ static int start(struct host *host, struct refusal *why)
 	explain_start(host);
 	attendance_init(host);
 	pager_init(&host->pager);
-	error = network_open(host, why) ?: tap_start(host, why) ?: progress_start(host, why);
+	error = network_open(host, why)	       ?:
+			check_start(host, why) ?:
+			tap_start(host, why)   ?:
+						 progress_start(host, why);
 	host->is_running = !error;
 	if (!error)
 		return 0;
@@ -344,9 +348,10 @@ int host_acquire(struct host **host, struct refusal *why)
 	const struct settings *settings = process_settings();
 	int error = host_find(host, why);
 
-	/* These two come before our mutex, for the same reason. */
+	/* These come before our mutex, for the same reason. */
 	if (!error && (settings->net.count || settings->pcap[0]))
 		error = crc_load(why);
+	error = error ?: check_load(why);
 	if (error)
 		return error;
 	guard_install();

@@ -20,6 +20,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -119,7 +120,7 @@ static bool passes_folding(const char *text, pid_t pid, char *remark, size_t siz
 }
 
 /* A pipe that nobody reads raises SIGPIPE, which the program must neither die of nor see. */
-static void write_without_sigpipe(long fd, const char *line, size_t length)
+static void write_without_sigpipe(long fd, const struct iovec *parts, size_t count)
 {
 	const uint64_t sigpipe = UINT64_C(1) << (SIGPIPE - 1);
 	const struct timespec no_wait = { 0 };
@@ -129,7 +130,7 @@ static void write_without_sigpipe(long fd, const char *line, size_t length)
 	syscall(SYS_rt_sigprocmask, SIG_BLOCK, &sigpipe, &mask, sizeof(mask));
 	syscall(SYS_rt_sigpending, &pending, sizeof(pending));
 	do
-		written = syscall(SYS_write, fd, line, length);
+		written = syscall(SYS_writev, fd, parts, count);
 	while (written < 0 && errno == EINTR);
 	if (written < 0 && errno == EPIPE && !(pending & sigpipe))
 		syscall(SYS_rt_sigtimedwait, &sigpipe, NULL, &no_wait, sizeof(sigpipe));
@@ -147,18 +148,18 @@ static long open_log(const struct settings *settings, pid_t pid)
 		       O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY, 0666);
 }
 
-static void write_line(const struct settings *settings, const char *text)
+static struct iovec part_of(const char *text)
 {
-	char remark[64], line[sizeof("verbatim: \n") + TEXT_SIZE + sizeof(remark)];
-	pid_t pid = getpid();
-	size_t length;
-	long fd;
+	return (struct iovec){ (void *)text, strlen(text) };
+}
 
-	if (!passes_folding(text, pid, remark, sizeof(remark)))
-		return;
-	length = (size_t)snprintf(line, sizeof(line), "verbatim: %s%s\n", text, remark);
-	fd = open_log(settings, pid);
-	write_without_sigpipe(fd < 0 ? STDERR_FILENO : fd, line, length);
+static void write_message(const struct settings *settings, const char *text, const char *remark)
+{
+	const struct iovec parts[] = { part_of("verbatim: "), part_of(text), part_of(remark),
+				       part_of("\n") };
+	long fd = open_log(settings, getpid());
+
+	write_without_sigpipe(fd < 0 ? STDERR_FILENO : fd, parts, ARRAY_SIZE(parts));
 	if (fd >= 0)
 		syscall(SYS_close, fd);
 }
@@ -167,7 +168,7 @@ void log_line(const char *format, ...)
 {
 	const struct settings *settings = process_settings();
 	int saved_errno = errno;
-	char text[TEXT_SIZE];
+	char text[TEXT_SIZE], remark[64];
 	va_list arguments;
 
 	if (settings->quiet)
@@ -175,6 +176,34 @@ void log_line(const char *format, ...)
 	va_start(arguments, format);
 	vsnprintf(text, sizeof(text), format, arguments);
 	va_end(arguments);
-	write_line(settings, text);
+	if (passes_folding(text, getpid(), remark, sizeof(remark)))
+		write_message(settings, text, remark);
+	errno = saved_errno;
+}
+
+void log_block(const char *text)
+{
+	int saved_errno = errno;
+
+	write_message(process_settings(), text, "");
+	errno = saved_errno;
+}
+
+void tell_runs(const char *files, const char *text)
+{
+	const struct iovec line[] = { part_of(text), part_of("\n") };
+	char *rest = strdupa(files);
+	int saved_errno = errno;
+
+	for (const char *path; (path = strsep(&rest, "\n"));) {
+		long fd = syscall(SYS_openat, AT_FDCWD, path,
+				  O_WRONLY | O_APPEND | O_CLOEXEC | O_NOFOLLOW);
+
+		/* If the file is gone, so is the run. */
+		if (fd < 0 ? errno != ENOENT : syscall(SYS_writev, fd, line, ARRAY_SIZE(line)) < 0)
+			log_line("cannot tell `verbatim run` of '%s': %s: %m", text, path);
+		if (fd >= 0)
+			syscall(SYS_close, fd);
+	}
 	errno = saved_errno;
 }

@@ -15,3 +15,8 @@ struct port *process_ports(void);
 
 /* "verbatim: ", the text and a newline, in one write. Folds repeats; keeps errno. */
 void log_line(const char *format, ...) PRINTF_LIKE(1);
+/* The same for any number of lines, which are neither folded nor silenced by --quiet. */
+void log_block(const char *text);
+
+/* Appends a line to @files, which belong to the `verbatim run` commands around us, one a line. */
+void tell_runs(const char *files, const char *text);

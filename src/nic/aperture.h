@@ -53,7 +53,8 @@ struct responder_view {
 	_Atomic uint8_t port;  /* its index */
 	_Atomic uint8_t state; /* enum ibv_qp_state, for a peer to say why it is not answered */
 	_Atomic uint16_t incarnation; /* of the QP's requester; it outlives the QP */
-	_Atomic uint32_t restarts;    /* of the sequence, as by RESET */
+	_Atomic uint8_t max_dest_rd_atomic;
+	_Atomic uint32_t restarts; /* of the sequence, as by RESET */
 };
 
 /* What initiators have moved, and the owner has not yet counted. */

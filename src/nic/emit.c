@@ -1,5 +1,11 @@
 #include "nic/emit.h"
 
+COLD void emit_staged_send(const struct qp *qp, const struct ibv_send_wr *wr)
+{
+	emit_activity(qp->nic, EVENT_SEND_STAGED, .qp = qp, .request = wr,
+		      .send = send_queue_at(&qp->sq, qp->sq.staged));
+}
+
 COLD void emit_posted_sends(const struct qp *qp)
 {
 	for (uint32_t index = qp->sq.posted; index != qp->sq.staged; index++)

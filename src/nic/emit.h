@@ -22,6 +22,7 @@ static inline void emit(const struct qp *qp, enum event_kind kind, enum cause ca
 		 (void)0)
 
 /* The same for the data path, which keeps even the making of the event out of its way. */
+void emit_staged_send(const struct qp *qp, const struct ibv_send_wr *wr);
 void emit_posted_sends(const struct qp *qp);
 void emit_posted_receive(struct nic *nic, const struct qp *qp, const struct srq *srq);
 void emit_burst(enum event_kind kind, const struct qp *qp, struct packet_header header,

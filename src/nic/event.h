@@ -39,6 +39,7 @@ enum event_kind {
 
 	/* Activity. All of it is told only while the engine is watched: see nic_watch(). */
 	EVENT_SEND_POSTED = EVENT_COUNTED_KINDS, /* qp, send; at the doorbell */
+	EVENT_SEND_STAGED,			 /* qp, send, request; it may yet be taken back */
 	EVENT_RECEIVE_POSTED,			 /* qp or srq, receive */
 	EVENT_SEND_ENDED,			 /* qp, send, status; signalled or not */
 	EVENT_RECEIVE_ENDED,			 /* qp, srq or NULL, receive, completion */
@@ -74,6 +75,7 @@ struct event {
 	const struct pd *pd;
 	const struct region *region;
 	const struct send_wqe *send;
+	const struct ibv_send_wr *request; /* as the program gave it */
 	const struct receive_wqe *receive;
 	const struct packet_header *header;
 	struct ibv_wc *completion;

@@ -25,6 +25,8 @@ void responder_update_gate(struct qp *qp)
 	const struct nic_ops *ops = &qp->nic->config.ops;
 	uint32_t rights = direct_rights(qp);
 
+	view->mtu_shift = qp->mtu_shift;
+	view->max_dest_rd_atomic = qp->attr.max_dest_rd_atomic;
 	view->state = qp->state;
 	/* It changes only on the way through RESET, where the gate closes. */
 	view->peer_qpn = qp->attr.dest_qp_num;
@@ -39,7 +41,6 @@ void responder_update_gate(struct qp *qp)
 	if (!rights)
 		return;
 	view->pd = qp->pd->id;
-	view->mtu_shift = qp->mtu_shift;
 	view->port = qp->port - qp->nic->config.ports;
 	view->gate = rights;
 }

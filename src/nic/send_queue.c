@@ -1,4 +1,5 @@
 /* Posting to the send queue. */
+#include "nic/emit.h"
 #include "nic/express.h"
 #include "nic/request.h"
 
@@ -174,9 +175,12 @@ FLAT int qp_stage_send(struct qp *qp, const struct ibv_send_wr *wr, const struct
 	}
 	if (likely(!error))
 		error = describe(qp, wr, path, wqe, why);
-	if (likely(!error))
-		qp->sq.staged++;
-	return error;
+	if (unlikely(error))
+		return error;
+	if (unlikely(qp->nic->is_watched))
+		emit_staged_send(qp, wr);
+	qp->sq.staged++;
+	return 0;
 }
 
 int qp_post_send(struct qp *qp, const struct ibv_send_wr *wr, const struct path *path,

@@ -118,23 +118,6 @@ void rules_inherit(struct host *host)
 	join_survey(&tap->injector);
 }
 
-static void tell_runs(const char *fired_files, const struct rule *rule)
-{
-	UNDISTURBED_SCOPE;
-	char *rest = strdupa(fired_files), line[RULE_TEXT_SIZE + 1];
-	int length = snprintf(line, sizeof(line), "%s\n", rule->text);
-
-	for (const char *path; (path = strsep(&rest, "\n"));) {
-		int fd = open(path, O_WRONLY | O_APPEND | O_CLOEXEC | O_NOFOLLOW);
-
-		/* If the file is gone, so is the run. */
-		if ((fd < 0 && errno != ENOENT) || (fd >= 0 && write(fd, line, length) < 0))
-			log_line("cannot tell `verbatim run` that a rule has fired: %s: %m", path);
-		if (fd >= 0)
-			close(fd);
-	}
-}
-
 void rules_report(struct injector *injector, const struct active_rule *active, const char *occasion)
 {
 	const struct tap *tap = &host_of_injector(injector)->tap;
@@ -142,7 +125,7 @@ void rules_report(struct injector *injector, const struct active_rule *active, c
 	log_line("rule %d '%s' fired in pid %d on %s", active->id, active->rule.text, getpid(),
 		 occasion);
 	if (active->firings == 1 && active->id <= tap->last_inherited_rule && tap->fired_files)
-		tell_runs(tap->fired_files, &active->rule);
+		tell_runs(tap->fired_files, active->rule.text);
 }
 
 struct visit {

@@ -177,22 +177,24 @@ int object_destroy(struct object *object)
 
 /*
  * Newest first does nearly all in one pass. A second is for a region that moved to a newer PD, or
- * that an older window is bound to.
+ * that an older window is bound to. Queues go before all, so that no region goes from under work.
  */
 void objects_destroy_all(struct list *objects)
 {
 	struct refusal why;
-	bool made_progress;
+	bool made_progress = true;
 
-	do {
-		made_progress = false;
+	for (bool only_queues = true; made_progress; only_queues = false) {
+		made_progress = only_queues;
 		for (struct list *node = objects->prev, *older; node != objects; node = older) {
 			older = node->prev;
+			if (only_queues && !object_at(node)->type->holds_work)
+				continue;
 			events_mute(object_at(node));
 			if (!object_at(node)->users && !object_retire(object_at(node), &why))
 				made_progress = true;
 		}
-	} while (made_progress);
+	}
 }
 
 void objects_disown_all(struct list *objects)

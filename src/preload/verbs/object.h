@@ -19,6 +19,7 @@ struct object_type {
 	const char *destroy_verb; /* "ibv_destroy_cq" */
 	const char *create_verb;  /* "ibv_create_cq", for rules; it stands for its variants too */
 	size_t handle_offset;	  /* of the public struct's handle, if it has one */
+	bool holds_work;
 	/* Forgets queued events other than asynchronous ones. */
 	void (*drop_events)(struct object *object);
 	/* Frees all but the object's own memory. */

@@ -49,6 +49,7 @@ static const struct object_type qp_type = {
 	.noun = "QP",
 	.create_verb = "ibv_create_qp",
 	.destroy_verb = "ibv_destroy_qp",
+	.holds_work = true,
 	.handle_offset = offsetof(struct verbs_qp, ibv.handle),
 	.destroy = destroy_qp,
 };

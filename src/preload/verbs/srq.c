@@ -12,6 +12,7 @@ static const struct object_type srq_type = {
 	.noun = "SRQ",
 	.create_verb = "ibv_create_srq",
 	.destroy_verb = "ibv_destroy_srq",
+	.holds_work = true,
 	.handle_offset = offsetof(struct verbs_srq, ibv.handle),
 	.destroy = destroy_srq,
 };

@@ -1,0 +1,30 @@
+/* An intrusive set of intervals that may overlap. Each call takes logarithmic time, and none fails.
+ */
+#pragma once
+
+#include "base/base.h"
+
+struct interval {
+	uint64_t begin, end; /* begin < end */
+	/* The rest is the set's. */
+	struct interval *parent, *children[2];
+	uint64_t reach; /* the greatest end here and below */
+	uint32_t priority;
+};
+
+/* Empty when zeroed. */
+struct intervals {
+	struct interval *root;
+	uint32_t dice;
+};
+
+void intervals_insert(struct intervals *set, struct interval *interval);
+void intervals_remove(struct intervals *set, struct interval *interval);
+/* Any interval that overlaps this one, or NULL. */
+struct interval *intervals_find(const struct intervals *set, uint64_t begin, uint64_t end);
+
+static inline bool intervals_overlap(uint64_t begin, uint64_t end, uint64_t other_begin,
+				     uint64_t other_end)
+{
+	return MAX(begin, other_begin) < MIN(end, other_end);
+}
