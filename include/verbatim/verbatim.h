@@ -45,7 +45,7 @@ struct verbatim_explanation {
 	enum ibv_wc_status status; /* these two, if a work request failed with it */
 	uint32_t vendor_err;
 	uint64_t bytes_landed; /* of the message, before host memory failed */
-	char text[512];	       /* as logged */
+	char text[512];	       /* as logged, on one line */
 };
 
 /* The QP's latest explanation, also under --quiet; -ENOENT if it has had none. */

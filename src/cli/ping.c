@@ -19,11 +19,9 @@ struct endpoint_text {
 
 static struct endpoint_text text_of(const union ibv_gid *address, uint16_t port)
 {
-	bool is_ipv4 = gid_is_ipv4(address);
 	struct endpoint_text result;
 
-	inet_ntop(is_ipv4 ? AF_INET : AF_INET6, &address->raw[is_ipv4 ? 12 : 0], result.text,
-		  INET6_ADDRSTRLEN);
+	snprintf(result.text, sizeof(result.text), "%s", gid_text(address).text);
 	if (port)
 		snprintf(strchr(result.text, '\0'), sizeof(" port 65535"), " port %u", port);
 	return result;

@@ -124,6 +124,7 @@ struct cm_ops {
 struct cm {
 	const struct cm_ops *ops;
 	uint32_t id_base, id_mask; /* our IDs are the base with random bits of the mask */
+	bool never_gives_up;	   /* on a peer that does not answer */
 	struct list connections;
 	struct hash_table by_local_id, by_remote_id, by_remote_qpn;
 	struct timer_heap timers;

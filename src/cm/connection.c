@@ -391,8 +391,8 @@ void cm_expire(struct cm *cm)
 			check_peer(connection);
 		} else if (now < connection->expiry) {
 			repeat_early(connection, now);
-		} else if (connection->retries_left) {
-			connection->retries_left--;
+		} else if (connection->retries_left || cm->never_gives_up) {
+			connection->retries_left -= !cm->never_gives_up;
 			connection_repeat(connection);
 			connection_wait(connection, connection->interval);
 		} else {

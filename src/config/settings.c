@@ -21,6 +21,7 @@ const struct settings default_settings = {
 	.device_name = "verbatim0",
 	.link_layer = LINK_LAYER_ETHERNET,
 	.gid_layout = GID_LAYOUT_PLAIN,
+	.timeouts = true,
 	.stale_guard = true,
 	.packet_lifetime_ms = 500,
 	.limits = NIC_LIMITS,
@@ -66,6 +67,13 @@ static const char *const page_fault_answers[] = {
 	NULL,
 };
 
+static const char *const break_occasions[] = {
+	[BREAK_ON_NOTHING] = "nothing",
+	[BREAK_ON_ERROR] = "error",
+	[BREAK_ON_ANY] = "any",
+	NULL,
+};
+
 static const char *const policies[] = {
 	[POLICY_ROUND_ROBIN] = "round-robin",
 	[POLICY_WEIGHTED] = "weighted",
@@ -94,6 +102,10 @@ const struct field device_settings[] = {
 	  AT(distinct_keys) },
 	{ "page-fault", "at an absent page a responder pauses, or sends an RNR NAK", FIELD_CHOICE,
 	  AT(page_fault), .choices = page_fault_answers },
+	{ "break-on", "raise SIGTRAP when a QP fails, or at any explanation", FIELD_CHOICE,
+	  AT(break_on), .choices = break_occasions },
+	{ "timeouts", "off waits for ever for a peer that is stopped in a debugger", FIELD_SWITCH,
+	  AT(timeouts) },
 	{ "stale-guard", "no answer from before a QP's reset completes new work", FIELD_SWITCH,
 	  AT(stale_guard) },
 	{ "packet-lifetime", "milliseconds for which the stale guard waits on the wire",

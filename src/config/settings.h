@@ -24,6 +24,12 @@ enum page_fault_answer {
 	PAGE_FAULT_RNR,
 };
 
+enum break_on {
+	BREAK_ON_NOTHING,
+	BREAK_ON_ERROR,
+	BREAK_ON_ANY,
+};
+
 struct settings {
 	char fabric[FABRIC_NAME_MAX + 1]; /* letters, digits, '.', '_' and '-' */
 	bool quiet, check;
@@ -45,6 +51,8 @@ struct settings {
 	uint32_t link_layer;  /* enum link_layer */
 	uint32_t gid_layout;  /* enum gid_layout */
 	uint32_t page_fault;  /* enum page_fault_answer */
+	uint32_t break_on;    /* enum break_on */
+	bool timeouts;
 	bool stale_guard;
 	uint32_t packet_lifetime_ms;
 	struct arbitration arbitration;

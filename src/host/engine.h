@@ -104,5 +104,3 @@ static inline uint64_t host_deadline(const struct host *host)
 		deadline = MIN(deadline, host->udp.deadline);
 	return service ? MIN(deadline, service->deadline) : deadline;
 }
-
-void explain_start(struct host *host);

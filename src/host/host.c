@@ -2,6 +2,7 @@
 #include "host/check/check.h"
 #include "host/crc.h"
 #include "host/engine.h"
+#include "host/explain/explain.h"
 #include "host/guard.h"
 #include "host/local/peer.h"
 #include "host/process.h"
@@ -185,6 +186,8 @@ static int start_nic(struct host *host, struct refusal *why)
 		.distinct_keys = settings->distinct_keys,
 		.page_faults_draw_rnr = settings->page_fault == PAGE_FAULT_RNR,
 		.is_unguarded = !settings->stale_guard,
+		.never_times_out = !settings->timeouts,
+		.longest_silence = LONG_WAIT / 2,
 		.packet_lifetime = settings->packet_lifetime_ms * MILLISECOND,
 		.arbitration = settings->arbitration,
 	};
@@ -415,6 +418,7 @@ void host_add_port_listener(struct host *host, struct port_listener *listener)
 
 void host_port_event(struct host *host, unsigned device, enum ibv_event_type type)
 {
+	host->link.home->is_port_down[device] = process_ports()[device].state == IBV_PORT_DOWN;
 	list_for_each(node, &host->port_listeners) {
 		struct port_listener *listener = container_of(node, struct port_listener, link);
 

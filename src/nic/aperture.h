@@ -44,17 +44,26 @@ struct key_entry {
 	struct window *window;
 };
 
+/* For a peer to say why it is not answered. The low bits are the enum transport. */
+enum view_trait {
+	TRAIT_TRANSPORT = 3,
+	TRAIT_EXISTS = 1 << 2,
+	TRAIT_HAS_FAILED = 1 << 3,   /* it did not enter ERR at its program's wish */
+	TRAIT_ANSWERS_AFAR = 1 << 4, /* its path leaves this host */
+};
+
 struct responder_view {
 	_Atomic uint64_t sequence; /* epoch:16, MSN:24, expected PSN:24 */
 	_Atomic uint32_t gate;	   /* the remote access flags that the direct path may use */
 	_Atomic uint32_t peer_qpn, pd;
 	_Atomic uint8_t mtu_shift;
-	_Atomic bool is_busy;  /* it has taken requests that it has yet to answer */
-	_Atomic uint8_t port;  /* its index */
-	_Atomic uint8_t state; /* enum ibv_qp_state, for a peer to say why it is not answered */
-	_Atomic uint16_t incarnation; /* of the QP's requester; it outlives the QP */
+	_Atomic bool is_busy;	/* it has taken requests that it has yet to answer */
+	_Atomic uint8_t port;	/* its index */
+	_Atomic uint8_t state;	/* enum ibv_qp_state, for a peer to say why it is not answered */
+	_Atomic uint8_t traits; /* enum view_trait */
 	_Atomic uint8_t max_dest_rd_atomic;
-	_Atomic uint32_t restarts; /* of the sequence, as by RESET */
+	_Atomic uint16_t incarnation; /* of the QP's requester; it outlives the QP */
+	_Atomic uint32_t restarts;    /* of the sequence, as by RESET */
 };
 
 /* What initiators have moved, and the owner has not yet counted. */

@@ -74,6 +74,10 @@ static const struct {
 	[CAUSE_NO_RECEIVE] = { 0x74, "no receive is posted" },
 	[CAUSE_OUT_OF_SEQUENCE] = { 0x75, "an earlier packet is missing" },
 	[CAUSE_STALE_RESPONSE] = { 0x76, "the response is to no request in flight" },
+	[CAUSE_MALFORMED] = { 0x77, "the packet's length, version or opcode is not valid" },
+	[CAUSE_BAD_ICRC] = { 0x78, "the packet's ICRC is wrong" },
+	[CAUSE_WRONG_PKEY] = { 0x79, "the P_Key is not the port's" },
+	[CAUSE_WRONG_SOURCE] = { 0x7a, "the packet is not from the QP's peer" },
 
 	[CAUSE_RESPONSE_FROM_BEFORE_RESET] = { 0x7c, "an answer from before its reset arrived, "
 						     "which hardware would have taken for an "
@@ -83,10 +87,6 @@ static const struct {
 					      "which hardware would have executed as new work" },
 	[CAUSE_PSN_IN_QUARANTINE] = { 0x7e, "its PSNs were in use before its reset, so it waits "
 					    "for packet-lifetime; a fresh sq_psn avoids that" },
-	[CAUSE_MALFORMED] = { 0x7a, "the packet's length, version or opcode is not valid" },
-	[CAUSE_BAD_ICRC] = { 0x7b, "the packet's ICRC is wrong" },
-	[CAUSE_WRONG_PKEY] = { 0x7c, "the P_Key is not the port's" },
-	[CAUSE_WRONG_SOURCE] = { 0x7d, "the packet is not from the QP's peer" },
 };
 
 uint32_t cause_code(enum cause cause)

@@ -65,14 +65,14 @@ enum cause {
 	CAUSE_NO_RECEIVE,
 	CAUSE_OUT_OF_SEQUENCE,
 	CAUSE_STALE_RESPONSE,
-	/* The stale guard. */
-	CAUSE_RESPONSE_FROM_BEFORE_RESET,
-	CAUSE_REQUEST_FROM_BEFORE_RESET,
-	CAUSE_PSN_IN_QUARANTINE,
 	CAUSE_MALFORMED,
 	CAUSE_BAD_ICRC,
 	CAUSE_WRONG_PKEY,
 	CAUSE_WRONG_SOURCE,
+	/* The stale guard. */
+	CAUSE_RESPONSE_FROM_BEFORE_RESET,
+	CAUSE_REQUEST_FROM_BEFORE_RESET,
+	CAUSE_PSN_IN_QUARANTINE,
 	CAUSE_COUNT,
 };
 
@@ -80,10 +80,17 @@ enum cause {
 uint32_t cause_code(enum cause cause);
 const char *cause_text(enum cause cause);
 
+/* Whether it can be the error of a work request or a QP, and so be seen as a code. */
+static inline bool cause_is_error(enum cause cause)
+{
+	return cause != CAUSE_NONE && cause != CAUSE_PAGE_ABSENT && cause < CAUSE_QP_UNKNOWN;
+}
+
 /* The access that a key or memory cause is about. */
 struct access_report {
 	uint32_t key;
 	bool is_remote;
+	uint32_t missing_rights; /* enum ibv_access_flags */
 	uint64_t address, length;
 	uint64_t region_address, region_length;
 	uint32_t landed; /* of the message, before memory failed */
@@ -91,7 +98,8 @@ struct access_report {
 
 static inline bool cause_has_access_report(enum cause cause)
 {
-	return cause >= CAUSE_KEY_UNKNOWN && cause <= CAUSE_KEY_OTHER_QP;
+	return (cause >= CAUSE_KEY_UNKNOWN && cause <= CAUSE_KEY_OTHER_QP) ||
+	       cause == CAUSE_MEMORY_REPLACED;
 }
 
 /* Whether it has cut a copy short. */

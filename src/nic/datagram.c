@@ -70,18 +70,18 @@ void datagram_receive(struct qp *qp, const struct packet_header *header, const v
 		      const struct path *path)
 {
 	if (unlikely(header->qkey != qp->attr.qkey)) {
-		emit(qp, EVENT_DROPPED, CAUSE_WRONG_QKEY);
+		emit_packet(qp, EVENT_DROPPED, CAUSE_WRONG_QKEY, *header, path);
 		return;
 	}
 	if (unlikely(!responder_find_receive(qp, header, qp->srq))) {
-		emit(qp, EVENT_DROPPED, CAUSE_NO_RECEIVE);
+		emit_packet(qp, EVENT_DROPPED, CAUSE_NO_RECEIVE, *header, path);
 		return;
 	}
 
 	enum cause cause = place_datagram(qp, header, payload, path);
 
 	if (unlikely(cause)) {
-		responder_fail_receive(qp, cause, header->psn);
+		responder_fail_receive(qp, cause, header);
 		return;
 	}
 

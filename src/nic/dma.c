@@ -19,6 +19,7 @@ static COLD enum cause report(struct nic *nic, const struct key_entry *key, stru
 	nic->failed_access = (struct access_report){
 		.key = access.key,
 		.is_remote = access_is_remote(&access),
+		.missing_rights = is_known ? access.rights & ~key->access : 0,
 		.address = access.address,
 		.length = access.length,
 		.region_address = is_known ? key->iova : 0,
@@ -46,7 +47,7 @@ static OUT_OF_LINE enum cause map_special(const struct qp *qp, const struct key_
 	if (region->device)
 		return CAUSE_DEVICE_REGION;
 	if (memory < region->lost_end && memory + access.length > region->lost_begin)
-		return CAUSE_MEMORY_REPLACED;
+		return report(qp->nic, key, access, CAUSE_MEMORY_REPLACED);
 
 	if (region->pages) {
 		bool for_write = access.rights & (IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE |

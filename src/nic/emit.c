@@ -6,6 +6,13 @@ COLD void emit_staged_send(const struct qp *qp, const struct ibv_send_wr *wr)
 		      .send = send_queue_at(&qp->sq, qp->sq.staged));
 }
 
+COLD void emit_packet(const struct qp *qp, enum event_kind kind, enum cause cause,
+		      struct packet_header header, const struct path *path)
+{
+	emit_event(qp->nic, qp->port,
+		   &(struct event){ kind, cause, .qp = qp, .header = &header, .path = path });
+}
+
 COLD void emit_posted_sends(const struct qp *qp)
 {
 	for (uint32_t index = qp->sq.posted; index != qp->sq.staged; index++)

@@ -15,6 +15,10 @@ static inline void emit(const struct qp *qp, enum event_kind kind, enum cause ca
 	emit_event(qp->nic, qp->port, &(struct event){ .kind = kind, .cause = cause, .qp = qp });
 }
 
+/* The same about a packet. @path may be NULL. */
+void emit_packet(const struct qp *qp, enum event_kind kind, enum cause cause,
+		 struct packet_header header, const struct path *path);
+
 /* Takes the fields of a struct event, and looks at them only if somebody listens. */
 #define emit_activity(nic, which, ...)                                                             \
 	(unlikely((nic)->config.observed_events & EVENT_BIT(which)) ?                              \

@@ -15,12 +15,16 @@ enum event_kind {
 	EVENT_QP_FAILED, /* an error that no work request can carry */
 	EVENT_FLUSHED,
 	EVENT_DROPPED,
+	EVENT_UNROUTABLE, /* a packet that no link can take anywhere */
+	EVENT_REFUSING,	  /* the NAK for responder.fault is about to leave, if there is room */
 	EVENT_DUPLICATE_REQUEST,
 	EVENT_SEQUENCE_NAK_SENT,
 	EVENT_SEQUENCE_NAK_RECEIVED,
 	EVENT_RNR_NAK_SENT,
 	EVENT_RNR_NAK_RECEIVED,
 	EVENT_RESPONSE_LOST, /* an implied NAK */
+	EVENT_DELAYED,	  /* the timer finds no answer, and the link knows that nothing is lost */
+	EVENT_UNANSWERED, /* it finds none otherwise; a probe or a timeout may follow */
 	EVENT_TIMEOUT,
 	EVENT_PAGE_FAULT,
 	EVENT_DIRECT_COPY,
@@ -68,7 +72,8 @@ struct event {
 	enum ibv_wc_status status;
 	bool is_first_error;		    /* of this QP, since it was last reset */
 	const struct access_report *access; /* or NULL */
-	uint32_t bytes_landed; /* of the message, placed or sent before memory failed */
+	uint32_t bytes_landed;	 /* of the message, placed or sent before memory failed */
+	const struct path *path; /* of a dropped or unroutable packet, with the header; or NULL */
 	/* For activity. */
 	const struct cq *cq;
 	const struct srq *srq;

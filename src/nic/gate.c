@@ -15,6 +15,12 @@ static uint32_t direct_rights(const struct qp *qp)
 		(qp->attr.max_dest_rd_atomic ? IBV_ACCESS_REMOTE_READ : 0));
 }
 
+static uint8_t traits_of(const struct qp *qp)
+{
+	return TRAIT_EXISTS | qp->transport | (qp->has_reported_error ? TRAIT_HAS_FAILED : 0) |
+	       (qp->path.is_local ? 0 : TRAIT_ANSWERS_AFAR);
+}
+
 /*
  * A new epoch voids the admissions given so far. The gate closes before it and opens after it, so
  * an initiator that reads the sequence and then finds the gate open has read settled terms.
@@ -25,11 +31,13 @@ void responder_update_gate(struct qp *qp)
 	const struct nic_ops *ops = &qp->nic->config.ops;
 	uint32_t rights = direct_rights(qp);
 
-	view->mtu_shift = qp->mtu_shift;
 	view->max_dest_rd_atomic = qp->attr.max_dest_rd_atomic;
+	view->traits = traits_of(qp);
 	view->state = qp->state;
-	/* It changes only on the way through RESET, where the gate closes. */
+	/* These change only on the way through RESET, where the gate closes. */
 	view->peer_qpn = qp->attr.dest_qp_num;
+	view->mtu_shift = qp->mtu_shift;
+	view->port = qp->port - qp->nic->config.ports;
 	if (view->gate == rights)
 		return;
 
@@ -41,7 +49,6 @@ void responder_update_gate(struct qp *qp)
 	if (!rights)
 		return;
 	view->pd = qp->pd->id;
-	view->port = qp->port - qp->nic->config.ports;
 	view->gate = rights;
 }
 

@@ -90,12 +90,12 @@ static FLAT bool deliver(struct qp *qp, const struct packet_header *header, cons
 	if (unlikely(qp->nic->is_watched))
 		emit_burst(EVENT_BURST_RECEIVED, qp, *header, header->length);
 	if (unlikely(qp->state < IBV_QPS_RTR || qp->state == IBV_QPS_ERR)) {
-		emit(qp, EVENT_DROPPED, CAUSE_QP_NOT_READY);
+		emit_packet(qp, EVENT_DROPPED, CAUSE_QP_NOT_READY, *header, NULL);
 		return true;
 	}
 	if (unlikely(header->transport != qp->transport ||
 		     (qp->type == IBV_QPT_XRC_SEND && !operation_is_response(header->operation)))) {
-		emit(qp, EVENT_DROPPED, CAUSE_WRONG_TRANSPORT);
+		emit_packet(qp, EVENT_DROPPED, CAUSE_WRONG_TRANSPORT, *header, NULL);
 		return true;
 	}
 	if ((unlikely(qp->stalls & STALL_INBOUND) ||
@@ -115,7 +115,7 @@ static COLD void deliver_without_qp(struct nic *nic, struct packet_header header
 		group = multicast_find(nic, &path->destination);
 	if (!group) {
 		emit_event(nic, nic->config.ports,
-			   &(struct event){ .kind = EVENT_DROPPED, .cause = CAUSE_QP_UNKNOWN });
+			   &(struct event){ EVENT_DROPPED, CAUSE_QP_UNKNOWN, .header = &header });
 		return;
 	}
 	for (unsigned i = 0; i < group->count; i++)

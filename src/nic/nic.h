@@ -144,6 +144,8 @@ struct nic_config {
 	bool distinct_keys;	   /* a region's lkey and rkey differ */
 	bool page_faults_draw_rnr; /* at a reliable responder, which otherwise pauses */
 	bool is_unguarded;	   /* see stale.h */
+	bool never_times_out;	   /* a timeout costs no retry */
+	uint64_t longest_silence;  /* before EVENT_UNANSWERED, whatever the QP's timeout; or 0 */
 	uint64_t packet_lifetime;  /* on the wire, from a request to the last of its answers */
 	struct arbitration arbitration;
 };

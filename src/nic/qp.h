@@ -5,6 +5,8 @@
 #include "nic/receive_queue.h"
 #include "nic/send_queue.h"
 
+#define RNR_RETRY_FOREVER 7
+
 /* PSNs here run freely in 32 bits: unacked_psn <= next_psn <= new_psn. */
 struct requester {
 	uint32_t unacked_psn;  /* the oldest that is not acknowledged */
@@ -64,7 +66,7 @@ struct responder {
 	/* A fatal error takes effect when earlier replies and its NAK have left. */
 	const struct fault_rule *fault;
 	enum cause fault_cause;
-	uint32_t fault_psn;
+	struct packet_header fault_request;
 	struct access_report fault_access;
 
 	struct receive_wqe *srq_receive; /* room for a request taken from an SRQ */

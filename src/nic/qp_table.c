@@ -74,11 +74,13 @@ int qp_table_insert(struct nic *nic, struct qp *qp, struct refusal *why)
 	nic->qp_count++;
 	qp->qpn = nic->qpn_blocks[slot / QPN_BLOCK_SIZE] * QPN_BLOCK_SIZE + slot % QPN_BLOCK_SIZE;
 	qp->responder.view = &nic->config.aperture->views[slot];
+	qp->responder.view->traits = TRAIT_EXISTS;
 	return 0;
 }
 
 void qp_table_remove(struct nic *nic, const struct qp *qp)
 {
 	nic->qps[aperture_qp_slot(nic->config.aperture, qp->qpn)] = NULL;
+	qp->responder.view->traits = 0;
 	nic->qp_count--;
 }

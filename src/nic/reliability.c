@@ -6,8 +6,9 @@
 #include "nic/requester.h"
 
 #define TIMEOUT_UNIT UINT64_C(4096)
-#define RNR_RETRY_FOREVER 7
 #define FIRST_LOCAL_PROBE MILLISECOND
+/* A timer that fires this late shows that we were stopped or starved. */
+#define OVERSLEPT (50 * MILLISECOND)
 
 /* What min_rnr_timer stands for, in tens of microseconds. */
 static const uint32_t rnr_delays[] = {
@@ -174,13 +175,14 @@ void reliability_take_response(struct qp *qp, uint32_t psns)
 static void retry(struct qp *qp, enum event_kind reason)
 {
 	struct requester *requester = &qp->requester;
+	uint8_t cost = reason == EVENT_TIMEOUT && qp->nic->config.never_times_out ? 0 : 1;
 
 	emit(qp, reason, CAUSE_NONE);
-	if (!requester->retries_left) {
+	if (requester->retries_left < cost) {
 		reliability_fail_oldest(qp, CAUSE_RETRIES_EXHAUSTED, CAUSE_NONE);
 		return;
 	}
-	requester->retries_left--;
+	requester->retries_left -= cost;
 	requester->is_recovering = true;
 	timer_disarm(&qp->nic->timers, &requester->timer);
 	if (qp->link.congestion)
@@ -240,13 +242,15 @@ static void arm_for_next_silence(struct qp *qp, uint64_t now)
 {
 	uint64_t probe_at = next_probe(qp, now), deadline = MIN(qp->requester.timeout_at, probe_at);
 
+	if (qp->nic->config.longest_silence)
+		deadline = MIN(deadline, now + qp->nic->config.longest_silence);
 	if (deadline != NEVER)
 		timer_arm(&qp->nic->timers, &qp->requester.timer, deadline);
 }
 
 COLD void reliability_arm_timer(struct qp *qp)
 {
-	if (!qp->attr.timeout && !qp->link.congestion)
+	if (!qp->attr.timeout && !qp->link.congestion && !qp->nic->config.longest_silence)
 		return;
 
 	uint64_t now = qp->nic->config.ops.now(qp->nic);
@@ -281,6 +285,17 @@ static bool is_only_delayed(struct qp *qp)
 	       (ops->is_in_transit && ops->is_in_transit(qp->nic, qp));
 }
 
+static void answer_silence(struct qp *qp, uint64_t now)
+{
+	emit(qp, EVENT_UNANSWERED, CAUSE_NONE);
+	if (now >= qp->requester.timeout_at)
+		retry(qp, EVENT_TIMEOUT);
+	else if (next_probe(qp, now) != NEVER)
+		probe(qp, now);
+	else
+		arm_for_next_silence(qp, now);
+}
+
 void reliability_expire(struct qp *qp, uint64_t now)
 {
 	struct requester *requester = &qp->requester;
@@ -290,14 +305,12 @@ void reliability_expire(struct qp *qp, uint64_t now)
 		schedule(qp);
 	} else if (requester->unacked_psn == requester->next_psn) {
 		return;
-	} else if (requester->made_progress || is_only_delayed(qp)) {
+	} else if (requester->made_progress || now - requester->timer.deadline > OVERSLEPT) {
 		reliability_arm_timer(qp);
-	} else if (now < requester->timeout_at) {
-		if (next_probe(qp, now) != NEVER)
-			probe(qp, now);
-		else
-			arm_for_next_silence(qp, now);
+	} else if (is_only_delayed(qp)) {
+		emit(qp, EVENT_DELAYED, CAUSE_NONE);
+		reliability_arm_timer(qp);
 	} else {
-		retry(qp, EVENT_TIMEOUT);
+		answer_silence(qp, now);
 	}
 }

@@ -43,14 +43,15 @@ static COLD void apply_fault(struct qp *qp)
 	qp_enter_error(qp);
 }
 
-COLD void responder_fail(struct qp *qp, enum fault_class fault, enum cause cause, uint32_t psn)
+COLD void responder_fail(struct qp *qp, enum fault_class fault, enum cause cause,
+			 const struct packet_header *request)
 {
 	struct responder *responder = &qp->responder;
 
 	responder->is_predictable = false;
 	responder->fault = &fault_rules[fault];
 	responder->fault_cause = cause;
-	responder->fault_psn = psn;
+	responder->fault_request = *request;
 	responder->fault_access = qp->nic->failed_access;
 	responder->fault_access.landed = responder->went_direct + responder->received + qp->placed;
 	if (transport_is_reliable(qp->transport)) {
@@ -62,20 +63,22 @@ COLD void responder_fail(struct qp *qp, enum fault_class fault, enum cause cause
 	}
 }
 
-COLD void responder_fail_receive(struct qp *qp, enum cause cause, uint32_t psn)
+COLD void responder_fail_receive(struct qp *qp, enum cause cause,
+				 const struct packet_header *request)
 {
 	if (cause == CAUSE_RECEIVE_TOO_SHORT)
-		responder_fail(qp, FAULT_TOO_LONG, cause, psn);
+		responder_fail(qp, FAULT_TOO_LONG, cause, request);
 	else if (cause == CAUSE_MEMORY_FAILED)
-		responder_fail(qp, FAULT_HOST_MEMORY, cause, psn);
+		responder_fail(qp, FAULT_HOST_MEMORY, cause, request);
 	else if (cause != CAUSE_PAGE_ABSENT)
-		responder_fail(qp, FAULT_RECEIVE_BUFFER, cause, psn);
+		responder_fail(qp, FAULT_RECEIVE_BUFFER, cause, request);
 }
 
-COLD void responder_fail_access(struct qp *qp, enum cause cause, uint32_t psn)
+COLD void responder_fail_access(struct qp *qp, enum cause cause,
+				const struct packet_header *request)
 {
 	responder_fail(qp, responder_is_at_fault(cause) ? FAULT_HOST_MEMORY : FAULT_ACCESS, cause,
-		       psn);
+		       request);
 }
 
 /* The resources from the oldest, which is the next to be overwritten. */
@@ -210,7 +213,10 @@ void responder_forget_replies(struct qp *qp)
 /* The NAK takes the place of the response that failed, and nothing after it is answered. */
 static COLD void fail_reply(struct qp *qp, const struct reply *reply, enum cause cause)
 {
-	responder_fail_access(qp, cause, reply_psn(qp, reply));
+	struct packet_header request = { .operation = reply->operation,
+					 .psn = reply_psn(qp, reply) };
+
+	responder_fail_access(qp, cause, &request);
 	qp->responder.fault_access.landed = reply->went_direct + reply->offset;
 	responder_forget_replies(qp);
 }
@@ -315,7 +321,9 @@ static COLD bool send_fatal_nak(struct qp *qp)
 {
 	const struct responder *responder = &qp->responder;
 
-	if (!send_nak(qp, responder->fault->nak, responder->fault_cause, responder->fault_psn))
+	emit(qp, EVENT_REFUSING, responder->fault_cause);
+	if (!send_nak(qp, responder->fault->nak, responder->fault_cause,
+		      responder->fault_request.psn))
 		return false;
 	qp->responder.owes_ack = false;
 	apply_fault(qp);

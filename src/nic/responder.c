@@ -10,8 +10,7 @@
 #define FLUSH_PLACEMENT_PERSISTENT 2
 #define FLUSH_WHOLE_REGION (1 << 4)
 
-/* The right that each request needs, of the QP and of the key. */
-static const uint32_t needed_rights[OP_COUNT] = {
+const uint32_t needed_rights[OP_COUNT] = {
 	[OP_WRITE] = IBV_ACCESS_REMOTE_WRITE,	      [OP_READ] = IBV_ACCESS_REMOTE_READ,
 	[OP_COMPARE_SWAP] = IBV_ACCESS_REMOTE_ATOMIC, [OP_FETCH_ADD] = IBV_ACCESS_REMOTE_ATOMIC,
 	[OP_ATOMIC_WRITE] = IBV_ACCESS_REMOTE_WRITE,
@@ -28,10 +27,10 @@ struct request {
 };
 
 /* UC answers nothing. It drops the rest of the message, and keeps its receive for the next. */
-static COLD void drop_message(struct qp *qp, enum cause cause)
+static COLD void drop_message(struct qp *qp, const struct packet_header *header, enum cause cause)
 {
 	qp->responder.is_mid_message = false;
-	emit(qp, EVENT_DROPPED, cause);
+	emit_packet(qp, EVENT_DROPPED, cause, *header, NULL);
 }
 
 /* These end a request that cannot be executed, and return false. */
@@ -39,9 +38,9 @@ static COLD void drop_message(struct qp *qp, enum cause cause)
 static COLD bool refuse_request(struct qp *qp, const struct request *request, enum cause cause)
 {
 	if (qp->transport == TRANSPORT_UC)
-		drop_message(qp, cause);
+		drop_message(qp, request->header, cause);
 	else
-		responder_fail(qp, FAULT_INVALID_REQUEST, cause, request->header->psn);
+		responder_fail(qp, FAULT_INVALID_REQUEST, cause, request->header);
 	return false;
 }
 
@@ -50,16 +49,16 @@ static COLD bool refuse_access(struct qp *qp, const struct request *request, enu
 	if (cause == CAUSE_PAGE_ABSENT)
 		return false;
 	if (qp->transport == TRANSPORT_UC && !responder_is_at_fault(cause))
-		drop_message(qp, cause);
+		drop_message(qp, request->header, cause);
 	else
-		responder_fail_access(qp, cause, request->header->psn);
+		responder_fail_access(qp, cause, request->header);
 	return false;
 }
 
-static COLD bool refuse_for_now(struct qp *qp, enum cause cause)
+static COLD bool refuse_for_now(struct qp *qp, const struct packet_header *header, enum cause cause)
 {
 	if (qp->transport == TRANSPORT_UC) {
-		drop_message(qp, cause);
+		drop_message(qp, header, cause);
 		return false;
 	}
 	emit(qp, EVENT_RNR_NAK_SENT, cause);
@@ -104,14 +103,14 @@ static bool execute_send(struct qp *qp, const struct request *request)
 	struct mapping mapping;
 
 	if (unlikely(!responder_find_receive(qp, header, request->srq)))
-		return refuse_for_now(qp, CAUSE_NO_RECEIVE);
+		return refuse_for_now(qp, header, CAUSE_NO_RECEIVE);
 
 	enum cause cause = responder_map_receive(qp, header->length, &mapping);
 
 	if (likely(!cause))
 		cause = place(qp, request, &mapping);
 	if (unlikely(cause)) {
-		responder_fail_receive(qp, cause, header->psn);
+		responder_fail_receive(qp, cause, header);
 		return false;
 	}
 	if (unlikely(header->flags & PACKET_INVALIDATE)) {
@@ -148,7 +147,7 @@ static bool execute_write(struct qp *qp, const struct request *request)
 		return refuse_request(qp, request, CAUSE_WRITE_LENGTH);
 	if ((header->flags & PACKET_IMMEDIATE) &&
 	    unlikely(!responder_find_receive(qp, header, request->srq)))
-		return refuse_for_now(qp, CAUSE_NO_RECEIVE);
+		return refuse_for_now(qp, header, CAUSE_NO_RECEIVE);
 	if (!access.length)
 		return true;
 
@@ -365,7 +364,7 @@ static bool resynchronise(struct qp *qp, const struct packet_header *header, int
 	bool is_first = header->flags & PACKET_FIRST;
 
 	if (is_first ? qp->responder.is_mid_message : ahead != 0)
-		drop_message(qp, CAUSE_OUT_OF_SEQUENCE);
+		drop_message(qp, header, CAUSE_OUT_OF_SEQUENCE);
 	if (is_first && ahead)
 		responder_set_sequence(qp, header->psn);
 	return is_first || !ahead;
@@ -409,7 +408,7 @@ static COLD void answer_page_fault(struct qp *qp, const struct packet_header *he
 	if (packets)
 		finish(qp, &(struct request){ .header = &placed, .psns = packets });
 	qp->stalls ^= STALL_INBOUND | STALL_NOT_READY;
-	refuse_for_now(qp, CAUSE_PAGE_ABSENT);
+	refuse_for_now(qp, header, CAUSE_PAGE_ABSENT);
 }
 
 void responder_receive(struct qp *qp, const struct packet_header *header, const void *payload)
@@ -449,7 +448,7 @@ void responder_receive(struct qp *qp, const struct packet_header *header, const 
 				   .psns = packet_count(header) };
 
 	if (unlikely(qp->stalls & STALL_NOT_READY)) {
-		refuse_for_now(qp, CAUSE_PAGE_ABSENT);
+		refuse_for_now(qp, header, CAUSE_PAGE_ABSENT);
 		return;
 	}
 	if (unlikely(!execute(qp, &request))) {

@@ -16,6 +16,9 @@ enum fault_class {
 	FAULT_HOST_MEMORY,
 };
 
+/* The right that each request needs, of the QP and of the key. */
+extern const uint32_t needed_rights[OP_COUNT];
+
 void responder_receive(struct qp *qp, const struct packet_header *request, const void *payload);
 void datagram_receive(struct qp *qp, const struct packet_header *header, const void *payload,
 		      const struct path *path);
@@ -26,10 +29,11 @@ bool responder_find_receive(struct qp *qp, const struct packet_header *request, 
 enum cause responder_map_receive(struct qp *qp, uint32_t length, struct mapping *mapping);
 
 /* The QP takes no more requests, and goes to ERROR once it has sent what it owes and the NAK. */
-void responder_fail(struct qp *qp, enum fault_class fault, enum cause cause, uint32_t psn);
+void responder_fail(struct qp *qp, enum fault_class fault, enum cause cause,
+		    const struct packet_header *request);
 /* For an error in a receive buffer, and in memory that an rkey names. */
-void responder_fail_receive(struct qp *qp, enum cause cause, uint32_t psn);
-void responder_fail_access(struct qp *qp, enum cause cause, uint32_t psn);
+void responder_fail_receive(struct qp *qp, enum cause cause, const struct packet_header *request);
+void responder_fail_access(struct qp *qp, enum cause cause, const struct packet_header *request);
 
 /* Whether the request was in order, and its target has failed. */
 static inline bool responder_is_at_fault(enum cause cause)

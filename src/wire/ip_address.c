@@ -1,8 +1,19 @@
 #include "wire/ip_address.h"
 
+#include <arpa/inet.h>
 #include <string.h>
 
 #define IPV4_OFFSET 12
+
+struct gid_text gid_text(const union ibv_gid *gid)
+{
+	bool is_ipv4 = gid_is_ipv4(gid);
+	struct gid_text result;
+
+	inet_ntop(is_ipv4 ? AF_INET : AF_INET6, &gid->raw[is_ipv4 ? IPV4_OFFSET : 0], result.text,
+		  sizeof(result.text));
+	return result;
+}
 
 union ibv_gid gid_of_ipv4(__be32 address)
 {

@@ -11,6 +11,13 @@ union ip_sockaddr {
 	struct sockaddr_in6 ipv6;
 };
 
+struct gid_text {
+	char text[INET6_ADDRSTRLEN];
+};
+
+/* As an IP address: IPv4 has its usual form. */
+struct gid_text gid_text(const union ibv_gid *gid);
+
 union ibv_gid gid_of_ipv4(__be32 address);
 /* False if the address is of another family. */
 bool gid_from_sockaddr(const struct sockaddr *address, union ibv_gid *gid);

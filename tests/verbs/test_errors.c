@@ -151,7 +151,7 @@ static void the_first_error_of_a_qp_is_explained_once(void **state)
 	side_wait(p.a);
 	text = capture_end();
 	assert_contains(text, "0xbadbad");
-	assert_string_equal(strchr(text, '\n'), "\n");
+	assert_null(strstr(text + 1, "verbatim: "));
 	pair_close(p);
 }
 
@@ -270,7 +270,7 @@ static void a_killed_peer_gives_status_12(void **state)
 
 	exchange(p.a, p.b, 8);
 	side_kill(p.b);
-	expect_retries_to_run_out(p, "no living process");
+	expect_retries_to_run_out(p, "has exited or been killed");
 }
 
 static void an_unreliable_qp_stops_only_its_send_queue(void **state)

@@ -2,6 +2,7 @@
 #include "host/cm/endpoint.h"
 
 #include "host/cm/remote.h"
+#include "host/explain/explain.h"
 #include "host/ports.h"
 #include "wire/packet.h"
 
@@ -31,6 +32,10 @@ int endpoint_init(struct endpoint *endpoint, struct cm_service *service,
 
 void endpoint_destroy(struct endpoint *endpoint)
 {
+	if (endpoint->had_false_alarm && endpoint->connection->state == CM_ESTABLISHED)
+		explain_call("rdma_destroy_id(%s): the connection was still up; an UNREACHABLE "
+			     "after ESTABLISHED does not end it",
+			     address_text(&endpoint->remote).text);
 	if (endpoint->connection)
 		cm_release(endpoint->connection);
 	binding_remove(&endpoint->service->bindings, &endpoint->binding);
@@ -225,8 +230,8 @@ int endpoint_resolve_address(struct endpoint *endpoint, const struct cm_address 
 		to.ip = endpoint->has_device ? endpoint->local.ip : address_loopback(&to).ip;
 	error = find_path(endpoint, &to, why);
 	if (error) {
-		log_line("rdma_resolve_addr(%s): ADDR_ERROR: %s", address_text(&to).text,
-			 why->text);
+		explain_call("rdma_resolve_addr(%s): ADDR_ERROR: %s", address_text(&to).text,
+			     why->text);
 		report(endpoint, ENDPOINT_EVENT_ADDRESS_ERROR, -error);
 		return 0;
 	}

@@ -77,7 +77,8 @@ struct endpoint {
 	bool has_type_of_service, has_ack_timeout, has_family_option;
 
 	struct cm_connection *connection;
-	unsigned misses; /* answers that nobody listens */
+	unsigned misses;      /* answers that nobody listens */
+	bool had_false_alarm; /* its latest event was an UNREACHABLE that changed nothing */
 };
 
 enum endpoint_option {

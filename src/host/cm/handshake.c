@@ -3,6 +3,7 @@
 #include "host/cm/endpoint.h"
 
 #include "host/cm/remote.h"
+#include "host/explain/explain.h"
 #include "host/ports.h"
 #include "wire/packet.h"
 
@@ -351,10 +352,10 @@ static void explain(const struct endpoint *endpoint, const struct endpoint_event
 			"events";
 	else
 		return;
-	log_line("%s(%s): %s, status %d: %s",
-		 endpoint->connection->is_active ? "rdma_connect" : "rdma_accept",
-		 address_text(&endpoint->remote).text, is_rejected ? "REJECTED" : "UNREACHABLE",
-		 event->status, cause);
+	explain_call("%s(%s): %s, status %d: %s",
+		     endpoint->connection->is_active ? "rdma_connect" : "rdma_accept",
+		     address_text(&endpoint->remote).text, is_rejected ? "REJECTED" : "UNREACHABLE",
+		     event->status, cause);
 }
 
 void endpoint_handle_event(struct cm_connection *connection, enum cm_event event,
@@ -384,8 +385,9 @@ void endpoint_handle_event(struct cm_connection *connection, enum cm_event event
 	}
 	if (says_nobody_listens(&translated) && ask_again(endpoint))
 		return;
-	if (translated.type == ENDPOINT_EVENT_REJECTED ||
-	    translated.type == ENDPOINT_EVENT_UNREACHABLE)
+	endpoint->had_false_alarm = event == CM_EVENT_UNREACHABLE && message;
+	if (!endpoint->had_false_alarm && (translated.type == ENDPOINT_EVENT_REJECTED ||
+					   translated.type == ENDPOINT_EVENT_UNREACHABLE))
 		explain(endpoint, &translated);
 	endpoint->ops->report(endpoint, &translated);
 }

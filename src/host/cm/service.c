@@ -2,6 +2,7 @@
 
 #include "host/cm/endpoint.h"
 #include "host/cm/remote.h"
+#include "host/process.h"
 #include "host/tap/tap.h"
 #include "host/udp/reception.h"
 
@@ -212,6 +213,7 @@ static bool attach(struct cm_service *service)
 	}
 	service->cm.id_base = host_member(service->host) >> QPN_BLOCK_SHIFT << ID_RANDOM_BITS;
 	service->cm.id_mask = (1U << ID_RANDOM_BITS) - 1;
+	service->cm.never_gives_up = !process_settings()->timeouts;
 	list_init(&service->outboxes);
 	service->hooks = (struct host_service){ receive, member_gone, bounce, expire, NEVER };
 	host_set_service(service->host, &service->hooks);

@@ -3,7 +3,7 @@
 
 #include "config/settings.h"
 #include "host/host.h"
-#include "host/local/shared.h"
+#include "host/local/owner.h"
 #include "nic/qp.h"
 
 #define HELD_ACKS 64
@@ -51,6 +51,7 @@ struct local_link {
 		uint64_t until;
 	} misses[REMEMBERED_MISSES];
 	struct peer *routes[QPN_BLOCKS];
+	struct departures departures;
 };
 
 int local_open(struct local_link *link, struct host *host, struct nic *nic, struct refusal *why);
@@ -95,7 +96,5 @@ int local_send_message(struct local_link *link, uint32_t member, const void *mes
 int local_send_parcel(struct local_link *link, uint32_t qpn, const void *bytes, size_t size);
 /* Whether a living process owns the QP number. */
 bool local_has_route(const struct local_link *link, uint32_t qpn);
-/* What the QP's owner shows of it, or NULL. */
-const struct responder_view *local_view_of(const struct local_link *link, uint32_t qpn);
 /* Slow. Whether a process on another of our user's fabrics has the number. */
 bool local_find_other_fabric(uint32_t qpn, char fabric[FABRIC_NAME_MAX + 1]);

@@ -91,25 +91,34 @@ static void part_with(struct local_link *link, struct peer *peer)
 
 	local_end_patience(link);
 	peer_drain(link, peer);
+	owner_note_departure(link, peer);
 	remove_peer(link, peer);
 	if (link->service)
 		link->service->member_gone(link->service, member);
+}
+
+static bool learn_pid(const struct connection *connection)
+{
+	struct ucred credentials;
+	socklen_t size = sizeof(credentials);
+
+	if (getsockopt(connection->watch.fd, SOL_SOCKET, SO_PEERCRED, &credentials, &size))
+		return false;
+	connection->peer->pid = credentials.pid;
+	return true;
 }
 
 static bool take_home(struct connection *connection, const struct greeting *greeting, int fd)
 {
 	struct peer *peer = connection->peer;
 	uint64_t our_namespace = connection->link->greeting.pid_namespace;
-	struct ucred credentials;
-	socklen_t size = sizeof(credentials);
 
 	if (peer->home)
 		return true;
-	if (getsockopt(connection->watch.fd, SOL_SOCKET, SO_PEERCRED, &credentials, &size))
+	if (!learn_pid(connection))
 		return false;
 	peer->home =
 		segment_map(fd, sizeof(struct home) + sizeof(struct aperture), &peer->home_size);
-	peer->pid = credentials.pid;
 	peer->canary = greeting->canary;
 	peer->shares_memory = our_namespace && greeting->pid_namespace == our_namespace;
 	return peer->home;
@@ -291,6 +300,7 @@ static int open_channel(struct local_link *link, struct peer *peer, int socket, 
 	connection->is_outbound = true;
 	peer->outbound_connection = connection;
 	peer->out.channel = channel;
+	learn_pid(connection);
 	return 0;
 }
 
@@ -468,6 +478,7 @@ int local_open(struct local_link *link, struct host *host, struct nic *nic, stru
 
 	if (error)
 		return error;
+	owner_introduce(link->home);
 	direct_open(&link->greeting);
 	error = add_listener(link, &block, why);
 	if (error)
@@ -477,6 +488,7 @@ int local_open(struct local_link *link, struct host *host, struct nic *nic, stru
 
 void local_close(struct local_link *link)
 {
+	link->home->is_closed = true;
 	for (unsigned i = 0; i < link->listener_count; i++)
 		host_unwatch(link->host, &link->listeners[i].watch);
 	list_for_each(node, &link->strangers)
@@ -499,13 +511,6 @@ uint32_t local_member_of(struct local_link *link, uint32_t qpn)
 	const struct peer *peer = peer_route(link, qpn);
 
 	return peer ? peer->member : 0;
-}
-
-const struct responder_view *local_view_of(const struct local_link *link, uint32_t qpn)
-{
-	const struct peer *peer = link->routes[qpn >> QPN_BLOCK_SHIFT];
-
-	return peer && peer->home ? aperture_view(home_aperture(peer->home), qpn) : NULL;
 }
 
 bool local_find_other_fabric(uint32_t qpn, char fabric[FABRIC_NAME_MAX + 1])

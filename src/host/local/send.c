@@ -2,6 +2,7 @@
 #include "host/local/peer.h"
 
 #include "host/system.h"
+#include "nic/emit.h"
 
 #include <string.h>
 
@@ -308,8 +309,10 @@ struct transfer local_transmit(struct local_link *link, struct qp *qp, const str
 
 	struct peer *peer = burst->path->is_local ? peer_route(link, header->dest_qpn) : NULL;
 
-	if (unlikely(!peer))
+	if (unlikely(!peer)) {
+		emit_packet(qp, EVENT_UNROUTABLE, CAUSE_NONE, *header, burst->path);
 		return done(burst);
+	}
 	if (header->operation == OP_ACK)
 		return send_ack(link, peer, qp, header);
 	if (header->transport == TRANSPORT_UD) {
@@ -345,6 +348,8 @@ bool local_admit(struct local_link *link, struct qp *qp, const struct burst *pac
 {
 	struct peer *peer = peer_route(link, packet->header.dest_qpn);
 
+	if (!peer)
+		emit_packet(qp, EVENT_UNROUTABLE, CAUSE_NONE, packet->header, packet->path);
 	if (!peer || has_room_for_packet(&peer->out, packet) ||
 	    (qp->transport == TRANSPORT_UD && is_stuck(&peer->out)))
 		return true;

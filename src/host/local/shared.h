@@ -11,7 +11,7 @@
 #include <sys/uio.h>
 
 /* Processes that differ in this do not talk. Raise it with any change of layout or meaning. */
-#define LOCAL_PROTOCOL 1
+#define LOCAL_PROTOCOL 2
 
 /* Neighbouring cache lines are fetched in pairs. */
 #define APART _Alignas(2 * CACHE_LINE)
@@ -24,6 +24,17 @@ enum attention {
 	ATTENTION_SPINNING, /* we spin, and will look once more after saying otherwise */
 };
 
+#define PROGRAM_NAME_SIZE 32
+#define NOTICES 256
+
+/* Why a QP has failed or refused a request, for its peer to quote. See explain/notice.c. */
+struct notice {
+	_Atomic uint32_t version; /* odd while the rest changes */
+	uint32_t qpn;
+	uint8_t cause;
+	char text[247];
+};
+
 struct home {
 	/* Not 0 while the process wants the doorbell. Each sender rings once for each value. */
 	APART _Atomic uint32_t sleep_epoch;
@@ -31,6 +42,11 @@ struct home {
 	_Atomic bool is_lossy;	      /* its rules lose packets at random */
 	_Atomic bool wants_every_ack; /* it has rules or a capture, which count them */
 	APART _Atomic uint8_t attention;
+	/* For explanations. */
+	APART char program[PROGRAM_NAME_SIZE];
+	_Atomic bool is_closed; /* in good order, and not by the process's death */
+	_Atomic bool is_port_down[NIC_MAX_PORTS];
+	struct notice notices[NOTICES]; /* by QP number */
 	APART char aperture[];
 };
 

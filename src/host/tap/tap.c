@@ -26,8 +26,12 @@ static bool admit(struct injector *injector, struct qp *qp, const struct path *p
 
 	if (path->is_local)
 		return local_admit(&host->link, qp, &packet);
-	if (path->is_multicast || !takes_wire(host, path))
+	if (path->is_multicast)
 		return true;
+	if (!takes_wire(host, path)) {
+		emit_packet(qp, EVENT_UNROUTABLE, CAUSE_NONE, *header, path);
+		return true;
+	}
 
 	bool is_admitted = udp_admit(&host->udp, qp, &packet);
 

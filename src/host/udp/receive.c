@@ -114,6 +114,15 @@ static OUT_OF_LINE bool admit_datagram(struct udp_link *link, const struct udp_o
 	return true;
 }
 
+static COLD void turn_stranger_away(struct udp_link *link, const struct udp_origin *origin,
+				    const struct packet_header *header, const struct qp *qp)
+{
+	struct path path = path_of(origin);
+
+	if (!ghost_answer(link, origin, header))
+		emit_packet(qp, EVENT_DROPPED, CAUSE_WRONG_SOURCE, *header, &path);
+}
+
 /* Whether the engine is to have the packet. That counts those for which there is no QP. */
 static bool admit(struct udp_link *link, const struct udp_origin *origin,
 		  const struct packet_header *header, struct qp *qp, bool is_offer)
@@ -123,8 +132,7 @@ static bool admit(struct udp_link *link, const struct udp_origin *origin,
 	if (qp->transport == TRANSPORT_UD)
 		return admit_datagram(link, origin, qp, header, is_offer);
 	if (unlikely(!is_from_peer(qp, origin))) {
-		if (!ghost_answer(link, origin, header))
-			emit(qp, EVENT_DROPPED, CAUSE_WRONG_SOURCE);
+		turn_stranger_away(link, origin, header, qp);
 		return false;
 	}
 	if (unlikely(is_offer))

@@ -1,5 +1,6 @@
 /* Rules, counters and explanations, for tests in C and C++. */
 #include "host/tap/rules.h"
+#include "host/explain/explain.h"
 #include "host/ports.h"
 #include "host/system.h"
 #include "preload/api/api.h"
@@ -120,9 +121,11 @@ int64_t verbatim_counter(struct ibv_context *context, const char *name)
 static int copy_explanation(const struct qp *qp, struct verbatim_explanation *explanation,
 			    struct refusal *why)
 {
-	if (!qp->explanation)
+	const struct verbatim_explanation *latest = explain_latest(qp);
+
+	if (!latest)
 		return refuse(why, ENOENT, "QP %#x has had no error", qp->qpn);
-	memcpy(explanation, qp->explanation, sizeof(*explanation));
+	*explanation = *latest;
 	return 0;
 }
 

@@ -1,7 +1,7 @@
 #include "preload/cm/ack_watch.h"
 
+#include "host/explain/explain.h"
 #include "host/guard.h"
-#include "host/process.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -53,10 +53,11 @@ static void look(struct cm_alarm *alarm, uint64_t now)
 			continue;
 		}
 		if (destroyer->deadline && is_waiting(destroyer))
-			log_line("rdma_destroy_id(%s): waiting until the program has given each of "
-				 "its "
-				 "events to rdma_ack_cm_event; a connect request is the listener's",
-				 address_text(&destroyer->address).text);
+			explain_call(
+				"rdma_destroy_id(%s): waiting until the program has given each "
+				"of its events to rdma_ack_cm_event; a connect request is the "
+				"listener's",
+				address_text(&destroyer->address).text);
 		destroyer->deadline = 0;
 	}
 }

@@ -4,8 +4,8 @@
  */
 #include "preload/cm/commands.h"
 
+#include "host/explain/explain.h"
 #include "host/guard.h"
-#include "host/process.h"
 #include "host/tap/rules.h"
 #include "preload/cm/marshal.h"
 
@@ -470,6 +470,6 @@ int command_execute(struct channel *channel, const void *bytes, size_t length)
 				run(&commands[header.cmd], header.out, &call);
 	}
 	if (error && error != EAGAIN)
-		log_line("%s: %s: %s", function, strerrorname_np(error), call.why.text);
+		explain_call("%s: %s: %s", function, strerrorname_np(error), call.why.text);
 	return error;
 }

@@ -1,6 +1,6 @@
 #include "preload/verbs/call.h"
 
-#include "host/process.h"
+#include "host/explain/explain.h"
 
 #include <inttypes.h>
 #include <stdarg.h>
@@ -14,7 +14,7 @@ int verb_failed(int error, const struct refusal *why, const char *call_format, .
 	va_start(arguments, call_format);
 	vsnprintf(call, sizeof(call), call_format, arguments);
 	va_end(arguments);
-	log_line("%s: %s: %s", call, strerrorname_np(error), why->text);
+	explain_call("%s: %s: %s", call, strerrorname_np(error), why->text);
 	errno = error;
 	return error;
 }

@@ -1,5 +1,6 @@
 #include "preload/verbs/events.h"
 
+#include "host/explain/explain.h"
 #include "host/ports.h"
 #include "preload/verbs/objects.h"
 
@@ -157,6 +158,12 @@ void events_acknowledge(struct object *object, unsigned count)
 {
 	_Atomic int32_t *due = &object->acks_due;
 
+	/* Before the subtraction, after which the object may be gone. */
+	if (unlikely(count > (unsigned)MAX(*due / 2, 0)))
+		explain_call(
+			"%s %#x: the program acknowledges more events than it has had from it; "
+			"if they are another's, destroying that one will hang",
+			object->type->noun, object->number);
 	if (unlikely(atomic_fetch_sub(due, (int32_t)(2 * count)) & 1))
 		futex(due, FUTEX_WAKE_PRIVATE, 1, NULL);
 }
@@ -171,8 +178,9 @@ void events_await_acks(struct object *object)
 	while ((due = atomic_fetch_or(&object->acks_due, 1) | 1) > 1) {
 		if (futex(&object->acks_due, FUTEX_WAIT_PRIVATE, due, patience) != ETIMEDOUT)
 			continue;
-		log_line("%s(%s %#x): waiting until the program acknowledges %d more of its events",
-			 type->destroy_verb, type->noun, object->number, due / 2);
+		explain_call(
+			"%s(%s %#x): waiting until the program acknowledges %d more of its events",
+			type->destroy_verb, type->noun, object->number, due / 2);
 		patience = NULL;
 	}
 }
