@@ -4,7 +4,6 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
-#include <sys/wait.h>
 #include <time.h>
 
 struct board *board;
@@ -91,25 +90,6 @@ void check_patience(uint64_t start, const char *condition)
 {
 	if (now() - start > FIXTURE_PATIENCE_SECONDS * SECOND)
 		fail_msg("waited in vain for %s", condition);
-}
-
-void side_wait_until_stopped(const struct side *side)
-{
-	int status;
-
-	assert_int_equal(waitpid(side->pid, &status, WUNTRACED), side->pid);
-	assert_true(WIFSTOPPED(status));
-}
-
-void side_stop(const struct side *side)
-{
-	assert_int_equal(kill(side->pid, SIGSTOP), 0);
-	side_wait_until_stopped(side);
-}
-
-void side_continue(const struct side *side)
-{
-	assert_int_equal(kill(side->pid, SIGCONT), 0);
 }
 
 struct setup impatient(struct setup setup)

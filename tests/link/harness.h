@@ -41,10 +41,6 @@ void check_patience(uint64_t start, const char *condition);
 	until(condition)      \
 	pause_for(50 * MICROSECOND)
 
-void side_wait_until_stopped(const struct side *side);
-void side_stop(const struct side *side);
-void side_continue(const struct side *side);
-
 /* One millisecond of silence ends the connection. */
 struct setup impatient(struct setup setup);
 /* A SEND each way, after which the two processes have nothing more to set up. */

@@ -42,6 +42,18 @@ static bool has_each_line(const char *text, const char *lines)
 	return true;
 }
 
+/* A rule that sets the scene fires for both twins. */
+static bool has_no_report(const char *text)
+{
+	char *rest = strdupa(text);
+
+	for (const char *line; (line = strsep(&rest, "\n"));) {
+		if (*line && !text_matches(line, "^verbatim: rule .* fired"))
+			return false;
+	}
+	return true;
+}
+
 static void start(struct command *command, const struct twins *twins, const char *which)
 {
 	setenv("TWINS", twins->name, 1);
@@ -65,14 +77,15 @@ static void test_twins(void **state)
 	struct command wrong, corrected;
 
 	start(&wrong, twins, "wrong");
-	start(&corrected, twins, "corrected");
 	command_finish(&wrong, SECONDS);
+	start(&corrected, twins, "corrected");
 	command_finish(&corrected, SECONDS);
 
 	bool names_cause = conclude(&wrong, wrong.status == twins->wrong_status &&
 						    text_matches(wrong.err, twins->report) &&
 						    has_each_line(wrong.err, wrong.out));
-	bool is_silent = conclude(&corrected, corrected.status == 0 && !*corrected.err);
+	bool is_silent =
+		conclude(&corrected, corrected.status == 0 && has_no_report(corrected.err));
 
 	if (!names_cause)
 		fail_msg("the wrong twin was to exit with %d, and report /%s/ and what it printed",

@@ -399,6 +399,25 @@ void side_kill(struct side *side)
 	reap(side);
 }
 
+void side_wait_until_stopped(const struct side *side)
+{
+	int status;
+
+	assert_int_equal(waitpid(side->pid, &status, WUNTRACED), side->pid);
+	assert_true(WIFSTOPPED(status));
+}
+
+void side_stop(const struct side *side)
+{
+	assert_int_equal(kill(side->pid, SIGSTOP), 0);
+	side_wait_until_stopped(side);
+}
+
+void side_continue(const struct side *side)
+{
+	assert_int_equal(kill(side->pid, SIGCONT), 0);
+}
+
 void side_close(struct side *side)
 {
 	if (side->socket >= 0)

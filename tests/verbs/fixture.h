@@ -90,6 +90,10 @@ void side_connect_to(struct side *side, const struct endpoint *peer);
 void side_close(struct side *side);
 /* Ends a child with SIGKILL, and waits until it has gone. side_close() is still due. */
 void side_kill(struct side *side);
+/* As a debugger would. */
+void side_wait_until_stopped(const struct side *side);
+void side_stop(const struct side *side);
+void side_continue(const struct side *side);
 
 /* @a is here, and @b is here or in a child. */
 struct pair {
