@@ -1,6 +1,7 @@
 /* Findings: folding them, writing them, and telling `verbatim run`. */
 #include "host/check/checker.h"
 #include "host/check/symbols.h"
+#include "host/explain/explain.h"
 #include "host/process.h"
 #include "host/system.h"
 
@@ -67,6 +68,8 @@ static COLD void publish(struct checker *checker, const struct finding *finding,
 	}
 	log_block(block ?: text);
 	free(block);
+	if (!finding->is_note)
+		explain_break();
 }
 
 void report_finding(struct checker *checker, const struct finding *finding, const char *format, ...)
