@@ -195,6 +195,14 @@ static int start_nic(struct host *host, struct refusal *why)
 	return nic_init(&host->nic, &config, why);
 }
 
+static void publish_port_states(struct host *host)
+{
+	const struct nic_config *config = &host->nic.config;
+
+	for (unsigned i = 0; i < config->port_count; i++)
+		host->link.home->is_port_down[i] = config->ports[i].state == IBV_PORT_DOWN;
+}
+
 static int start(struct host *host, struct refusal *why)
 {
 	int error = progress_open(host, why);
@@ -218,6 +226,7 @@ static int start(struct host *host, struct refusal *why)
 			tap_start(host, why)   ?:
 						 progress_start(host, why);
 	host->is_running = !error;
+	publish_port_states(host);
 	if (!error)
 		return 0;
 	tap_stop(host);
@@ -418,7 +427,8 @@ void host_add_port_listener(struct host *host, struct port_listener *listener)
 
 void host_port_event(struct host *host, unsigned device, enum ibv_event_type type)
 {
-	host->link.home->is_port_down[device] = process_ports()[device].state == IBV_PORT_DOWN;
+	if (host->is_running)
+		publish_port_states(host);
 	list_for_each(node, &host->port_listeners) {
 		struct port_listener *listener = container_of(node, struct port_listener, link);
 

@@ -1,5 +1,6 @@
 /* The server is on another host, where each end can say only what it sees. */
 #include "explain/scenes.h"
+#include "support/command.h"
 
 static void write_past_the_end(bool is_wrong)
 {
@@ -40,6 +41,47 @@ static void send_from_another_gid(bool is_wrong)
 	pair_close(p);
 }
 
+static void change_address(struct side *side, const char *change)
+{
+	struct command ip;
+
+	assert_int_equal(
+		command_run(&ip, FIXTURE_PATIENCE_SECONDS, "ip address %s dev eth0", change), 0);
+	command_free(&ip);
+	while (side_wait_event(side).event_type != IBV_EVENT_GID_CHANGE)
+		continue;
+}
+
+static int find_gid(const struct side *side, uint8_t last_byte, union ibv_gid *gid)
+{
+	int index = -1;
+
+	do
+		assert_int_equal(ibv_query_gid(side->context, 1, ++index, gid), 0);
+	while (gid->raw[15] != last_byte);
+	return index;
+}
+
+/* The corrected twin connects again, from an address that is still there. */
+static void outlive_our_address(bool is_wrong)
+{
+	struct pair p = unconnected(is_wrong ? HASTY() : &default_setup, &default_setup);
+
+	change_address(p.a, "add 192.0.2.50/24");
+	p.a->setup.gid_index = find_gid(p.a, 50, &p.a->self.gid);
+	side_connect(p.a, p.b);
+	change_address(p.a, "delete 192.0.2.50/24");
+	if (!is_wrong) {
+		side_set_state(p.a, IBV_QPS_RESET);
+		side_set_state(p.b, IBV_QPS_RESET);
+		p.a->setup.gid_index = find_gid(p.a, 1, &p.a->self.gid);
+		side_connect(p.a, p.b);
+	}
+	side_post(p.a, IBV_WR_RDMA_WRITE, 7, SPAN(0, 8));
+	expect_outcome(p.a, is_wrong, IBV_WC_RETRY_EXC_ERR);
+	pair_close(p);
+}
+
 /* A second is dozens of this QP's timeouts, and it has no retries. */
 static void wait_for_a_stopped_server(bool is_wrong)
 {
@@ -64,6 +106,8 @@ static const struct twins table[] = {
 	{ "two MTUs", send_with_two_mtus, "path_mtu is 1024 .* a packet of 2048 bytes arrived$" },
 	{ "a wrong GID index", send_from_another_gid,
 	  "dropped a packet from 192.0.2.1 to 192.0.2.2:\n.* only from 192.0.2.9 to 192.0.2.2" },
+	{ "a GID that has gone", outlive_our_address,
+	  "status 12.*\n  its own address 192.0.2.50 has left the GID table of verbatim0$" },
 	{ "a stopped peer under timeouts=off", wait_for_a_stopped_server,
 	  "no answer from .*timeouts=off waits for ever$", "--set timeouts=off" },
 };

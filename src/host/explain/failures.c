@@ -72,12 +72,12 @@ static void say_peer_refusal(struct sentence *reason, const struct event *event,
 		say_remote_refusal(reason, event, wqe);
 		return;
 	}
-	say(reason, "%s",
-	    notice_read(&owner, qp->attr.dest_qp_num, &notice) == event->peer_cause ?
-		    notice.text :
-		    cause_text(event->peer_cause));
+
+	bool has_notice = notice_read(&owner, qp->attr.dest_qp_num, &notice) == event->peer_cause;
+
+	say(reason, "%s", has_notice ? notice.text : cause_text(event->peer_cause));
 	say_where(reason, &owner);
-	if (notice.text[0])
+	if (has_notice)
 		say_what_was_sent(reason, qp, wqe, event->peer_cause);
 }
 
@@ -139,6 +139,7 @@ void explain_failed_send(struct nic *nic, const struct event *event)
 	say_send_failure(&reason, event);
 	say(&notice, "its own %s failed with status %d: %s", event->work_name, event->status,
 	    reason.text);
+	/* Under a cause that no NAK has, so that only a peer that gets status 12 quotes it. */
 	notice_post(event->qp, CAUSE_FLUSHED, &notice);
 	report_error(event, &symptom, &reason);
 }

@@ -103,9 +103,9 @@ static bool say_local_silence(struct sentence *sentence, const struct qp *qp)
 	if (!peer)
 		say(sentence, " does not exist, or its process cannot take our connection");
 	else if (host_of(qp->nic)->tap.is_in_line || owner.home->wants_every_ack)
-		say(sentence, " is ready, so a fault rule has kept packets from arriving");
+		say(sentence, " is ready, so a fault rule is likely to have cost the packets");
 	else
-		say(sentence, " is ready now, and was not when the last retry arrived");
+		say(sentence, " is ready now, but may not have been at the last retry");
 	return false;
 }
 
