@@ -174,6 +174,18 @@ static void freed(bool is_wrong)
 	}
 }
 
+/* The corrected twin is on its way out, as UCX is when it does this. */
+static void unmapped_under_datagrams(bool is_wrong)
+{
+	struct pair pair = pair_open(SETUP(setup.type = IBV_QPT_UD), false);
+
+	side_receive(pair.a, .wr_id = 7, SPAN(pages(1), 64));
+	assert_int_equal(munmap(pair.a->buffer + pages(1), pages(1)), 0);
+	if (is_wrong)
+		side_receive(pair.a, .wr_id = 8, SPAN(0, 64));
+	pair_close(pair);
+}
+
 static void overlap(const struct setup *setup, bool is_wrong)
 {
 	struct pair pair = pair_open(setup, false);
@@ -293,6 +305,8 @@ static const struct twins table[] = {
 	{ "the wrong one of two regions", deregistered_newest, FOUND("deregistered", "wr_id 7") },
 	{ "unmapped under a receive", unmapped,
 	  FOUND("unmapped", "receive of QP 0x[0-9a-f]+ wr_id 7.*" THROUGH("unmapped", unmapped)) },
+	{ "unmapped under datagram receives", unmapped_under_datagrams,
+	  FOUND("unmapped", "wr_id 7.*" THROUGH("unmapped", unmapped_under_datagrams)) },
 	{ "freed under a WRITE", freed, FOUND("unmapped", "wr_id 7.*" THROUGH("unmapped", freed)) },
 
 	{ "receives overlap", overlap_in_qp,

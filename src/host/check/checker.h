@@ -68,6 +68,7 @@ struct qp_notes {
 	uint32_t fenced_end;			 /* drawing_end at the latest fence */
 	struct stack *made_ready, *made_sending; /* RTR and RTS */
 	bool has_compared_mtu, has_compared_depth;
+	struct kept_finding *suspicion; /* see finding.unless_ended; or NULL */
 };
 
 /* A stretch of memory that a request uses. */
@@ -103,6 +104,13 @@ struct finding {
 		struct stack *stack;
 	} calls[2];
 	bool is_note; /* it does not make the run fail */
+	/* It is reported when this QP is next used, and not if the QP ends first. Or NULL. */
+	struct qp_notes *unless_ended;
+};
+
+struct kept_finding {
+	struct finding finding;
+	char text[FINDING_SIZE];
 };
 
 struct checker {
@@ -122,11 +130,8 @@ struct checker {
 		unsigned reported;
 		uint64_t folded;
 	} tallies[CHECK_COUNT];
-	struct postponed {
-		struct finding finding;
-		struct frames frames;
-		char text[FINDING_SIZE]; /* empty if there is none */
-	} postponed;
+	struct kept_finding postponed; /* its text is empty if there is none */
+	struct frames postponed_frames;
 };
 
 static inline bool is_enabled(const struct checker *checker, enum check check)
@@ -149,6 +154,7 @@ bool report_is_repeat(const struct checker *checker, const struct finding *findi
 void report_later(struct checker *checker, const struct finding *finding, const char *format, ...)
 	PRINTF_LIKE(3);
 void report_postponed(struct checker *checker);
+void report_suspicion(struct checker *checker, struct qp_notes *notes);
 void report_folded(struct checker *checker);
 
 #define FINDING(...) (&(struct finding){ __VA_ARGS__ })
@@ -191,6 +197,11 @@ static inline struct work *work_at(struct list *link)
 		(work)->wr_id
 #define SPAN_FORMAT "%" PRIu64 " bytes at %#" PRIx64
 #define SPAN_ARGUMENTS(span) (span)->range.end - (span)->range.begin, (span)->range.begin
+
+static inline const char *plural(uint64_t count)
+{
+	return count == 1 ? "" : "s";
+}
 
 static inline const char *work_name(const struct work *work)
 {

@@ -1,6 +1,8 @@
 /* A QP's attributes, alone and against its peer's, and what its changes of state cost. */
 #include "host/check/checker.h"
 
+#include <stdlib.h>
+
 static const struct responder_view *ready_peer(const struct checker *checker, const struct qp *qp)
 {
 	struct aperture *aperture = checker->nic->config.ops.peer_aperture(checker->nic, qp);
@@ -73,11 +75,6 @@ static void check_psn(struct checker *checker, const struct qp *qp, const char *
 			qp->qpn, name, psn);
 }
 
-static const char *plural(unsigned count)
-{
-	return count == 1 ? "" : "s";
-}
-
 static void check_reset(struct checker *checker, const struct qp_notes *notes)
 {
 	const struct qp *qp = notes->sends.qp;
@@ -110,6 +107,8 @@ void qp_ending(struct checker *checker, struct qp_notes *notes)
 	const struct qp *qp = notes->sends.qp;
 
 	meet_peer(checker, notes);
+	free(notes->suspicion);
+	notes->suspicion = NULL;
 	sends_forget(notes);
 	queue_end_all(&notes->receives);
 	if (qp->responder.srq)

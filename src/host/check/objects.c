@@ -114,7 +114,7 @@ void report_leaks(struct checker *checker)
 		if (counts[kind])
 			length += snprintf(list + length, sizeof(list) - length, "%s%u %s%s",
 					   length ? ", " : "", counts[kind], kinds[kind].noun,
-					   counts[kind] == 1 ? "" : "s");
+					   plural(counts[kind]));
 	}
 	snprintf(role, sizeof(role), "the oldest %s was created", kinds[example->kind].noun);
 	report_finding(checker,

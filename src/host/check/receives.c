@@ -56,6 +56,8 @@ void receive_posted(struct checker *checker, const struct event *event)
 
 	if (!fields.queue || (!event->srq && event->qp->state == IBV_QPS_ERR))
 		return;
+	if (!event->srq)
+		report_suspicion(checker, container_of(fields.queue, struct qp_notes, receives));
 	work = work_begin(checker, &fields, wqe->sge_count);
 	if (!work)
 		return;
@@ -88,6 +90,7 @@ void receive_ended(struct checker *checker, const struct event *event)
 		srq_catch_up(checker, event->srq);
 	if (!notes)
 		return;
+	report_suspicion(checker, notes);
 	queue_end_before(&notes->receives, event->qp->rq.taken);
 	if (event->completion->status == IBV_WC_SUCCESS) {
 		meet_peer(checker, notes);

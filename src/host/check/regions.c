@@ -42,8 +42,9 @@ void region_registered(struct checker *checker, const struct region *region,
 	list_init(&notes->spans);
 	notes->pinned = bytes_to_pin(region);
 	checker->pinned += notes->pinned;
-	if (!notes->pinned || getrlimit(RLIMIT_MEMLOCK, &limit) ||
-	    checker->pinned <= limit.rlim_cur)
+	/* Only the registration that crosses the limit is at fault. */
+	if (getrlimit(RLIMIT_MEMLOCK, &limit) || checker->pinned <= limit.rlim_cur ||
+	    checker->pinned - notes->pinned > limit.rlim_cur)
 		return;
 
 	bool is_exempt = may_lock_without_limit();
@@ -68,49 +69,74 @@ static bool is_outstanding(const struct work *work)
 	return !srq || (!srq->has_failed && (srq->domain || !list_is_empty(&srq->qps)));
 }
 
-/* Takes the spans in a range off the region. Returns the oldest that is outstanding, or NULL. */
-static const struct span *drop_spans(struct region_notes *notes, uint64_t begin, uint64_t end,
-				     bool keeps_receives, unsigned *count)
+/*
+ * A datagram may be lost in any case, so it does no harm to take the receive buffers from a UD QP
+ * that is about to be destroyed, as UCX does.
+ */
+static struct qp_notes *excuse_for(const struct work *work)
 {
-	const struct span *oldest = NULL;
+	struct queue *queue = work->queue;
 
-	*count = 0;
+	return !work->rule && !queue->srq && queue->qp->transport == TRANSPORT_UD ?
+		       container_of(queue, struct qp_notes, receives) :
+		       NULL;
+}
+
+/* The outstanding spans that have lost their memory. */
+struct victims {
+	unsigned count;
+	const struct span *first; /* of those without an excuse, if there are any */
+};
+
+static struct victims drop_spans(struct region_notes *notes, uint64_t begin, uint64_t end,
+				 bool keeps_receives)
+{
+	struct victims victims = { 0 };
+
 	list_for_each(link, &notes->spans) {
 		struct span *span = container_of(link, struct span, link);
 
 		if (!intervals_overlap(span->range.begin, span->range.end, begin, end) ||
 		    (keeps_receives && !span->work->rule))
 			continue;
-		if (is_outstanding(span->work) && !(*count)++)
-			oldest = span;
+		if (is_outstanding(span->work)) {
+			victims.count++;
+			if (!victims.first ||
+			    (excuse_for(victims.first->work) && !excuse_for(span->work)))
+				victims.first = span;
+		}
 		span->work->has_digest = false;
 		span_leave_set(span);
 		list_remove(link);
 	}
-	return oldest;
+	return victims;
 }
 
-#define USER_FORMAT \
-	"%u buffer%s in use; the oldest is of the %s of " WORK_FORMAT " (" SPAN_FORMAT ")"
-#define USER_ARGUMENTS(span, count)                                                            \
-	count, (count) == 1 ? "" : "s", work_name((span)->work), WORK_ARGUMENTS((span)->work), \
-		SPAN_ARGUMENTS(span)
+#define VICTIMS_FORMAT "%u buffer%s in use, such as for the %s of " WORK_FORMAT " (" SPAN_FORMAT ")"
+#define VICTIMS_ARGUMENTS(victims)                                                  \
+	(victims).count, plural((victims).count), work_name((victims).first->work), \
+		WORK_ARGUMENTS((victims).first->work), SPAN_ARGUMENTS((victims).first)
 
 void region_deregistering(struct checker *checker, const struct region *region,
 			  struct region_notes *notes)
 {
-	unsigned count;
-	const struct span *span = drop_spans(notes, 0, UINT64_MAX, false, &count);
+	struct victims victims = drop_spans(notes, 0, UINT64_MAX, false);
 
 	checker->pinned -= notes->pinned;
-	if (span)
-		report_finding(checker,
-			       FINDING(CHECK_DEREGISTERED,
-				       { { "deregistered", stack_here(checker->stacks) },
-					 { "the request was posted", span->work->posted } }),
-			       "the region of lkey %#x is deregistered with " USER_FORMAT
-			       ". Poll for its completion, or stop the QP, first",
-			       region->key->lkey, USER_ARGUMENTS(span, count));
+	if (!victims.first)
+		return;
+
+	struct finding finding = {
+		CHECK_DEREGISTERED,
+		{ { "deregistered", stack_here(checker->stacks) },
+		  { "the request was posted", victims.first->work->posted } },
+		.unless_ended = excuse_for(victims.first->work),
+	};
+
+	report_finding(checker, &finding,
+		       "the region of lkey %#x is deregistered with " VICTIMS_FORMAT
+		       ". Poll for the completion, or stop the QP, first",
+		       region->key->lkey, VICTIMS_ARGUMENTS(victims));
 }
 
 /*
@@ -121,19 +147,22 @@ void region_unmapped(struct checker *checker, const struct event *event)
 {
 	const struct access_report *lost = event->access;
 	struct region_notes *notes = notes_of(checker, event->region);
-	unsigned count;
-	const struct span *span =
-		notes ? drop_spans(notes, lost->address, lost->address + lost->length,
-				   event->region->pages, &count) :
-			NULL;
+	struct victims victims = { 0 };
 
-	if (span)
-		report_later(
-			checker,
-			FINDING(CHECK_UNMAPPED,
-				{ { "unmapped" },
-				  { "the request was posted", span->work->posted } }),
-			"memory of the region of lkey %#x is unmapped or freed with " USER_FORMAT
-			". Hardware goes on with the old pages, which the program no longer has",
-			event->region->key->lkey, USER_ARGUMENTS(span, count));
+	if (notes)
+		victims = drop_spans(notes, lost->address, lost->address + lost->length,
+				     event->region->pages);
+	if (!victims.first)
+		return;
+
+	struct finding finding = {
+		CHECK_UNMAPPED,
+		{ { "unmapped" }, { "the request was posted", victims.first->work->posted } },
+		.unless_ended = excuse_for(victims.first->work),
+	};
+
+	report_later(checker, &finding,
+		     "memory of the region of lkey %#x is unmapped or freed with " VICTIMS_FORMAT
+		     ". Hardware goes on with the old pages, which the program no longer has",
+		     event->region->key->lkey, VICTIMS_ARGUMENTS(victims));
 }

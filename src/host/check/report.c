@@ -25,8 +25,6 @@ static bool is_news(struct checker *checker, const struct finding *finding)
 	struct tally_of_check *tally = &checker->tallies[finding->check];
 	struct stack *stack = finding->calls[0].stack;
 
-	if (!is_enabled(checker, finding->check))
-		return false;
 	if (report_is_repeat(checker, finding)) {
 		tally->folded++;
 		return false;
@@ -72,32 +70,50 @@ static COLD void publish(struct checker *checker, const struct finding *finding,
 		explain_break();
 }
 
-void report_finding(struct checker *checker, const struct finding *finding, const char *format, ...)
+static void submit(struct checker *checker, const struct kept_finding *kept)
 {
-	char text[FINDING_SIZE];
-	va_list arguments;
+	struct qp_notes *notes = kept->finding.unless_ended;
 
-	if (!is_news(checker, finding))
-		return;
-	va_start(arguments, format);
-	vsnprintf(text, sizeof(text), format, arguments);
-	va_end(arguments);
-	publish(checker, finding, text);
+	if (!notes) {
+		if (is_news(checker, &kept->finding))
+			publish(checker, &kept->finding, kept->text);
+	} else if (!notes->suspicion && (notes->suspicion = malloc(sizeof(*kept)))) {
+		*notes->suspicion = *kept;
+		notes->suspicion->finding.unless_ended = NULL;
+	}
 }
 
-void report_later(struct checker *checker, const struct finding *finding, const char *format, ...)
+void report_finding(struct checker *checker, const struct finding *finding, const char *format, ...)
 {
-	struct postponed *postponed = &checker->postponed;
+	struct kept_finding kept;
 	va_list arguments;
 
 	if (!is_enabled(checker, finding->check))
 		return;
-	if (*postponed->text) {
-		checker->tallies[finding->check].folded++;
+	kept.finding = *finding;
+	*kept.text = '\0';
+	if (!report_is_repeat(checker, finding)) {
+		va_start(arguments, format);
+		vsnprintf(kept.text, sizeof(kept.text), format, arguments);
+		va_end(arguments);
+	}
+	submit(checker, &kept);
+}
+
+void report_later(struct checker *checker, const struct finding *finding, const char *format, ...)
+{
+	struct kept_finding *postponed = &checker->postponed;
+	va_list arguments;
+
+	if (!is_enabled(checker, finding->check))
+		return;
+	/* There is room for one, and a certain one goes before a suspicion. */
+	if (*postponed->text && (finding->unless_ended || !postponed->finding.unless_ended)) {
+		checker->tallies[finding->check].folded += !finding->unless_ended;
 		return;
 	}
 	postponed->finding = *finding;
-	frames_here(&postponed->frames);
+	frames_here(&checker->postponed_frames);
 	va_start(arguments, format);
 	vsnprintf(postponed->text, sizeof(postponed->text), format, arguments);
 	va_end(arguments);
@@ -105,12 +121,20 @@ void report_later(struct checker *checker, const struct finding *finding, const 
 
 void report_postponed(struct checker *checker)
 {
-	struct postponed *postponed = &checker->postponed;
+	struct kept_finding *postponed = &checker->postponed;
 
-	postponed->finding.calls[0].stack = stack_of(checker->stacks, &postponed->frames);
-	if (is_news(checker, &postponed->finding))
-		publish(checker, &postponed->finding, postponed->text);
+	postponed->finding.calls[0].stack = stack_of(checker->stacks, &checker->postponed_frames);
+	submit(checker, postponed);
 	*postponed->text = '\0';
+}
+
+void report_suspicion(struct checker *checker, struct qp_notes *notes)
+{
+	if (likely(!notes->suspicion))
+		return;
+	submit(checker, notes->suspicion);
+	free(notes->suspicion);
+	notes->suspicion = NULL;
 }
 
 void report_folded(struct checker *checker)

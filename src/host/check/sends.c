@@ -169,6 +169,7 @@ void send_posted(struct checker *checker, const struct event *event)
 		return;
 	/* A CQ that ignores overruns frees slots with no poll. */
 	queue_end_before(&notes->sends, qp->sq.released);
+	report_suspicion(checker, notes);
 	meet_peer(checker, notes);
 
 	struct work fields = { .queue = &notes->sends,
@@ -247,7 +248,7 @@ void sends_forget(struct qp_notes *notes)
 bool send_is_outstanding(const struct work *work)
 {
 	const struct send_queue *queue = &work->queue->qp->sq;
-	bool is_answered = !work->queue->cq;
+	bool is_answered = !work->queue->cq; /* that queue alone is flushed to none */
 
 	return !is_answered &&
 	       (!is_before(work->index, queue->done) || is_before(work->index, queue->reported));

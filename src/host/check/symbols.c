@@ -14,13 +14,15 @@
 
 /* libdw takes hundreds of KiB, and the caller may be a coroutine. */
 #define OWN_STACK_SIZE (2 << 20)
+/* How libc's callers of main() begin. A stripped program has no name for main() itself. */
+#define BEFORE_MAIN "__libc_start_"
 
 /* clang-format off */
 #define LIBDW(use)                                                                          \
 	use(dwfl_begin) use(dwfl_end) use(dwfl_report_end) use(dwfl_linux_proc_report)      \
 	use(dwfl_linux_proc_find_elf) use(dwfl_build_id_find_debuginfo)                     \
 	use(dwfl_addrmodule) use(dwfl_module_info) use(dwfl_module_addrname)                \
-	use(dwfl_module_addrdie) use(dwfl_module_nextcu)                                    \
+	use(dwfl_module_getelf) use(dwfl_module_addrdie) use(dwfl_module_nextcu)                                    \
 	use(dwarf_haspc) use(dwarf_getsrc_die) use(dwarf_linesrc) use(dwarf_lineno)         \
 	use(dwarf_child) use(dwarf_siblingof) use(dwarf_tag) use(dwarf_diename)             \
 	use(dwarf_attr) use(dwarf_formudata) use(dwarf_getsrcfiles) use(dwarf_filesrc)
@@ -57,6 +59,11 @@ struct place {
 
 static void print_call(struct printer *printer, const char *function, const struct place *place)
 {
+	if (function && !strncmp(function, BEFORE_MAIN, strlen(BEFORE_MAIN))) {
+		printer->has_reached_main = true;
+		return;
+	}
+
 	bool is_mangled = demangle && function && !strncmp(function, "_Z", 2);
 	char *readable = is_mangled ? demangle(function, NULL, NULL, NULL) : NULL;
 
@@ -122,9 +129,10 @@ static void move_to_caller(Dwarf_Die *unit, Dwarf_Die *inlined, struct place *pl
 static void print_frame(struct printer *printer, Dwfl *process, uintptr_t address)
 {
 	Dwfl_Module *module = dw.dwfl_addrmodule(process, address);
-	Dwarf_Addr start = 0, bias;
-	const char *path = dw.dwfl_module_info(module, NULL, &start, NULL, NULL, NULL, NULL, NULL);
-	struct place place = { .module = path ? basename(path) : "", .offset = address - start };
+	Dwarf_Addr bias = 0;
+	const char *path = dw.dwfl_module_info(module, NULL, NULL, NULL, NULL, NULL, NULL, NULL);
+	bool has_file = dw.dwfl_module_getelf(module, &bias);
+	struct place place = { .module = has_file ? basename(path) : "", .offset = address - bias };
 	Dwarf_Die *unit = module ? find_unit(module, address, &bias) : NULL;
 
 	if (unit) {
