@@ -38,6 +38,8 @@ static __typeof__(swapcontext) *_Atomic switch_stack;
 int symbols_load(struct refusal *why)
 {
 	demangle = dlsym(RTLD_DEFAULT, "__cxa_demangle");
+	if (!demangle)
+		dlerror();
 	switch_stack = next_in_libc("swapcontext");
 	return dw_load("--check needs libdw, of elfutils", why);
 }
@@ -57,6 +59,11 @@ struct place {
 	uintptr_t offset;
 };
 
+static bool is_mangled(const char *symbol)
+{
+	return symbol && !strncmp(symbol, "_Z", 2);
+}
+
 static void print_call(struct printer *printer, const char *function, const struct place *place)
 {
 	if (function && !strncmp(function, BEFORE_MAIN, strlen(BEFORE_MAIN))) {
@@ -64,8 +71,8 @@ static void print_call(struct printer *printer, const char *function, const stru
 		return;
 	}
 
-	bool is_mangled = demangle && function && !strncmp(function, "_Z", 2);
-	char *readable = is_mangled ? demangle(function, NULL, NULL, NULL) : NULL;
+	char *readable =
+		demangle && is_mangled(function) ? demangle(function, NULL, NULL, NULL) : NULL;
 
 	fprintf(printer->out, "\n    #%u %s", printer->depth++, readable ?: function ?: "?");
 	if (place->file)
@@ -134,19 +141,25 @@ static void print_frame(struct printer *printer, Dwfl *process, uintptr_t addres
 	bool has_file = dw.dwfl_module_getelf(module, &bias);
 	struct place place = { .module = has_file ? basename(path) : "", .offset = address - bias };
 	Dwarf_Die *unit = module ? find_unit(module, address, &bias) : NULL;
+	const char *symbol = module ? dw.dwfl_module_addrname(module, address) : NULL;
+	Dwarf_Die functions[MAX_SCOPES];
+	unsigned count = 0;
 
 	if (unit) {
 		Dwarf_Line *line = dw.dwarf_getsrc_die(unit, address - bias);
-		Dwarf_Die functions[MAX_SCOPES];
 
 		place.file = dw.dwarf_linesrc(line, NULL, NULL);
 		dw.dwarf_lineno(line, &place.line);
-		for (unsigned i = find_functions(unit, address - bias, functions); i > 1; i--) {
-			print_call(printer, dw.dwarf_diename(&functions[i - 1]), &place);
-			move_to_caller(unit, &functions[i - 1], &place);
-		}
+		count = find_functions(unit, address - bias, functions);
 	}
-	print_call(printer, module ? dw.dwfl_module_addrname(module, address) : NULL, &place);
+	for (; count > 1; count--) {
+		print_call(printer, dw.dwarf_diename(&functions[count - 1]), &place);
+		move_to_caller(unit, &functions[count - 1], &place);
+	}
+	/* A C++ symbol says more than the plain name, and the optimiser's "f.isra.0" less. */
+	if (count && !is_mangled(symbol))
+		symbol = dw.dwarf_diename(functions) ?: symbol;
+	print_call(printer, symbol, &place);
 }
 
 /* makecontext() passes only ints. */
