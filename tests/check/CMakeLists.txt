@@ -2,6 +2,8 @@ include(../twins/twins.cmake)
 
 foreach(name buffers queues keys)
   add_twins(check ${name} test_${name}.c)
+  # The tests look for their own functions in stacks.
+  target_compile_options(test_check_${name} PRIVATE -g -fno-optimize-sibling-calls)
 endforeach()
 target_link_libraries(test_check_queues preload)
 

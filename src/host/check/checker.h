@@ -68,6 +68,7 @@ struct qp_notes {
 	uint32_t fenced_end;			 /* drawing_end at the latest fence */
 	struct stack *made_ready, *made_sending; /* RTR and RTS */
 	bool has_compared_mtu, has_compared_depth;
+	bool awaits_peer; /* some of its sends do */
 	struct kept_finding *suspicion; /* see finding.unless_ended; or NULL */
 };
 
@@ -88,6 +89,7 @@ struct work {
 	uint64_t wr_id;
 	struct stack *posted;
 	uint32_t rkey;
+	bool awaits_peer; /* its rkey could not be looked up yet */
 	bool has_digest;
 	uint32_t digest;
 	unsigned span_count;
@@ -133,6 +135,12 @@ struct checker {
 	struct kept_finding postponed; /* its text is empty if there is none */
 	struct frames postponed_frames;
 };
+
+/* NULL unless the peer is on this host, and has answered our greeting. */
+static inline struct aperture *peer_aperture(const struct checker *checker, const struct qp *qp)
+{
+	return checker->nic->config.ops.peer_aperture(checker->nic, qp);
+}
 
 static inline bool is_enabled(const struct checker *checker, enum check check)
 {
@@ -240,7 +248,9 @@ void check_empty_sges(struct checker *checker, const struct work *work, const st
 		      unsigned count);
 /* Of an SGE that its key has refused. False if the reason is another. */
 bool check_lkey(struct checker *checker, const struct work *work, uint32_t lkey);
-void check_rkey(struct checker *checker, const struct work *work);
+void check_rkey(struct checker *checker, struct qp_notes *notes, struct work *work);
+/* Those that were posted before the link to the peer was up. */
+void check_early_rkeys(struct checker *checker, struct qp_notes *notes);
 void access_refused(struct checker *checker, const struct event *event);
 
 /* regions.c */

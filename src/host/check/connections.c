@@ -3,15 +3,13 @@
 
 #include <stdlib.h>
 
-static const struct responder_view *ready_peer(const struct checker *checker, const struct qp *qp)
+static const struct responder_view *connected_peer(const struct checker *checker, const struct qp *qp)
 {
-	struct aperture *aperture = checker->nic->config.ops.peer_aperture(checker->nic, qp);
+	struct aperture *aperture = peer_aperture(checker, qp);
 	const struct responder_view *peer =
 		aperture ? aperture_view(aperture, qp->attr.dest_qp_num) : NULL;
-	enum ibv_qp_state state = peer ? peer->state : IBV_QPS_RESET;
 
-	return state >= IBV_QPS_RTR && state < IBV_QPS_ERR && peer->peer_qpn == qp->qpn ? peer :
-											  NULL;
+	return peer && peer->state >= IBV_QPS_RTR && peer->peer_qpn == qp->qpn ? peer : NULL;
 }
 
 static void compare_mtu(struct checker *checker, const struct qp_notes *notes,
@@ -49,10 +47,11 @@ void meet_peer(struct checker *checker, struct qp_notes *notes)
 	bool wants_mtu = notes->made_ready && !notes->has_compared_mtu;
 	bool wants_depth = notes->made_sending && !notes->has_compared_depth;
 
+	check_early_rkeys(checker, notes);
 	if (likely(!wants_mtu && !wants_depth) || qp->transport == TRANSPORT_UD)
 		return;
 
-	const struct responder_view *peer = ready_peer(checker, qp);
+	const struct responder_view *peer = connected_peer(checker, qp);
 
 	if (!peer)
 		return;

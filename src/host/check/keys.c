@@ -49,12 +49,14 @@ bool check_lkey(struct checker *checker, const struct work *work, uint32_t lkey)
 	return true;
 }
 
-void check_rkey(struct checker *checker, const struct work *work)
+void check_rkey(struct checker *checker, struct qp_notes *notes, struct work *work)
 {
 	const struct qp *qp = work->queue->qp;
-	const struct key_entry *entry =
-		region_key(checker->nic->config.ops.peer_aperture(checker->nic, qp), work->rkey);
+	struct aperture *aperture = peer_aperture(checker, qp);
+	const struct key_entry *entry = region_key(aperture, work->rkey);
 
+	work->awaits_peer = !aperture && qp->path.is_local;
+	notes->awaits_peer |= work->awaits_peer;
 	if (is_only_lkey(entry, work->rkey))
 		report_finding(checker, FINDING(CHECK_KEY_MIXUP, { { "posted", work->posted } }),
 			       WORK_FORMAT
@@ -69,6 +71,17 @@ void check_rkey(struct checker *checker, const struct work *work)
 			       "Hardware answers a page fault with an RNR NAK, so the first "
 			       "absent page fails it with status 13",
 			       WORK_ARGUMENTS(work), work_name(work));
+}
+
+void check_early_rkeys(struct checker *checker, struct qp_notes *notes)
+{
+	if (likely(!notes->awaits_peer) || !peer_aperture(checker, notes->sends.qp))
+		return;
+	notes->awaits_peer = false;
+	list_for_each(link, &notes->sends.work) {
+		if (work_at(link)->awaits_peer)
+			check_rkey(checker, notes, work_at(link));
+	}
 }
 
 /* The owner of the key hears of it too: the requester may be on another host, or unchecked. */

@@ -2,7 +2,7 @@
 #include "host/check/checker.h"
 #include "host/check/symbols.h"
 #include "host/explain/explain.h"
-#include "host/process.h"
+#include "host/explain/explain.h"
 #include "host/system.h"
 
 #include <stdarg.h>
@@ -66,6 +66,8 @@ static COLD void publish(struct checker *checker, const struct finding *finding,
 	}
 	log_block(block ?: text);
 	free(block);
+	if (!finding->is_note)
+		explain_break();
 	if (!finding->is_note)
 		explain_break();
 }

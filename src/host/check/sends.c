@@ -186,7 +186,7 @@ void send_posted(struct checker *checker, const struct event *event)
 			check_lkey(checker, work, wqe->sges[i].lkey);
 	}
 	if (!wqe->rule->is_local && wqe->rule->operation != OP_SEND && wqe->length)
-		check_rkey(checker, work);
+		check_rkey(checker, notes, work);
 	check_signalling(checker, notes, work);
 	check_depth(checker, work);
 	if (!check_fence(checker, notes, work, wqe) && !draws_response(work) && work->span_count &&
@@ -200,6 +200,7 @@ void sends_polled(struct checker *checker, const struct qp *qp)
 
 	if (!notes)
 		return;
+	meet_peer(checker, notes);
 	list_for_each(link, &notes->sends.work) {
 		if (!is_before(work_at(link)->index, qp->sq.released))
 			break;
