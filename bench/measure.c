@@ -42,9 +42,10 @@ static void start_end(struct command *end, const struct workload *workload, enum
 			 is_client ? method->client_cpu : method->server_cpu);
 	snprintf(launch, sizeof(launch), "MALLOC_PERTURB_=85 exec %s %s",
 		 method->hosts ? method->hosts[is_client].prefix : "", pin);
-	snprintf(verbatim, sizeof(verbatim), VERBATIM_COMMAND " run --fabric bench-%d%s%s%s --",
+	snprintf(verbatim, sizeof(verbatim), VERBATIM_COMMAND " run --fabric bench-%d%s%s%s %s --",
 		 getpid(), method->hosts ? " --net " NETNS_INTERFACE : "",
-		 workload->settings ? " --set " : "", workload->settings ?: "");
+		 workload->settings ? " --set " : "", workload->settings ?: "",
+		 workload->options ?: "");
 	if (workload->tool == TOOL_UCX)
 		command_start(end, "%s UCX_ALLOC_PRIO=heap %s ucx_perftest %s %s -p %d -f -v",
 			      method->hosts ? "UCX_TLS=tcp UCX_NET_DEVICES=" NETNS_INTERFACE :
@@ -105,6 +106,11 @@ static bool set_loss(const struct netns *hosts, int percent)
 	return netns_filter(&hosts[0], rule) && netns_filter(&hosts[1], rule);
 }
 
+static bool has_failed(const struct command *end, const struct workload *workload)
+{
+	return end->status && end->status != workload->status;
+}
+
 double measure(const struct workload *workload, enum metric metric, const struct method *method)
 {
 	struct command server, client;
@@ -118,8 +124,8 @@ double measure(const struct workload *workload, enum metric metric, const struct
 	is_ready = wait_for_server(&server, workload->tool, port);
 	start_end(&client, workload, metric, method, port, true);
 	command_finish(&client, is_ready ? RUN_SECONDS : 0);
-	command_finish(&server, client.status ? 0 : START_SECONDS);
-	if (!client.status && !server.status)
+	command_finish(&server, has_failed(&client, workload) ? 0 : START_SECONDS);
+	if (!has_failed(&client, workload) && !has_failed(&server, workload))
 		figure = read_figure(workload->is_lossy ? server.out : client.out, workload->tool,
 				     metric);
 	if (isnan(figure)) {

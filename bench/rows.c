@@ -36,6 +36,7 @@
 #define SEND_LATENCY "ib_send_lat " LATENCY
 #define SEND_RATE "ib_send_bw " RATE
 #define TIMED_SEND_RATE "ib_send_bw " TIMED_RATE
+#define PAGE_SENDS "ib_send_bw -s 4096 -n 500000"
 #define WRITE_BANDWIDTH "ib_write_bw " BANDWIDTH
 
 #define WIRE_LATENCY "-s 8 -n 50000"
@@ -88,6 +89,10 @@ const struct row rows[] = {
 	  PERFTEST("polling", SEND_LATENCY) },
 	{ "connect", METRIC_CONNECTIONS,
 	  OWN("rdma_cm connections", "bench-connect 5000"), { TOOL_NONE }, 5000 },
+	/* perftest posts all its receives to one buffer, which is a finding. */
+	{ "check-cost", METRIC_BANDWIDTH,
+	  { TOOL_PERFTEST, "--check, 4 KiB", PAGE_SENDS, .options = "--check", .status = 4 },
+	  PERFTEST("without", PAGE_SENDS), 0.334 },
 
 	{ "wire-lat", METRIC_LATENCY,
 	  PERFTEST("ib_send_lat 8 B", "ib_send_lat " WIRE_LATENCY), UCX("tag_lat", WIRE_LATENCY),

@@ -25,6 +25,8 @@ struct workload {
 	const char *arguments; /* for both ends */
 	bool is_lossy;	       /* so the receiver's figure counts, not the sender's */
 	const char *settings;  /* of verbatim's, or NULL */
+	const char *options;   /* of `verbatim run`, or NULL */
+	int status;	       /* with which both ends may exit, besides 0 */
 	int loss_percent;      /* on the wire, in each direction */
 };
 

@@ -33,11 +33,12 @@ void responder_update_gate(struct qp *qp)
 
 	view->max_dest_rd_atomic = qp->attr.max_dest_rd_atomic;
 	view->traits = traits_of(qp);
-	view->state = qp->state;
 	/* These change only on the way through RESET, where the gate closes. */
 	view->peer_qpn = qp->attr.dest_qp_num;
 	view->mtu_shift = qp->mtu_shift;
 	view->port = qp->port - qp->nic->config.ports;
+	/* Last, so that whoever sees it also sees the terms that came with it. */
+	view->state = qp->state;
 	if (view->gate == rights)
 		return;
 

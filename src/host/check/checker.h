@@ -68,7 +68,7 @@ struct qp_notes {
 	uint32_t fenced_end;			 /* drawing_end at the latest fence */
 	struct stack *made_ready, *made_sending; /* RTR and RTS */
 	bool has_compared_mtu, has_compared_depth;
-	bool awaits_peer; /* some of its sends do */
+	bool awaits_peer;		/* some of its sends do */
 	struct kept_finding *suspicion; /* see finding.unless_ended; or NULL */
 };
 

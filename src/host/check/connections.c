@@ -3,20 +3,33 @@
 
 #include <stdlib.h>
 
-static const struct responder_view *connected_peer(const struct checker *checker, const struct qp *qp)
+struct terms {
+	unsigned mtu, max_dest_rd_atomic;
+};
+
+static bool is_connected_to(const struct responder_view *view, const struct qp *qp)
+{
+	return view->state >= IBV_QPS_RTR && view->peer_qpn == qp->qpn;
+}
+
+/* The peer may be on its way through RESET meanwhile. */
+static bool read_peer(const struct checker *checker, const struct qp *qp, struct terms *peer)
 {
 	struct aperture *aperture = peer_aperture(checker, qp);
-	const struct responder_view *peer =
+	const struct responder_view *view =
 		aperture ? aperture_view(aperture, qp->attr.dest_qp_num) : NULL;
 
-	return peer && peer->state >= IBV_QPS_RTR && peer->peer_qpn == qp->qpn ? peer : NULL;
+	if (!view || !is_connected_to(view, qp))
+		return false;
+	*peer = (struct terms){ 1U << view->mtu_shift, view->max_dest_rd_atomic };
+	return is_connected_to(view, qp);
 }
 
 static void compare_mtu(struct checker *checker, const struct qp_notes *notes,
-			const struct responder_view *peer)
+			const struct terms *peer)
 {
 	const struct qp *qp = notes->sends.qp;
-	unsigned ours = 1U << qp->mtu_shift, theirs = 1U << peer->mtu_shift;
+	unsigned ours = 1U << qp->mtu_shift, theirs = peer->mtu;
 
 	if (ours != theirs)
 		report_finding(
@@ -27,7 +40,7 @@ static void compare_mtu(struct checker *checker, const struct qp_notes *notes,
 }
 
 static void compare_depth(struct checker *checker, const struct qp_notes *notes,
-			  const struct responder_view *peer)
+			  const struct terms *peer)
 {
 	const struct qp *qp = notes->sends.qp;
 	unsigned theirs = peer->max_dest_rd_atomic;
@@ -51,14 +64,14 @@ void meet_peer(struct checker *checker, struct qp_notes *notes)
 	if (likely(!wants_mtu && !wants_depth) || qp->transport == TRANSPORT_UD)
 		return;
 
-	const struct responder_view *peer = connected_peer(checker, qp);
+	struct terms peer;
 
-	if (!peer)
+	if (!read_peer(checker, qp, &peer))
 		return;
 	if (wants_mtu)
-		compare_mtu(checker, notes, peer);
+		compare_mtu(checker, notes, &peer);
 	if (wants_depth)
-		compare_depth(checker, notes, peer);
+		compare_depth(checker, notes, &peer);
 	notes->has_compared_mtu |= wants_mtu;
 	notes->has_compared_depth |= wants_depth;
 }

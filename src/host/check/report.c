@@ -2,7 +2,6 @@
 #include "host/check/checker.h"
 #include "host/check/symbols.h"
 #include "host/explain/explain.h"
-#include "host/explain/explain.h"
 #include "host/system.h"
 
 #include <stdarg.h>
