@@ -292,7 +292,15 @@ static bool cast(struct role *role, struct survey *const *surveys)
 	return is_steady && first;
 }
 
-/* Takes the pattern if it names fewer. What a rule or a pattern would not take as text is '?'. */
+/* A name reads better than any part of a command line. */
+static bool is_better(const struct role *role, const struct role *best)
+{
+	if (role->member_count != best->member_count)
+		return role->member_count < best->member_count;
+	return *best->pattern == '*' && strlen(role->pattern) < strlen(best->pattern);
+}
+
+/* What a rule or a pattern would not take as text is '?'. */
 static void consider(struct role *best, struct survey *const *surveys, const char *prefix,
 		     const char *text, size_t length, const char *suffix)
 {
@@ -305,7 +313,7 @@ static void consider(struct role *best, struct survey *const *surveys, const cha
 		*c = isalnum((unsigned char)*c) || strchr("-_./:+@", *c) ? *c : '?';
 	/* Digits alone would be a pid. */
 	if (role.pattern[strspn(role.pattern, DIGITS)] && cast(&role, surveys) &&
-	    role.member_count < best->member_count)
+	    is_better(&role, best))
 		*best = role;
 }
 
@@ -325,7 +333,7 @@ static void find_role(struct role *role, struct survey *const *surveys,
 		const char *word = line + at + 1;
 
 		consider(role, surveys, "*", word, strlen(word), "");
-		consider(role, surveys, "*?", word, strcspn(word, " "), "?*");
+		consider(role, surveys, "*", word, strcspn(word, " "), "*");
 	}
 }
 

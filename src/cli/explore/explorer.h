@@ -37,6 +37,7 @@ struct finding {
 	struct schedule schedule; /* empty, for a failure with no fault */
 	struct outcome outcome;	  /* of its latest failure */
 	unsigned runs, failures;  /* since it was last changed */
+	bool fails_unwatched;	  /* with no fault, and no survey either */
 };
 
 /* Returns the exit status. */

@@ -145,6 +145,9 @@ static void print_own_failure(const struct finding *finding)
 	printf("The program %s with no fault, in %u of %u run%s.%s\n",
 	       ending_text(&finding->outcome), finding->failures, finding->runs,
 	       finding->runs == 1 ? "" : "s", is_dependable(finding) ? "" : " It is flaky.");
+	if (!finding->fails_unwatched)
+		puts("It did so only on the slower path that any rule puts the device on, "
+		     "even --fault 'ecn rate=0 optional'.");
 	if (finding->outcome.ending == ENDING_HANG)
 		puts("If it is only slow, give a longer --time-limit. It must start its own "
 		     "peers.");

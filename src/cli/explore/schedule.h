@@ -30,7 +30,7 @@ struct dealer {
 };
 
 void dealer_seed(struct dealer *dealer, uint32_t seed);
-/* With @is_fatal it has one fatal step. The deck that it needs must not be empty. */
+/* With @is_fatal its first step is fatal. The deck that it needs must not be empty. */
 struct schedule schedule_draw(struct dealer *dealer, bool is_fatal);
 
 void schedule_write(const struct schedule *schedule, struct schedule_text *text);

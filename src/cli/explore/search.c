@@ -72,6 +72,7 @@ static uint64_t run_clean(struct search *search, struct survey *survey)
 	if (outcome->ending != ENDING_PASS) {
 		search->clean.failures++;
 		search->clean.outcome = *outcome;
+		search->clean.fails_unwatched |= !survey;
 	}
 	return outcome->duration;
 }
@@ -144,7 +145,7 @@ static void try_schedule(struct search *search)
 	search->firings += __builtin_popcount(outcome->fired);
 	for (unsigned i = 0; i < schedule.count; i++)
 		search->rules += step_is_rule(&schedule.steps[i]);
-	if (is_fatal && outcome->ending == ENDING_FAILURE)
+	if (is_fatal && outcome->fired & 1 && outcome->ending == ENDING_FAILURE)
 		search->tolerated++;
 	else if (outcome->ending != ENDING_PASS)
 		investigate(search, &schedule, outcome);

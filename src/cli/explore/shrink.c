@@ -126,16 +126,18 @@ static bool change_all(struct schedule *schedule, bool (*change)(struct step *st
 
 void shrink(struct explorer *explorer, struct finding *finding)
 {
-	struct finding narrowed, broad;
+	struct finding narrowed, longer, broad;
 
 	remove_unfired(finding);
 	remove_steps(explorer, finding);
 	narrowed = broad = *finding;
 	if (finding->outcome.ending != ENDING_HANG)
 		narrow(explorer, &narrowed);
+	/* A delay that is only just long enough here may not be on another machine. */
+	longer = narrowed;
+	if (change_all(&longer.schedule, step_lengthen))
+		confirm(explorer, &longer, finding);
 	confirm(explorer, &narrowed, finding);
-	if (change_all(&narrowed.schedule, step_lengthen))
-		confirm(explorer, &narrowed, finding);
 	confirm(explorer, &broad, finding);
 	if (change_all(&broad.schedule, step_widen))
 		confirm(explorer, &broad, finding);
