@@ -105,8 +105,8 @@ static int start_searches(void **state)
 		return -1;
 	for (struct bug *bug = bugs; bug < bugs + ARRAY_SIZE(bugs); bug++) {
 		command_start(&bug->wrong,
-			      "timeout %d verbatim explore %s -- \"$PLANTED\" %s wrong", SECONDS,
-			      bug->options, bug->name);
+			      "timeout %d verbatim explore --runs 1000 %s -- \"$PLANTED\" %s wrong",
+			      SECONDS, bug->options, bug->name);
 		command_start(&bug->twin, "verbatim explore %s -- \"$PLANTED\" %s", bug->options,
 			      bug->name);
 	}

@@ -84,6 +84,8 @@ static const struct {
 	{ "ecn process=*/BIN/test_faults_k*", ALL },
 	{ "ecn process=another", 0 },
 	{ "ecn conn=1000..", 0 },
+	{ "ecn retries=0", ALL },
+	{ "ecn retries=1..", 0 },
 
 	{ "page-stall for=1us dir=out", 4 },
 	{ "page-stall for=1us op=recv", 2 },
@@ -135,6 +137,24 @@ static void numbers_that_only_the_program_knows(void **state)
 	assert_fired(other, 0);
 }
 
+static void a_loss_can_stop_short_of_the_last_retry(void **state)
+{
+	static const enum ibv_qp_type unreliable[] = { IBV_QPT_UC, IBV_QPT_UD };
+
+	open_pair(SETUP(setup.timeout = 12, setup.retry_cnt = 7));
+
+	int rule = add_rule("drop op=send retries=5..");
+
+	exchange(a, b, 8);
+	assert_fired(rule, 3);
+	for (size_t i = 0; i < ARRAY_SIZE(unreliable); i++) {
+		open_pair(SETUP(setup.type = unreliable[i]));
+		rule = add_rule("drop retries=1..");
+		exchange(a, b, 8);
+		assert_fired(rule, 0);
+	}
+}
+
 static void after_is_a_time_from_now(void **state)
 {
 	open_pair(WITHOUT_RETRIES);
@@ -171,6 +191,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		rule_test(numbers_that_only_the_program_knows),
 		rule_test(each_key_selects_what_it_says),
+		rule_test(a_loss_can_stop_short_of_the_last_retry),
 		rule_test(after_is_a_time_from_now),
 		rule_test(the_interface_refuses_with_reasons),
 	};

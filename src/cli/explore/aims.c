@@ -317,7 +317,7 @@ static void consider(struct role *best, struct survey *const *surveys, const cha
 		*best = role;
 }
 
-/* The narrowest that its name, the end of its command line, or one word of that gives. */
+/* The narrowest that its name, the end of its command line, or a word or two of that gives. */
 static void find_role(struct role *role, struct survey *const *surveys,
 		      const struct surveyed_process *process)
 {
@@ -331,9 +331,12 @@ static void find_role(struct role *role, struct survey *const *surveys,
 			continue;
 
 		const char *word = line + at + 1;
+		size_t one = strcspn(word, " "), two = one + strspn(word + one, " ");
 
+		two += strcspn(word + two, " ");
 		consider(role, surveys, "*", word, strlen(word), "");
-		consider(role, surveys, "*", word, strcspn(word, " "), "*");
+		consider(role, surveys, "*", word, one, "*");
+		consider(role, surveys, "*", word, two, "*");
 	}
 }
 

@@ -41,7 +41,9 @@ struct aim {
 	uint64_t longest_duration; /* that is within the budget */
 	uint64_t timeout;	   /* the longest that it may set off */
 	uint64_t aftermath;	   /* how long a peer may take to notice a fatal fault */
+
 	unsigned times_dealt;
+	uint32_t last_match; /* that was drawn */
 };
 
 /* Each aim is dealt once before any is dealt again. */

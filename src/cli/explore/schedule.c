@@ -17,6 +17,7 @@
 /* A longer timeout is not waited for: a `rate` makes the requester probe. */
 #define BEARABLE_TIMEOUT (100 * MILLISECOND)
 #define PROBE_TIME (5 * MILLISECOND)
+#define FEW_MATCHES 32
 #define WEIGHED_QUEUES 16
 
 void dealer_seed(struct dealer *dealer, uint32_t seed)
@@ -46,7 +47,7 @@ static uint32_t any_magnitude(struct dealer *dealer, uint32_t high)
 	return between(dealer, low, MIN(low + (low - 1), high));
 }
 
-static const struct aim *deal(struct dealer *dealer, struct deck *deck)
+static struct aim *deal(struct dealer *dealer, struct deck *deck)
 {
 	/* The aims stay where they are, since schedules point to them. */
 	for (unsigned place = between(dealer, 0, deck->count - 1);;
@@ -109,11 +110,20 @@ static uint32_t draw_place(struct dealer *dealer, uint32_t count)
 	}
 }
 
-static void draw_matches(struct dealer *dealer, struct step *step)
+/* A few are taken in turn, so that none is missed. */
+static uint32_t draw_match(struct dealer *dealer, struct aim *aim)
+{
+	if (aim->last_match && aim->matches <= FEW_MATCHES)
+		aim->last_match = aim->last_match % aim->matches + 1;
+	else
+		aim->last_match = draw_place(dealer, aim->matches);
+	return aim->last_match;
+}
+
+static void draw_extent(struct dealer *dealer, struct step *step)
 {
 	uint32_t count = step->aim->matches, firings = most_firings(step);
 
-	step->first = step->last = draw_place(dealer, count);
 	if (has_trait(step, TRAIT_ONCE) || one_in(dealer, 3))
 		return;
 	if (one_in(dealer, 2)) {
@@ -125,7 +135,7 @@ static void draw_matches(struct dealer *dealer, struct step *step)
 	set_rate(step, firings);
 }
 
-static struct step draw_step(struct dealer *dealer, const struct aim *aim)
+static struct step draw_step(struct dealer *dealer, struct aim *aim)
 {
 	struct step step = { aim, .weights = between(dealer, 0, INT32_MAX) };
 
@@ -135,7 +145,8 @@ static struct step draw_step(struct dealer *dealer, const struct aim *aim)
 		step.duration = round_down(MIN(any_magnitude(dealer, steps) * SHORTEST_DURATION,
 					       aim->longest_duration));
 	}
-	draw_matches(dealer, &step);
+	step.first = step.last = draw_match(dealer, aim);
+	draw_extent(dealer, &step);
 	/* Only the messages that are this long then count, and they may be few. */
 	if (aim->longest_message > 1 && one_in(dealer, 3)) {
 		step.offset = draw_place(dealer, aim->longest_message - 1);
@@ -147,7 +158,7 @@ static struct step draw_step(struct dealer *dealer, const struct aim *aim)
 	return step;
 }
 
-static bool has_fault(const struct schedule *schedule, const struct aim *aim)
+static bool has_aim(const struct schedule *schedule, const struct aim *aim)
 {
 	for (unsigned i = 0; i < schedule->count; i++) {
 		if (schedule->steps[i].aim == aim)
@@ -165,9 +176,9 @@ struct schedule schedule_draw(struct dealer *dealer, bool is_fatal)
 	if (is_fatal)
 		schedule.steps[schedule.count++] = draw_step(dealer, deal(dealer, &aims->fatal));
 	for (unsigned i = schedule.count; i < wanted && aims->survivable.count; i++) {
-		const struct aim *aim = deal(dealer, &aims->survivable);
+		struct aim *aim = deal(dealer, &aims->survivable);
 
-		if (!has_fault(&schedule, aim))
+		if (!has_aim(&schedule, aim))
 			schedule.steps[schedule.count++] = draw_step(dealer, aim);
 	}
 	return schedule;
@@ -291,8 +302,8 @@ bool step_halve(struct step *step, bool keeps_upper)
 		step->first = middle + 1;
 	else
 		step->last = middle;
-	if (step->first == step->last)
-		step->rate = 0;
+	if (step->rate)
+		set_rate(step, most_firings(step));
 	return true;
 }
 
