@@ -219,6 +219,7 @@ static void start_afresh(struct qp *qp)
 	qp->attr = (struct ibv_qp_attr){ .cap = qp->attr.cap };
 	stale_reincarnate(qp);
 	qp->has_reported_error = false;
+	qp->troubles = (struct qp_troubles){ 0 };
 	qp->mtu_shift = mtu_shift_of(qp->port->mtu);
 	qp->link = (struct qp_link){ .window = qp->nic->config.window };
 	qp->sq = (struct send_queue){ .wqes = qp->sq.wqes,

@@ -122,6 +122,13 @@ struct qp_link {
 	uint64_t last_cnp, stalled_since;
 };
 
+/* What the environment has seen of a QP's drops and waits. Zero at first, and after a reset. */
+struct qp_troubles {
+	uint64_t told; /* a bit for each enum cause */
+	uint64_t waiting_since;
+	uint32_t waiting_psn;
+};
+
 struct qp {
 	struct nic *nic;
 	struct port *port;
@@ -164,6 +171,7 @@ struct qp {
 	/* The environment's, from malloc(). A reset frees the first, and the QP's end both. */
 	void *fault_notes, *explanation;
 
+	struct qp_troubles troubles;
 	struct list creation_link, casualty_link;
 	struct qp_attachment attachments[3];
 	struct contender flush_turn;

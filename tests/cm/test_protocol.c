@@ -112,6 +112,16 @@ static void silence_is_unreachable_after_sixteen_tries(void **state)
 	assert_in_range(active->heard_at, 69 * SECOND, 80 * SECOND);
 }
 
+static void without_timeouts_a_request_is_repeated_for_ever(void **state)
+{
+	near->cm.never_gives_up = true;
+	near->to_lose[CM_REQ] = 100;
+	send_request(request_from(ACTIVE_QPN));
+	world_run(world, 600 * SECOND);
+	assert_false(active->events[CM_EVENT_UNREACHABLE]);
+	assert_int_equal(far->requests, 1);
+}
+
 static void a_slow_listener_asks_for_patience(void **state)
 {
 	send_request(request_from(ACTIVE_QPN));
@@ -429,6 +439,7 @@ int main(void)
 		scenario(the_terms_cross_over),
 		scenario(xrc_has_one_requester_and_one_responder),
 		scenario(silence_is_unreachable_after_sixteen_tries),
+		scenario(without_timeouts_a_request_is_repeated_for_ever),
 		scenario(a_slow_listener_asks_for_patience),
 		scenario(each_lost_message_is_made_up_for),
 		scenario(data_can_stand_in_for_the_rtu),

@@ -12,15 +12,11 @@
 /* A wait is explained when it has lasted this long. */
 #define LONG_WAIT SECOND
 
-struct verbatim_explanation;
-
-/* These three are called with the lock held. */
+/* These two are called with the lock held. */
 
 void explain_start(struct host *host);
 /* @read gets each explanation as one line, also under --quiet. Its @qp may be NULL. */
 void explain_set_reader(void (*read)(const struct qp *qp, const char *text));
-/* Of the QP's latest error, or NULL. */
-const struct verbatim_explanation *explain_latest(const struct qp *qp);
 
 /* After a message about something other than a QP's failure: traps under break-on=any. */
 void explain_break(void);

@@ -27,18 +27,7 @@ const char *transport_name(enum transport transport);
 
 /* report.c */
 
-/* What we keep about a QP, from when it is first in trouble. */
-struct dossier {
-	struct verbatim_explanation latest; /* its text is empty before the first error */
-	/* The rest starts afresh with each reset. */
-	uint16_t incarnation;
-	bool was_told[CAUSE_COUNT]; /* of drops and waits, each kind is explained once */
-	uint32_t waiting_psn;
-	uint64_t waiting_since; /* or 0 */
-};
-
-/* NULL if memory is short. */
-struct dossier *dossier_of(const struct qp *qp);
+struct qp_troubles *troubles_of(const struct qp *qp);
 /* True once in the QP's life for each cause. */
 bool is_news(const struct qp *qp, enum cause cause);
 void report(const struct qp *qp, const struct sentence *symptom, const struct sentence *reason);

@@ -16,32 +16,36 @@ void explain_set_reader(void (*read)(const struct qp *qp, const char *text))
 	reader = read;
 }
 
-struct dossier *dossier_of(const struct qp *qp)
+/* Events show a QP as constant, and two of its members are ours. */
+static struct qp *writable(const struct qp *qp)
 {
-	UNDISTURBED_SCOPE;
-	void **place = &qp_find(qp->nic, qp->qpn)->explanation;
-	struct dossier *dossier = *place = *place ?: calloc(1, sizeof(*dossier));
-
-	if (dossier && dossier->incarnation != qp->incarnation)
-		*dossier = (struct dossier){ dossier->latest, qp->incarnation };
-	return dossier;
+	return qp_find(qp->nic, qp->qpn);
 }
+
+struct qp_troubles *troubles_of(const struct qp *qp)
+{
+	return &writable(qp)->troubles;
+}
+
+_Static_assert(CAUSE_COUNT <= 64, "qp_troubles has a bit for each cause");
 
 bool is_news(const struct qp *qp, enum cause cause)
 {
-	struct dossier *dossier = dossier_of(qp);
+	uint64_t bit = UINT64_C(1) << cause;
 
-	if (!dossier || dossier->was_told[cause])
+	if (qp->troubles.told & bit)
 		return false;
-	dossier->was_told[cause] = true;
+	troubles_of(qp)->told |= bit;
 	return true;
 }
 
-const struct verbatim_explanation *explain_latest(const struct qp *qp)
+static void keep(struct qp *qp, const struct verbatim_explanation *explanation)
 {
-	const struct dossier *dossier = qp->explanation;
+	UNDISTURBED_SCOPE;
 
-	return dossier && dossier->latest.text[0] ? &dossier->latest : NULL;
+	qp->explanation = qp->explanation ?: malloc(sizeof(*explanation));
+	if (qp->explanation)
+		memcpy(qp->explanation, explanation, sizeof(*explanation));
 }
 
 /*
@@ -89,11 +93,9 @@ void report_error(const struct event *event, const struct sentence *symptom,
 {
 	struct verbatim_explanation explanation = { event->wr_id, event->status,
 						    cause_code(event->cause), event->bytes_landed };
-	struct dossier *dossier = dossier_of(event->qp);
 
 	publish(event->qp, symptom, reason, &explanation);
-	if (dossier)
-		dossier->latest = explanation;
+	keep(writable(event->qp), &explanation);
 	if (process_settings()->break_on != BREAK_ON_NOTHING)
 		trap_for_debugger();
 }

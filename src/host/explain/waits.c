@@ -35,16 +35,17 @@ static bool say_long_silence(struct sentence *reason, const struct qp *qp)
 }
 
 /* True once in each LONG_WAIT without progress. */
-static bool has_waited_long(const struct qp *qp, struct dossier *dossier)
+static bool has_waited_long(const struct qp *qp)
 {
+	struct qp_troubles *troubles = troubles_of(qp);
 	uint64_t now = host_now();
 	bool is_same_wait =
-		dossier->waiting_since && dossier->waiting_psn == qp->requester.unacked_psn;
+		troubles->waiting_since && troubles->waiting_psn == qp->requester.unacked_psn;
 
-	if (is_same_wait && now - dossier->waiting_since < LONG_WAIT)
+	if (is_same_wait && now - troubles->waiting_since < LONG_WAIT)
 		return false;
-	dossier->waiting_psn = qp->requester.unacked_psn;
-	dossier->waiting_since = now;
+	troubles->waiting_psn = qp->requester.unacked_psn;
+	troubles->waiting_since = now;
 	return is_same_wait;
 }
 
@@ -52,9 +53,8 @@ void explain_wait(struct nic *nic, const struct event *event)
 {
 	const struct qp *qp = event->qp;
 	const struct send_wqe *wqe = send_queue_at(&qp->sq, qp->sq.done);
-	struct dossier *dossier = dossier_of(qp);
 
-	if (!dossier || !has_waited_long(qp, dossier))
+	if (!has_waited_long(qp))
 		return;
 
 	struct sentence symptom = { 0 }, reason = { 0 };

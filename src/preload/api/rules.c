@@ -1,6 +1,5 @@
 /* Rules, counters and explanations, for tests in C and C++. */
 #include "host/tap/rules.h"
-#include "host/explain/explain.h"
 #include "host/ports.h"
 #include "host/system.h"
 #include "preload/api/api.h"
@@ -121,11 +120,9 @@ int64_t verbatim_counter(struct ibv_context *context, const char *name)
 static int copy_explanation(const struct qp *qp, struct verbatim_explanation *explanation,
 			    struct refusal *why)
 {
-	const struct verbatim_explanation *latest = explain_latest(qp);
-
-	if (!latest)
+	if (!qp->explanation)
 		return refuse(why, ENOENT, "QP %#x has had no error", qp->qpn);
-	*explanation = *latest;
+	memcpy(explanation, qp->explanation, sizeof(*explanation));
 	return 0;
 }
 
