@@ -11,6 +11,7 @@ add_layer(nic wire)
 add_layer(cm nic)
 add_layer(fault cm)
 add_layer(config fault)
+add_layer(rds cm)
 
 # ISA-L is for those who use the ICRC, and not for all who use the wire layer.
 add_library(icrc INTERFACE)

@@ -40,6 +40,7 @@ struct progress {
 	bool is_ticking, should_stop;
 	_Atomic uint64_t deadline; /* by which it will take the lock */
 	uint64_t next_retry;	   /* of QPs that wait for room */
+	uint64_t next_look;	   /* at the watches, by a loop that stands in for the thread */
 	struct list watches;
 };
 
@@ -55,6 +56,7 @@ struct host {
 	struct tap tap;
 	struct list port_listeners, observers;
 	unsigned references;
+	bool has_no_thread;
 	bool is_running; /* under the lock */
 	unsigned random_left;
 	uint32_t random[64];

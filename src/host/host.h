@@ -110,6 +110,22 @@ int host_watch_new(struct host *host, struct host_watch *watch, const char *task
 		   struct refusal *why);
 void host_unwatch(struct host *host, struct host_watch *watch);
 
+/*
+ * For a program of ours that has a loop of its own, which then stands in for the progress thread.
+ * The first comes before the engine starts, and the others are called with the lock held.
+ */
+int host_forgo_thread(struct refusal *why);
+/* On each turn of the loop: sees to the descriptors and the timers. host_poll() does the rest. */
+void host_do_chores(struct host *host, uint64_t now);
+/* The loop may sleep until host_descriptor() is readable, or the time that this returns. */
+uint64_t host_prepare_to_sleep(struct host *host);
+int host_descriptor(const struct host *host);
+
+/* With the lock held, under --net: serves a device that process_add_interface() has given. */
+int host_serve_device(struct host *host, unsigned device, struct refusal *why);
+/* Closes its socket. Its port is down and has no address until it is served again. */
+void host_leave_device(struct host *host, unsigned device);
+
 uint64_t host_now(void);
 /* Unpredictable. */
 uint32_t host_random(struct host *host);

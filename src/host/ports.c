@@ -18,6 +18,7 @@
 static struct port ports[MAX_DEVICES];
 static char names[MAX_DEVICES][IBV_SYSFS_NAME_MAX];
 static __be64 guids[MAX_DEVICES];
+static bool was_up[MAX_DEVICES];
 static struct address_list host_addresses; /* without --net */
 
 static bool gid_is_ipv4_loopback(const union ibv_gid *gid)
@@ -135,7 +136,6 @@ enum ibv_mtu mtu_within(unsigned ip_mtu)
 
 struct port_change port_follow_interface(struct port *port)
 {
-	static bool was_up[MAX_DEVICES];
 	struct port_change change = { 0 };
 	struct address_list addresses;
 	struct interface_state state;
@@ -170,6 +170,21 @@ static void fill_net_port(struct port *port, unsigned device)
 		       (uint8_t[]){ mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4],
 				    mac[5] },
 		       sizeof(guids[device]));
+}
+
+void port_join_interface(unsigned device)
+{
+	ports[device].is_roce = true;
+	guids[device] = guid_from_number(device);
+	was_up[device] = false;
+	fill_net_port(&ports[device], device);
+}
+
+void port_leave_interface(unsigned device)
+{
+	ports[device].state = IBV_PORT_DOWN;
+	ports[device].gid_count = 0;
+	memset(ports[device].gids, 0, sizeof(ports[device].gids));
 }
 
 static void fill_ports(void)

@@ -33,6 +33,9 @@ struct port_change {
 
 /* Under --net: brings the port's state, MTU and GIDs up to date. This one needs the lock. */
 struct port_change port_follow_interface(struct port *port);
+/* Likewise, for host_serve_device() and host_leave_device(). */
+void port_join_interface(unsigned device);
+void port_leave_interface(unsigned device);
 
 /*
  * The device and the GID that stand for an IP address, which is IPv4-mapped if it is IPv4. False if

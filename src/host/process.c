@@ -6,6 +6,8 @@
 
 #include <errno.h>
 #include <pthread.h>
+#include <stdio.h>
+#include <string.h>
 
 static struct settings settings;
 static struct refusal settings_refusal;
@@ -48,4 +50,26 @@ const char *process_rules(void)
 {
 	process_settings();
 	return rules ?: "";
+}
+
+int process_add_interface(const char *name, unsigned *device, struct refusal *why)
+{
+	struct interfaces one = { .count = 1 }, *net = &settings.net;
+	int error;
+
+	snprintf(one.names[0], sizeof(one.names[0]), "%s", name);
+	error = process_check_settings(why) ?: interfaces_resolve(&one, why);
+	if (error)
+		return error;
+	for (*device = 0; *device < net->count; ++*device) {
+		if (net->indexes[*device] == one.indexes[0])
+			return 0;
+	}
+	if (net->count == MAX_INTERFACES)
+		return refuse(why, ENOSPC, "--net %s: the RDS node has its %d interfaces", name,
+			      MAX_INTERFACES);
+	memcpy(net->names[*device], one.names[0], sizeof(one.names[0]));
+	net->indexes[*device] = one.indexes[0];
+	settings.devices = ++net->count;
+	return 0;
 }

@@ -10,6 +10,12 @@ int process_check_settings(struct refusal *why);
 /* Those of --fault and --faults, one a line. */
 const char *process_rules(void);
 
+/*
+ * For the RDS node, which has one thread and learns of its interfaces as it runs: gives the device
+ * that is on the interface, as if --net had named it. The first comes before any use of the ports.
+ */
+int process_add_interface(const char *name, unsigned *device, struct refusal *why);
+
 /* One port for each device, filled in from the host's addresses on first use. Never freed. */
 struct port *process_ports(void);
 

@@ -14,6 +14,7 @@
 #define RETRY_INTERVAL (50 * MILLISECOND)
 /* It takes this many ready descriptors before it gives the engine a turn. */
 #define WATCH_BATCH 256
+#define LOOK_INTERVAL (250 * MICROSECOND)
 
 int host_watch(struct host *host, struct host_watch *watch, struct refusal *why)
 {
@@ -209,11 +210,48 @@ static void *run(void *argument)
 	}
 }
 
+int host_forgo_thread(struct refusal *why)
+{
+	struct host *host;
+	int error = host_find(&host, why);
+
+	if (!error)
+		host->has_no_thread = true;
+	return error;
+}
+
+void host_do_chores(struct host *host, uint64_t now)
+{
+	if (now >= host->progress.next_look) {
+		host->progress.next_look = now + LOOK_INTERVAL;
+		serve_watches(host);
+	}
+	fire_timers(host, now);
+}
+
+uint64_t host_prepare_to_sleep(struct host *host)
+{
+	struct progress *progress = &host->progress;
+
+	progress->next_look = 0;
+	host_expect_sleep(host);
+	if (attendance_prepare_to_sleep(host))
+		return 0;
+	return MIN(host_deadline(host),
+		   list_is_empty(&host->link.congested) ? NEVER : progress->next_retry);
+}
+
+int host_descriptor(const struct host *host)
+{
+	return host->progress.epoll_fd;
+}
+
 int progress_open(struct host *host, struct refusal *why)
 {
 	struct progress *progress = &host->progress;
 
-	*progress = (struct progress){ .deadline = NEVER };
+	/* A loop that stands in for the thread is awake whenever anybody calls. */
+	*progress = (struct progress){ .deadline = host->has_no_thread ? 0 : NEVER };
 	list_init(&progress->watches);
 	progress->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
 	if (progress->epoll_fd < 0)
@@ -230,11 +268,15 @@ int progress_open(struct host *host, struct refusal *why)
 
 int progress_start(struct host *host, struct refusal *why)
 {
+	if (host->has_no_thread)
+		return 0;
 	return thread_start(&host->progress.thread, "verbatim", run, host, why);
 }
 
 void progress_stop(struct host *host)
 {
+	if (host->has_no_thread)
+		return;
 	lock_take(&host->lock);
 	host->progress.should_stop = true;
 	host->progress.deadline = 0;

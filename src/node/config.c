@@ -10,7 +10,10 @@ const struct node_config default_node_config = {
 	.spin_us = 50,
 	.node_idle_ms = 1000,
 
-	.mtu = 4096,
+	.mtu = 32768,
+	.credits = 32,
+	.receive_ring = 128,
+	.path_timeout_ms = 400,
 	.idle_disconnect_ms = 60000,
 	.orphan_timeout_ms = 60000,
 };
@@ -27,7 +30,14 @@ const struct field node_config_keys[] = {
 	{ "node-idle", "milliseconds without sockets or messages after which the node leaves",
 	  FIELD_NUMBER, AT(node_idle_ms), 1, DAY_MS },
 
-	{ "mtu", "bytes of a message in each fragment", FIELD_NUMBER, AT(mtu), 256, 65536 },
+	{ "mtu", "bytes in the largest SEND to another node, headers included", FIELD_NUMBER,
+	  AT(mtu), 256, 65536 },
+	{ "credits", "SENDs that may be on their way on a connection, in each direction",
+	  FIELD_NUMBER, AT(credits), 1, 1024 },
+	{ "receive-ring", "buffers in the shared receive queue", FIELD_NUMBER, AT(receive_ring), 1,
+	  16384 },
+	{ "path-timeout", "milliseconds of silence after which another path is tried", FIELD_NUMBER,
+	  AT(path_timeout_ms), 10, DAY_MS },
 	{ "idle-disconnect", "milliseconds without traffic after which a connection is dropped",
 	  FIELD_NUMBER, AT(idle_disconnect_ms), 1, DAY_MS },
 	{ "orphan-timeout",

@@ -11,7 +11,8 @@ struct node_config {
 	uint32_t node_idle_ms;
 
 	/* The network half's. */
-	uint32_t mtu;
+	uint32_t mtu, credits, receive_ring;
+	uint32_t path_timeout_ms;
 	uint32_t idle_disconnect_ms;
 	uint32_t orphan_timeout_ms;
 };

@@ -11,16 +11,6 @@
 
 #include <sys/uio.h>
 
-struct connection_report {
-	union ibv_gid local, remote;	       /* as sockets name them */
-	union ibv_gid path_local, path_remote; /* those in use, which a failover changes */
-	const char *state;		       /* "up", "connecting", or another word */
-	bool is_up, is_connecting;
-	uint64_t next_sent, next_expected; /* sequence numbers */
-	uint32_t queued, unacknowledged;   /* messages */
-	uint32_t mtu, send_depth, receive_depth;
-};
-
 /* The network half. Only the first is called before there is an interface. */
 
 /*

@@ -11,7 +11,10 @@
 
 static void follow_interfaces(struct host *host)
 {
-	for (unsigned device = 0; device < process_settings()->devices; device++) {
+	for (unsigned device = 0; device < host->network->device_count; device++) {
+		if (!host->network->is_served[device])
+			continue;
+
 		struct port *port = &process_ports()[device];
 		struct port_change change = port_follow_interface(port);
 
@@ -51,6 +54,18 @@ static int watch_changes(struct network *network, struct refusal *why)
 	return error;
 }
 
+/* The roll call needs the port's addresses. */
+static int serve(struct network *network, unsigned device, struct refusal *why)
+{
+	int error;
+
+	network->is_served[device] = true;
+	follow_interfaces(network->host);
+	error = steering_open(&network->devices[device], network, device, why);
+	network->is_served[device] = !error;
+	return error;
+}
+
 int network_open(struct host *host, struct refusal *why)
 {
 	unsigned device_count = process_settings()->net.count;
@@ -59,7 +74,7 @@ int network_open(struct host *host, struct refusal *why)
 
 	if (!device_count)
 		return 0;
-	network = calloc(1, sizeof(*network) + device_count * sizeof(struct steering));
+	network = calloc(1, sizeof(*network));
 	if (!network)
 		return refuse_out_of_memory(why);
 	network->owner = (struct udp_owner){ reception_receive, forward_packet };
@@ -72,14 +87,10 @@ int network_open(struct host *host, struct refusal *why)
 		goto unwatch;
 	host->network = network;
 	host->link.receive_parcel = parcel_receive;
-	follow_interfaces(host);
+	network->device_count = device_count;
 	error = udp_open(&host->udp, host, &network->owner, why);
-	while (!error && network->device_count < device_count) {
-		unsigned device = network->device_count;
-
-		error = steering_open(&network->devices[device], network, device, why);
-		network->device_count += !error;
-	}
+	for (unsigned device = 0; !error && device < device_count; device++)
+		error = serve(network, device, why);
 	if (error)
 		network_close(host);
 	return error;
@@ -97,13 +108,41 @@ void network_close(struct host *host)
 	if (!network)
 		return;
 	udp_close(&host->udp);
-	while (network->device_count)
-		steering_close(&network->devices[--network->device_count]);
+	for (unsigned device = 0; device < network->device_count; device++) {
+		if (network->is_served[device])
+			steering_close(&network->devices[device]);
+	}
 	host_unwatch(host, &network->changes);
 	reception_close(&network->reception);
 	free(network);
 	host->network = NULL;
 	host->link.receive_parcel = NULL;
+}
+
+int host_serve_device(struct host *host, unsigned device, struct refusal *why)
+{
+	struct network *network = host->network;
+	int error;
+
+	if (network->is_served[device])
+		return 0;
+	network->device_count = host->nic.config.port_count = process_settings()->devices;
+	port_join_interface(device);
+	memset(&network->devices[device], 0, sizeof(network->devices[device]));
+	error = serve(network, device, why);
+	if (error)
+		port_leave_interface(device);
+	return error;
+}
+
+void host_leave_device(struct host *host, unsigned device)
+{
+	struct steering *steering = &host->network->devices[device];
+
+	udp_detach(&host->udp, steering->fd);
+	steering_close(steering);
+	host->network->is_served[device] = false;
+	port_leave_interface(device);
 }
 
 /* The engine keeps one list of groups for all its ports. */

@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "config/settings.h"
 #include "host/udp/link.h"
 #include "host/udp/reception.h"
 #include "host/udp/steering.h"
@@ -17,7 +18,8 @@ struct network {
 	/* Of the time that may go into looking for the owners of QP numbers. */
 	uint64_t search_period_end, search_time;
 	unsigned device_count;
-	struct steering devices[];
+	bool is_served[MAX_DEVICES];
+	struct steering devices[MAX_DEVICES];
 };
 
 /* Sets host->network, if there is --net. The engine has started. */

@@ -1,0 +1,28 @@
+#include "rds/counters.h"
+
+const char *const rds_counter_names[RDS_COUNTERS] = {
+	[RDS_CONNECTS] = "net_connects",
+	[RDS_CONNECTS_FAILED] = "net_connects_failed",
+	[RDS_CONNECTS_RACED] = "net_connects_raced",
+	[RDS_RESETS] = "net_resets",
+	[RDS_IDLE_DISCONNECTS] = "net_idle_disconnects",
+	[RDS_FAILOVERS] = "net_failovers",
+	[RDS_PEER_RESTARTS] = "net_peer_restarts",
+	[RDS_MESSAGES_SENT] = "net_messages_sent",
+	[RDS_MESSAGES_RESENT] = "net_messages_resent",
+	[RDS_MESSAGES_PARKED] = "net_messages_parked",
+	[RDS_MESSAGES_RECEIVED] = "net_messages_received",
+	[RDS_DUPLICATES] = "net_duplicates",
+	[RDS_DELIVERIES_DEFERRED] = "net_deliveries_deferred",
+	[RDS_SENDS_POSTED] = "net_sends_posted",
+	[RDS_CREDIT_WAITS] = "net_credit_waits",
+	[RDS_ACKS_SENT] = "net_acks_sent",
+	[RDS_STALL_NOTICES_SENT] = "net_stall_notices_sent",
+	[RDS_STALL_NOTICES_RECEIVED] = "net_stall_notices_received",
+	[RDS_PINGS] = "net_pings",
+	[RDS_PINGS_DROPPED] = "net_pings_dropped",
+	[RDS_TRANSFERS_SENT] = "net_rdma_sent",
+	[RDS_TRANSFERS_SERVED] = "net_rdma_served",
+	[RDS_TRANSFERS_CUT] = "net_rdma_cut",
+	[RDS_PROTOCOL_ERRORS] = "net_protocol_errors",
+};
