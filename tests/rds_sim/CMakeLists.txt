@@ -1,0 +1,11 @@
+add_executable(test_rds_codec test_codec.c)
+target_link_libraries(test_rds_codec capture wire)
+add_test(NAME rds_sim.codec COMMAND test_rds_codec)
+
+add_library(rds_cluster OBJECT cluster.c ledger.c)
+foreach(name protocol faults)
+  add_executable(test_rds_${name} test_${name}.c)
+  target_link_libraries(test_rds_${name} rds_cluster rds sim cmocka)
+  add_test(NAME rds_sim.${name} COMMAND test_rds_${name})
+endforeach()
+set_tests_properties(rds_sim.codec rds_sim.protocol rds_sim.faults PROPERTIES LABELS core TIMEOUT 240)
