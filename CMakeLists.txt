@@ -32,7 +32,7 @@ endif()
 include_directories(include src)
 
 find_package(Threads REQUIRED)
-foreach(header infiniband/verbs.h rdma/rdma_cma.h isa-l/crc.h elfutils/libdwfl.h)
+foreach(header infiniband/verbs.h rdma/rdma_cma.h isa-l/crc.h json-c/json.h curses.h elfutils/libdwfl.h)
   string(MAKE_C_IDENTIFIER ${header} folder)
   find_path(${folder} ${header})
   if(NOT ${folder})

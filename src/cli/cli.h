@@ -15,10 +15,22 @@ enum {
 int command_run(char **arguments);
 int command_inject(char **arguments);
 int command_explore(char **arguments);
+int command_view(char **arguments);
 int command_ping(char **arguments);
 int command_help(void);
 
 bool is_help(const char *argument);
+
+struct option;
+/*
+ * getopt_long() for a subcommand, which complains before it returns '?'. @letters begins with ':'.
+ * The operands are left from arguments[optind - 1] on.
+ */
+int next_option(char **arguments, const char *letters, const struct option *options,
+		const char *usage);
+
+/* Exits if an allocation has failed. */
+void *must(void *allocated) __attribute__((returns_nonnull));
 
 /* Sets @variable to @first and @second, with @separator between them if there are both. */
 void set_joined(const char *variable, const char *first, const char *separator, const char *second);

@@ -154,20 +154,12 @@ int command_inject(char **arguments)
 		{ NULL },
 	};
 	struct errand errand = { ADD };
-	char **argv = arguments - 1;
-	int argc = 0, targets = 0, kinds = 0;
+	int targets = 0, kinds = 0;
 	uint64_t pid = 0;
 
-	while (argv[argc])
-		argc++;
-	opterr = 0;
-	for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) != -1;) {
-		if (option == 'h')
-			return command_help();
-		if (option == ':' || option == '?')
-			return fail(EXIT_USAGE, "%s '%s'; usage: " USAGE,
-				    option == ':' ? "no value for" : "unknown option",
-				    argv[optind - 1]);
+	for (int option; (option = next_option(arguments, ":h", options, USAGE)) != -1;) {
+		if (option == 'h' || option == '?')
+			return option == 'h' ? command_help() : EXIT_USAGE;
 		if (option == 'p' && !word_to_number(optarg, 1, INT_MAX, &pid))
 			return fail(EXIT_USAGE, "--pid must be a process's number, not '%s'",
 				    optarg);
@@ -180,5 +172,5 @@ int command_inject(char **arguments)
 	if (targets != 1 || kinds > 1)
 		return fail(EXIT_USAGE, "usage: " USAGE);
 	errand.pid = (pid_t)pid;
-	return write_request(&errand, argv + optind) ?: run_errand(&errand);
+	return write_request(&errand, arguments + optind - 1) ?: run_errand(&errand);
 }

@@ -4,6 +4,7 @@
 #include "config/settings.h"
 
 #include <errno.h>
+#include <getopt.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -24,6 +25,28 @@ void complain(const char *format, ...)
 bool is_help(const char *argument)
 {
 	return strcmp(argument, "--help") == 0 || strcmp(argument, "-h") == 0;
+}
+
+int next_option(char **arguments, const char *letters, const struct option *options,
+		const char *usage)
+{
+	char **argv = arguments - 1;
+	int argc = 0, option;
+
+	while (argv[argc])
+		argc++;
+	option = getopt_long(argc, argv, letters, options, NULL);
+	if (option != ':' && option != '?')
+		return option;
+	return fail('?', "%s '%s'; usage: %s", option == ':' ? "no value for" : "unknown option",
+		    argv[optind - 1], usage);
+}
+
+void *must(void *allocated)
+{
+	if (!allocated)
+		exit(fail(EXIT_FAILURE, "out of memory"));
+	return allocated;
 }
 
 const char *process_status(long pid, const char *field, char line[STATUS_LINE_SIZE])
@@ -88,6 +111,7 @@ int command_help(void)
 	     "       verbatim inject (--pid N | --all [--fabric NAME])\n"
 	     "                       (RULE | --list | --remove NUMBER|RULE|all)\n"
 	     "       verbatim explore [--runs N] [--fatal] [OPTION]... -- PROGRAM [ARG]...\n"
+	     "       verbatim view TRACE... [-o PAGE.html]\n"
 	     "       verbatim ping HOST\n"
 	     "       verbatim settings | checks\n"
 	     "       verbatim --help | --version\n"
@@ -161,6 +185,8 @@ static int dispatch(char **arguments)
 		return command_inject(arguments + 1);
 	if (strcmp(name, "explore") == 0)
 		return command_explore(arguments + 1);
+	if (strcmp(name, "view") == 0)
+		return command_view(arguments + 1);
 	if (strcmp(name, "ping") == 0)
 		return command_ping(arguments + 1);
 	if (strcmp(name, "settings") == 0)

@@ -9,6 +9,7 @@
 #include "config/interfaces.h"
 #include "config/rules.h"
 #include "config/settings.h"
+#include "host/trace/format.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -49,7 +50,7 @@ static void export_option(const struct field *option, const char *value)
 /* What the options of this run ask for, beyond their variables. */
 struct launch {
 	char *rules; /* its own, and not those of an outer run */
-	bool starts_capture, is_checked;
+	bool starts_capture, starts_trace, is_checked;
 };
 
 /* A file is read here, once, since it may be a pipe. */
@@ -101,6 +102,7 @@ static int take_option(struct launch *launch, char ***arguments)
 	if (option->type == FIELD_RULES || option->offset == offsetof(struct settings, faults))
 		return take_rules(launch, option, value);
 	launch->starts_capture |= option->offset == offsetof(struct settings, pcap);
+	launch->starts_trace |= option->offset == offsetof(struct settings, trace);
 	export_option(option, value);
 	return 0;
 }
@@ -135,16 +137,32 @@ static int check_writable(const char *pattern)
 	return errno;
 }
 
-/* The processes of the run add to the file. Only a regular one can be shared, or emptied. */
-static int prepare_capture(const char *pattern, bool starts_afresh)
+static int empty_capture(const char *path)
 {
-	int error = check_writable(pattern);
+	return truncate(path, 0) && errno != ENOENT ? errno : 0;
+}
 
-	if (!error && starts_afresh && truncate(pattern, 0) && errno != ENOENT)
-		error = errno;
+/* One that is being written is left as it is, so that a client can join its server's. */
+static int empty_trace(const char *path)
+{
+	int fd = open(path, O_WRONLY | O_NONBLOCK | O_NOCTTY), error = 0;
+
+	if (fd < 0 || !trace_lock(fd, F_OFD_SETLK, F_WRLCK, TRACE_IN_USE_BYTE) || errno != EAGAIN)
+		error = empty_capture(path);
+	if (fd >= 0)
+		close(fd);
+	return error;
+}
+
+/* The processes of the run add to the file. Only a regular one can be shared, or emptied. */
+static int prepare_recording(const char *option, const char *pattern,
+			     int (*empty)(const char *path))
+{
+	int error = check_writable(pattern) ?: empty ? empty(pattern) : 0;
+
 	if (!error)
 		return 0;
-	return fail(EXIT_USAGE, "--pcap: cannot write to %s: %s", pattern,
+	return fail(EXIT_USAGE, "%s: cannot write to %s: %s", option, pattern,
 		    error == EINVAL ? "it is not a regular file" : strerror(error));
 }
 
@@ -180,6 +198,7 @@ static int check_environment(struct launch *launch)
 
 	make_absolute("VERBATIM_LOG");
 	make_absolute("VERBATIM_PCAP");
+	make_absolute("VERBATIM_TRACE");
 	if (settings_from_environment(&settings, &why) || interfaces_resolve(&settings.net, &why))
 		return fail(EXIT_USAGE, "%s", why.text);
 	launch->is_checked = settings.check;
@@ -188,7 +207,9 @@ static int check_environment(struct launch *launch)
 		return fail(EXIT_USAGE, "--log: cannot write to %s: %s", settings.log,
 			    strerror(error));
 	return export_rules(launch, &settings) ?:
-		       prepare_capture(settings.pcap, launch->starts_capture);
+		       prepare_recording("--pcap", settings.pcap, launch->starts_capture ? empty_capture : NULL) ?:
+		       prepare_recording("--trace", settings.trace,
+					 launch->starts_trace ? empty_trace : NULL);
 }
 
 /* The command is PREFIX/bin/verbatim and the library is in PREFIX/lib, built or installed. */

@@ -43,6 +43,8 @@ const struct field run_options[] = {
 	  AT(skipped_checks), .members = checks },
 	{ "pcap", "record the packets in FILE, for Wireshark; %p is the pid", FIELD_FILE,
 	  TEXT_AT(pcap) },
+	{ "trace", "record all events in FILE, for `verbatim view`; %p is the pid", FIELD_FILE,
+	  TEXT_AT(trace) },
 	{ "log", "append messages to FILE, not standard error; %p is the pid", FIELD_FILE,
 	  TEXT_AT(log) },
 	{ "quiet", "do not explain failures", FIELD_SWITCH, AT(quiet) },

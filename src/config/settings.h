@@ -34,8 +34,8 @@ struct settings {
 	char fabric[FABRIC_NAME_MAX + 1]; /* letters, digits, '.', '_' and '-' */
 	bool quiet, check;
 	uint32_t skipped_checks; /* a bit for each enum check */
-	/* File names, or empty. In the first two, %p stands for the pid. */
-	char log[PATH_MAX], pcap[PATH_MAX], faults[PATH_MAX];
+	/* File names, or empty. In the first three, %p stands for the pid. */
+	char log[PATH_MAX], pcap[PATH_MAX], trace[PATH_MAX], faults[PATH_MAX];
 
 	const char *fault; /* rules, or NULL */
 	uint32_t seed;

@@ -81,6 +81,7 @@ struct occasion describe_packet(struct injector *injector, struct qp *qp,
 		.peer = is_in ? &path->source : &path->destination,
 		.peer_lid = is_in ? path->source_lid : path->destination_lid,
 		.length = header->length,
+		.header = header,
 		.stream = (is_response ? STREAM_RESPONSES_OUT : STREAM_REQUESTS_OUT) + is_in,
 		.psn = NO_PSN,
 	};

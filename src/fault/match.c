@@ -5,6 +5,7 @@
  */
 #include "fault/match.h"
 
+#include "nic/emit.h"
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -266,10 +267,13 @@ void rule_fire(struct injector *injector, struct active_rule *active,
 		active->ends_at = time_after(injector->ops->now(injector), active->rule.window);
 	if (injector->ports && occasion->device != ANY_DEVICE)
 		injector->ports[occasion->device].counters.events[EVENT_RULE_FIRED]++;
-	if (!injector->ops->fired)
-		return;
 	describe(occasion, text, sizeof(text));
-	injector->ops->fired(injector, active, text);
+	if (injector->nic)
+		emit_activity(injector->nic, EVENT_RULE_FIRED, .qp = occasion->qp,
+			      .header = occasion->header, .rule = active->rule.text,
+			      .occasion = text);
+	if (injector->ops->fired)
+		injector->ops->fired(injector, active, text);
 }
 
 void rules_commit(struct injector *injector, const struct occasion *occasion)

@@ -32,6 +32,7 @@ struct occasion {
 	uint64_t wr_id;
 	uint32_t size, offset, length; /* of the message, and the part of it at hand */
 	const char *verb;
+	const struct packet_header *header; /* of a packet */
 
 	enum stream stream;
 	bool continues; /* it is a later range of a message, and so is not counted again */

@@ -6,7 +6,9 @@
 #include "host/guard.h"
 #include "host/local/peer.h"
 #include "host/process.h"
+#include "host/status/status.h"
 #include "host/system.h"
+#include "host/trace/trace.h"
 #include "host/udp/network.h"
 #include "nic/emit.h"
 
@@ -95,6 +97,8 @@ static struct transfer transmit_on_links(struct nic *nic, struct qp *qp, const s
 static OUT_OF_LINE struct transfer transmit_watched(struct nic *nic, struct qp *qp,
 						    const struct burst *burst)
 {
+	emit_activity(nic, EVENT_BURST_OFFERED, .qp = qp);
+
 	struct transfer transfer = host_of(nic)->tap.is_in_line ? tap_transmit(nic, qp, burst) :
 								  transmit_on_links(nic, qp, burst);
 
@@ -218,6 +222,11 @@ static int start(struct host *host, struct refusal *why)
 		goto close_link;
 	list_init(&host->port_listeners);
 	list_init(&host->observers);
+	/* First, so that an error comes before its explanation. */
+	error = trace_start(host, why);
+	if (error)
+		goto close_link;
+	status_start(host);
 	explain_start(host);
 	attendance_init(host);
 	pager_init(&host->pager);
@@ -319,6 +328,7 @@ static void after_fork_in_child(void)
 	current = NULL;
 	if (host) {
 		tap_disown(host);
+		trace_disown();
 		lock_abandon(&host->lock);
 		if (host->references) {
 			progress_close(host);

@@ -2,8 +2,10 @@
 
 #include "host/host.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <time.h>
+#include <unistd.h>
 
 struct undisturbed undisturbed_begin(void)
 {
@@ -44,6 +46,19 @@ int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void
 	if (!error)
 		pthread_setname_np(*thread, name);
 	return error;
+}
+
+const char *read_words(const char *path, char *text, size_t size)
+{
+	int fd = open(path, O_RDONLY | O_CLOEXEC);
+	ssize_t length = fd < 0 ? 0 : read(fd, text, size);
+
+	if (fd >= 0)
+		close(fd);
+	for (ssize_t i = 0; i < length; i++)
+		text[i] = text[i] ?: ' ';
+	text[MAX(length, 1) - 1] = '\0';
+	return text;
 }
 
 void sleep_for(uint64_t nanoseconds)

@@ -25,6 +25,9 @@ int refuse_errno(struct refusal *why, const char *task) COLD;
 int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
 		 struct refusal *why);
 
+/* The beginning of a file in /proc as one line, with spaces between its strings, or "". */
+const char *read_words(const char *path, char *text, size_t size);
+
 void sleep_for(uint64_t nanoseconds);
 
 static inline void cpu_relax(void)

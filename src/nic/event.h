@@ -30,7 +30,7 @@ enum event_kind {
 	EVENT_DIRECT_COPY,
 	EVENT_STALE_REFUSED, /* by the stale guard, where hardware would have been fooled */
 	EVENT_HELD_BACK,     /* by the same */
-	EVENT_RULE_FIRED,
+	EVENT_RULE_FIRED,    /* rule, occasion, and a header if it fired on a packet */
 	/* On the wire. */
 	EVENT_PROBE, /* a packet sent again before the timeout, at no cost in retries */
 	EVENT_ECN_MARKED,
@@ -48,6 +48,7 @@ enum event_kind {
 	EVENT_SEND_ENDED,			 /* qp, send, status; signalled or not */
 	EVENT_RECEIVE_ENDED,			 /* qp, srq or NULL, receive, completion */
 	EVENT_POLLED,				 /* cq, completion: the program's copy */
+	EVENT_BURST_OFFERED,			 /* qp; the link may find no room for it */
 	EVENT_BURST_SENT,			 /* qp, header, bytes_landed: what left */
 	EVENT_BURST_RECEIVED,			 /* qp, header */
 	EVENT_RESUMED,				 /* qp; after a page fault or a stall */
@@ -83,6 +84,7 @@ struct event {
 	const struct ibv_send_wr *request; /* as the program gave it */
 	const struct receive_wqe *receive;
 	const struct packet_header *header;
+	const char *rule, *occasion;
 	struct ibv_wc *completion;
 	enum ibv_qp_state state;
 };

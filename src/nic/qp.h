@@ -170,6 +170,7 @@ struct qp {
 	struct nic_owner *owner;
 	/* The environment's, from malloc(). A reset frees the first, and the QP's end both. */
 	void *fault_notes, *explanation;
+	uint32_t tallies[5]; /* the environment's too, and never reset */
 
 	struct qp_troubles troubles;
 	struct list creation_link, casualty_link;
@@ -206,6 +207,7 @@ int qp_set_weight(struct qp *qp, unsigned weight, struct refusal *why);
 struct qp *qp_find(const struct nic *nic, uint32_t qpn);
 /* "RESET", "INIT" and so on. */
 const char *qp_state_name(enum ibv_qp_state state);
+const char *qp_type_name(enum ibv_qp_type type);
 
 /*
  * Posting has two steps, as on hardware: write requests into the queue, one a call, then ring the

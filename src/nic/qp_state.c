@@ -109,6 +109,20 @@ COLD const char *qp_state_name(enum ibv_qp_state state)
 	return (unsigned)state < STATES ? names[state] : "an unknown state";
 }
 
+COLD const char *qp_type_name(enum ibv_qp_type type)
+{
+	static const char *const names[] = {
+		[IBV_QPT_RC] = "RC",
+		[IBV_QPT_UC] = "UC",
+		[IBV_QPT_UD] = "UD",
+		[IBV_QPT_RAW_PACKET] = "RAW_PACKET",
+		[IBV_QPT_XRC_SEND] = "XRC_SEND",
+		[IBV_QPT_XRC_RECV] = "XRC_RECV",
+	};
+
+	return type < ARRAY_SIZE(names) && names[type] ? names[type] : "unknown type";
+}
+
 /* The name of one of the bits. */
 static const char *name_in(int mask)
 {

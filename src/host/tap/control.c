@@ -1,6 +1,7 @@
-/* The progress thread's answers to `verbatim inject`: see protocol.h. */
+/* The progress thread's answers to `verbatim inject` and `verbatim stat`: see protocol.h. */
 #include "base/words.h"
 #include "host/process.h"
+#include "host/status/status.h"
 #include "host/tap/parts.h"
 #include "host/tap/protocol.h"
 
@@ -53,11 +54,20 @@ static int remove_rules(struct injector *injector, const char *which, FILE *repl
 	return 0;
 }
 
+static int status(struct injector *injector, const char *cursor, FILE *reply, struct refusal *why)
+{
+	status_write_page(host_of_injector(injector), strtoul(cursor, NULL, 10), reply);
+	return 0;
+}
+
 static const struct command {
 	const char *name;
 	int (*run)(struct injector *injector, const char *argument, FILE *reply,
 		   struct refusal *why);
-} commands[] = { { "add", add }, { "list", list }, { "remove", remove_rules }, { NULL } };
+} commands[] = {
+	{ "add", add },	      { "list", list }, { "remove", remove_rules },
+	{ "status", status }, { NULL },
+};
 
 static void answer(struct host *host, char *request, int fd)
 {

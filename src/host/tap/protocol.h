@@ -6,6 +6,7 @@
  *	add RULE             the rule's number
  *	remove NUMBER|RULE   the rules that it removed, as for list; all of them for "all"
  *	list                 for each rule its number, matches, firings and text
+ *	status CURSOR        in place of text, a page as in host/status/report.h
  */
 #pragma once
 

@@ -15,19 +15,6 @@
 
 _Atomic bool tap_checks_verbs = true;
 
-/* With spaces between its words; empty if it cannot be read. */
-static void read_command_line(char line[COMMAND_LINE_SIZE])
-{
-	int fd = open("/proc/self/cmdline", O_RDONLY | O_CLOEXEC);
-	ssize_t length = fd < 0 ? 0 : read(fd, line, COMMAND_LINE_SIZE);
-
-	if (fd >= 0)
-		close(fd);
-	for (ssize_t i = 0; i < length; i++)
-		line[i] = line[i] ?: ' ';
-	line[MAX(length, 1) - 1] = '\0';
-}
-
 static bool is_this_process(const char *word)
 {
 	char line[COMMAND_LINE_SIZE];
@@ -35,7 +22,7 @@ static bool is_this_process(const char *word)
 
 	if (!word[strspn(word, DIGITS)] && word_to_number(word, 0, INT_MAX, &pid))
 		return (pid_t)pid == getpid();
-	read_command_line(line);
+	read_words("/proc/self/cmdline", line, COMMAND_LINE_SIZE);
 	return pattern_names_process(word, program_invocation_short_name, line);
 }
 
@@ -103,7 +90,7 @@ static void join_survey(struct injector *injector)
 	injector->survey = &survey->processes[place];
 	injector->surveys_verbs = survey->counts_verbs;
 	snprintf(injector->survey->name, RULE_NAME_SIZE, "%s", program_invocation_short_name);
-	read_command_line(injector->survey->command_line);
+	read_words("/proc/self/cmdline", injector->survey->command_line, COMMAND_LINE_SIZE);
 }
 
 void rules_inherit(struct host *host)

@@ -10,20 +10,6 @@
 #define qp_of_owner(pointer) container_of(pointer, struct verbs_qp, object.owner)
 #define sibling_at(node) container_of(node, struct verbs_qp, siblings)
 
-static const char *type_name(enum ibv_qp_type type)
-{
-	static const char *const names[] = {
-		[IBV_QPT_RC] = "RC",
-		[IBV_QPT_UC] = "UC",
-		[IBV_QPT_UD] = "UD",
-		[IBV_QPT_RAW_PACKET] = "RAW_PACKET",
-		[IBV_QPT_XRC_SEND] = "XRC_SEND",
-		[IBV_QPT_XRC_RECV] = "XRC_RECV",
-	};
-
-	return type < ARRAY_SIZE(names) && names[type] ? names[type] : "unknown type";
-}
-
 /* The engine knows one owner, which speaks for its siblings. */
 static void queue_for_siblings(struct nic_owner *owner, enum ibv_event_type type)
 {
@@ -165,7 +151,7 @@ static struct ibv_qp *new_qp(const char *verb, struct ibv_context *context,
 				  srq_object(attr.srq));
 
 	if (error)
-		return verb_failed_null(error, &why, "%s(%s)", verb, type_name(attr.qp_type));
+		return verb_failed_null(error, &why, "%s(%s)", verb, qp_type_name(attr.qp_type));
 	return &qp->ibv;
 }
 

@@ -1,0 +1,36 @@
+/*
+ * A file of lines that many processes add to, with no system call for a line, and with nothing to
+ * flush when one dies.
+ *
+ * A process appends a chunk: one line, padded with spaces before its newline. It maps the chunk and
+ * writes its next lines over the padding, each with a newline in front. So the file is JSON Lines
+ * between any two lines, and a full disk shows when a chunk is appended, not as a fault.
+ *
+ *	{first}\n{second}\n{third}. . . . . . . .\n{another process's first}. . . . .\n
+ */
+#pragma once
+
+#include "base/refusal.h"
+
+#include <sys/types.h>
+
+/* What a chunk keeps free for trace_file_end(). */
+#define TRACE_LAST_LINE_SIZE 192
+
+struct trace_file {
+	char *next, *limit; /* in the chunk */
+	char *mapping;
+	size_t mapped, written;
+	char *padding; /* NULL unless the file is open */
+	int fd;
+	ino_t inode;
+	/* The pid, unless a process of another PID namespace has that in this file. */
+	uint32_t writer;
+};
+
+int trace_file_open(struct trace_file *file, const char *path, struct refusal *why);
+/* @line begins with a newline. Returns 0, or an errno after which only the next two will do. */
+int trace_file_add(struct trace_file *file, const char *line, size_t length);
+/* Adds a last line if it can, and closes the file. */
+void trace_file_end(struct trace_file *file, const char *line, size_t length);
+void trace_file_close(struct trace_file *file);
