@@ -102,7 +102,6 @@ static bool take_message(struct rds_session *session, const uint8_t *tail, uint3
 	session->ack_due = header->flags & RDS_FLAG_ACK_REQUIRED ?
 				   0 :
 				   MIN(session->ack_due, rds->now + ACK_DELAY);
-	session->last_traffic = rds->now;
 	session->assembly.length = 0;
 	return true;
 }
@@ -205,6 +204,7 @@ static int32_t take_fragments(struct rds_session *session, const uint8_t *bytes,
 			continue;
 		if (unlikely(!admit(session, &header)))
 			return -1;
+		session->last_traffic = session->rds->now;
 		left = header.length - assembly->length;
 		length = MIN(left, size - used);
 		if (unlikely(length == left ? !take_parcel(session, bytes + used, length) :

@@ -64,7 +64,6 @@ static void open_message(struct rds_session *session, const struct outgoing *mes
 			.cookie = envelope->cookie,
 		},
 		NULL);
-	session->last_traffic = session->rds->now;
 }
 
 static void open_map(struct rds_session *session)
@@ -151,6 +150,8 @@ static uint32_t write_fragment(struct rds_session *session, uint8_t *to, uint32_
 	uint32_t length = MIN(parcel->header.length - parcel->offset, room - RDS_HEADER_SIZE);
 
 	control_stamp(session, &parcel->header, to);
+	if (parcel->header.sequence)
+		session->last_traffic = session->rds->now;
 	if (length)
 		memcpy(to + RDS_HEADER_SIZE, body + parcel->offset, length);
 	parcel->offset += length;

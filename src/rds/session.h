@@ -91,7 +91,7 @@ struct rds_session {
 	uint64_t ack, ack_due;
 	uint32_t credits_owed;
 
-	uint64_t last_traffic;	/* a message, in either direction */
+	uint64_t last_traffic;	/* a fragment, in either direction */
 	uint64_t last_progress; /* a SEND has completed, or been posted with none in flight */
 
 	uint64_t told_map[RDS_MAP_WORDS];

@@ -81,7 +81,6 @@ void transfer_issue(struct rds_session *session)
 	count(session->rds, RDS_TRANSFERS_SENT);
 	parcel->message->stage = STAGE_ISSUED;
 	session->transfers_in_flight++;
-	session->last_traffic = session->rds->now;
 	if (session->is_linux) {
 		post_verb(session, parcel->message);
 		return;

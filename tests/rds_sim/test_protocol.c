@@ -133,6 +133,18 @@ static void idle_connection_is_dropped_and_made_again(void **state)
 	assert_int_equal(counted(a, RDS_CONNECTS), 2);
 }
 
+static void long_message_is_not_idleness(void **state)
+{
+	struct rds_config config = usual_config;
+
+	config.idle_disconnect_ms = 1;
+	config.mtu = RDS_MTU_MIN;
+	configure(b, config);
+	letter_send(a, b, PORT, RDS_MESSAGE_MAX);
+	ledger_deliver_all(cluster, SECOND);
+	assert_int_equal(counted(a, RDS_MESSAGES_RESENT), 0);
+}
+
 static void assert_on_second_network(void)
 {
 	union ibv_gid address = node_address(b, 1);
@@ -438,6 +450,7 @@ int main(void)
 		TEST(replies_carry_the_acknowledgements),
 		TEST(both_sides_call_at_once),
 		TEST(idle_connection_is_dropped_and_made_again),
+		TEST(long_message_is_not_idleness),
 		TEST(link_that_goes_down_is_left_at_once),
 		TEST(silent_path_is_left_after_the_timeout),
 		TEST(silence_is_noticed_while_only_an_ack_is_awaited),
