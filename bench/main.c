@@ -211,6 +211,7 @@ static int run_rows(char **patterns, int rounds, struct method *method)
 		    !(row->mtu ? run_wire_row(row, rounds, *method) : run_row(row, rounds, method)))
 			status = EXIT_FAILURE;
 	}
+	remove(BENCH_TRACE);
 	return status;
 }
 

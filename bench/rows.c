@@ -93,6 +93,9 @@ const struct row rows[] = {
 	{ "check-cost", METRIC_BANDWIDTH,
 	  { TOOL_PERFTEST, "--check, 4 KiB", PAGE_SENDS, .options = "--check", .status = 4 },
 	  PERFTEST("without", PAGE_SENDS), 0.334 },
+	{ "trace-cost", METRIC_BANDWIDTH,
+	  { TOOL_PERFTEST, "--trace, 4 KiB", PAGE_SENDS, .options = "--trace " BENCH_TRACE },
+	  PERFTEST("without", PAGE_SENDS), 0.5 },
 
 	{ "wire-lat", METRIC_LATENCY,
 	  PERFTEST("ib_send_lat 8 B", "ib_send_lat " WIRE_LATENCY), UCX("tag_lat", WIRE_LATENCY),

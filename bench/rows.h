@@ -3,6 +3,9 @@
 
 #include "base/base.h"
 
+/* Both ends write to it. It is removed when the rows have run. */
+#define BENCH_TRACE PROGRAM_FOLDER "/bench.trace"
+
 enum metric {
 	METRIC_LATENCY,	  /* microseconds, one way, the mean */
 	METRIC_RATE,	  /* millions of messages a second */

@@ -104,3 +104,23 @@ bool word_to_number(const char *word, uint64_t min, uint64_t max, uint64_t *numb
 	}
 	return false;
 }
+
+size_t utf8_length(const char *text)
+{
+	static const uint32_t lowest[] = { [2] = 0x80, [3] = 0x800, [4] = 0x10000 };
+	uint8_t first = *text;
+	size_t length = first >= 0xf0 ? 4 : first >= 0xe0 ? 3 : 2;
+	uint32_t code = first & 0x7f >> length;
+
+	if (first < 0xc0 || first >= 0xf8)
+		return first < 0x80;
+	for (size_t i = 1; i < length; i++) {
+		if ((text[i] & 0xc0) != 0x80)
+			return 0;
+		code = code << 6 | (text[i] & 0x3f);
+	}
+
+	bool is_surrogate = code >= 0xd800 && code <= 0xdfff;
+
+	return code >= lowest[length] && code <= 0x10ffff && !is_surrogate ? length : 0;
+}

@@ -16,3 +16,6 @@ const void *word_nearest(const void *table, size_t row_size, const char *word);
 
 /* Decimal or 0x hexadecimal, then at most one binary unit: 12k, 12KB and 12KiB are all 12288. */
 bool word_to_number(const char *word, uint64_t min, uint64_t max, uint64_t *number);
+
+/* The bytes of the character that @text begins with, or 0 if that is not UTF-8. */
+size_t utf8_length(const char *text);

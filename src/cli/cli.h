@@ -16,6 +16,8 @@ int command_run(char **arguments);
 int command_inject(char **arguments);
 int command_explore(char **arguments);
 int command_view(char **arguments);
+int command_stat(char **arguments);
+int command_top(char **arguments);
 int command_ping(char **arguments);
 int command_help(void);
 

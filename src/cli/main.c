@@ -111,6 +111,8 @@ int command_help(void)
 	     "       verbatim inject (--pid N | --all [--fabric NAME])\n"
 	     "                       (RULE | --list | --remove NUMBER|RULE|all)\n"
 	     "       verbatim explore [--runs N] [--fatal] [OPTION]... -- PROGRAM [ARG]...\n"
+	     "       verbatim stat [--json] [--pid N] [--fabric NAME] [--interval SECONDS]\n"
+	     "       verbatim top [--pid N] [--fabric NAME] [--interval SECONDS]\n"
 	     "       verbatim view TRACE... [-o PAGE.html]\n"
 	     "       verbatim ping HOST\n"
 	     "       verbatim settings | checks\n"
@@ -119,7 +121,8 @@ int command_help(void)
 	     "Run an unmodified RDMA program on a software NIC. Its children inherit the\n"
 	     "device, and the exit status is the program's. `ping` tells whether RoCEv2 gets\n"
 	     "through to a host, and if not, why. `inject` changes the rules of programs that\n"
-	     "are running. `explore` searches for faults that break a program.\n"
+	     "are running, and `stat` and `top` show their devices and QPs. `explore` searches\n"
+	     "for faults that break a program. `view` draws what --trace has recorded.\n"
 	     "\n"
 	     "Options of run:");
 	for (const struct field *option = run_options; option->name; option++)
@@ -185,6 +188,10 @@ static int dispatch(char **arguments)
 		return command_inject(arguments + 1);
 	if (strcmp(name, "explore") == 0)
 		return command_explore(arguments + 1);
+	if (strcmp(name, "stat") == 0)
+		return command_stat(arguments + 1);
+	if (strcmp(name, "top") == 0)
+		return command_top(arguments + 1);
 	if (strcmp(name, "view") == 0)
 		return command_view(arguments + 1);
 	if (strcmp(name, "ping") == 0)

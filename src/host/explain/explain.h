@@ -20,5 +20,5 @@ void explain_set_reader(void (*read)(const struct qp *qp, const char *text));
 
 /* After a message about something other than a QP's failure: traps under break-on=any. */
 void explain_break(void);
-/* log_line() and the same, for a call that has failed or hangs. */
-#define explain_call(...) (log_line(__VA_ARGS__), explain_break())
+/* The log, the trace and the same, for a call that has failed or hangs. */
+void explain_call(const char *format, ...) PRINTF_LIKE(1);

@@ -2,8 +2,10 @@
 #include "host/explain/parts.h"
 #include "host/process.h"
 #include "host/system.h"
+#include "host/trace/trace.h"
 
 #include <signal.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
@@ -67,6 +69,19 @@ void explain_break(void)
 {
 	if (process_settings()->break_on == BREAK_ON_ANY)
 		trap_for_debugger();
+}
+
+void explain_call(const char *format, ...)
+{
+	char text[1024];
+	va_list arguments;
+
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	log_line("%s", text);
+	trace_failed_call(text);
+	explain_break();
 }
 
 static void publish(const struct qp *qp, const struct sentence *symptom,

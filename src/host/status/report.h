@@ -34,7 +34,7 @@ struct qp_status {
 	char type[12], state[8];
 	char waits_for[10]; /* or empty */
 	uint8_t device;
-	bool has_srq;
+	bool has_srq, is_peer_local;
 	struct queue_status sends, receives, send_cq, receive_cq;
 	/* These run freely until a reset, the last in 24 bits. */
 	uint32_t sends_done, receives_taken, requests_served;

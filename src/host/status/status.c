@@ -72,6 +72,7 @@ static void describe_qp(const struct qp *qp, struct qp_status *status)
 	if (qp->transport != TRANSPORT_UD && qp->state >= IBV_QPS_RTR) {
 		status->peer_qpn = qp->attr.dest_qp_num;
 		status->peer_gid = qp->path.destination;
+		status->is_peer_local = qp->path.is_local;
 		status->peer_lid = qp->path.destination_lid;
 	}
 	copy_text(status->type, qp_type_name(qp->type));

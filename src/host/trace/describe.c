@@ -4,8 +4,8 @@
 #include "host/system.h"
 #include "host/trace/line.h"
 #include "nic/qp.h"
+#include "wire/ip_address.h"
 
-#include <arpa/inet.h>
 #include <limits.h>
 #include <time.h>
 #include <unistd.h>
@@ -158,7 +158,6 @@ static char *describe_change(char *end, const struct event *event)
 {
 	const struct qp *qp = event->qp;
 	uint32_t work = qp->sq.posted - qp->sq.done + qp->rq.posted - qp->rq.taken;
-	char gid[INET6_ADDRSTRLEN];
 
 	if (event->state == qp->state)
 		return NULL;
@@ -171,7 +170,7 @@ static char *describe_change(char *end, const struct event *event)
 	end = line_number(end, "peer", qp->attr.dest_qp_num);
 	if (!qp->path.has_grh)
 		return line_number(end, "lid", qp->path.destination_lid);
-	return line_word(end, "gid", inet_ntop(AF_INET6, &qp->path.destination, gid, sizeof(gid)));
+	return line_word(end, "gid", gid_text(&qp->path.destination).text);
 }
 
 static char *describe_object(char *end, const struct event *event)
@@ -217,10 +216,13 @@ static const struct row {
 	[EVENT_QP_FAILED] = ROW("failure", describe_cause),
 	[EVENT_RULE_FIRED] = ROW("rule", describe_rule),
 	[EVENT_DROPPED] = ROW("drop", describe_cause),
+	[EVENT_UNROUTABLE] = ROW("no-route", describe_cause),
+	[EVENT_REFUSING] = ROW("refuse", describe_cause),
 	[EVENT_DUPLICATE_REQUEST] = ROW("duplicate", describe_cause),
 	[EVENT_SEQUENCE_NAK_SENT] = ROW("gap", describe_cause),
 	[EVENT_RNR_NAK_SENT] = ROW("not-ready", describe_cause),
 	[EVENT_TIMEOUT] = ROW("timeout", describe_retry),
+	[EVENT_DELAYED] = ROW("delayed", describe_retry),
 	[EVENT_PROBE] = ROW("probe", describe_retry),
 	[EVENT_SEQUENCE_NAK_RECEIVED] = ROW("retry", describe_retry),
 	[EVENT_RESPONSE_LOST] = ROW("retry", describe_retry),

@@ -1,5 +1,7 @@
 #include "host/trace/line.h"
 
+#include "base/words.h"
+
 #include <endian.h>
 #include <stdio.h>
 
@@ -47,31 +49,13 @@ char *line_digits(char *end, uint64_t number)
 	return store_digits(end, spread_digits(number % EIGHT_DIGITS), 0);
 }
 
-/* Of the UTF-8 character at @text, which is not ASCII. 0 if there is none. */
-static size_t character_length(const uint8_t *text)
-{
-	static const uint32_t lowest[] = { [2] = 0x80, [3] = 0x800, [4] = 0x10000 };
-	size_t length = *text >= 0xf0 ? 4 : *text >= 0xe0 ? 3 : 2;
-	uint32_t code = *text & 0x7f >> length;
-
-	if (*text < 0xc0 || *text >= 0xf8)
-		return 0;
-	for (size_t i = 1; i < length; i++) {
-		if ((text[i] & 0xc0) != 0x80)
-			return 0;
-		code = code << 6 | (text[i] & 0x3f);
-	}
-	return code >= lowest[length] && code <= 0x10ffff && code >> 11 != 0xd800 >> 11 ? length :
-											  0;
-}
-
 char *line_quote(char *end, const char *text)
 {
 	const char *limit = end + LINE_TEXT_SIZE - sizeof(LONGEST_ESCAPE);
 
 	*end++ = '"';
 	for (const uint8_t *next = (const uint8_t *)text; *next && end < limit;) {
-		size_t length = *next < 0x80 ? 1 : character_length(next);
+		size_t length = utf8_length((const char *)next);
 
 		if (*next == '"' || *next == '\\')
 			*end++ = '\\';

@@ -1,7 +1,8 @@
 #include "host/trace/trace.h"
 
-#include "host/observe.h"
-#include "host/process.h"
+#include "host/engine.h"
+#include "host/explain/explain.h"
+#include "host/system.h"
 #include "host/trace/describe.h"
 #include "host/trace/file.h"
 #include "host/trace/format.h"
@@ -10,13 +11,18 @@
 
 #include <unistd.h>
 
+/* The caller may hold a mutex that the holder of the lock is waiting for. */
+#define LOCK_PATIENCE (100 * MILLISECOND)
+
 /* Under the host's lock. */
 static struct trace {
+	struct host *_Atomic host; /* NULL until there is a file */
 	struct observer observer;
 	struct trace_file file;
 	bool has_ended;
 	/* A burst's line bears the time before it left, which is before the peer's line. */
 	uint64_t offered_at;
+	char last_failed_call[256];
 	char line[LINE_SIZE];
 } trace;
 
@@ -73,6 +79,36 @@ static void record(struct observer *observer, struct nic *nic, const struct even
 		add_line(end);
 }
 
+static void record_explanation(const struct qp *qp, const char *text)
+{
+	if (trace.has_ended || !trace.host)
+		return;
+
+	char *end = line_word(begin_line(host_now()), "e", "explanation");
+
+	add_line(line_text(qp ? line_number(end, "qp", qp->qpn) : end, "text", text));
+}
+
+/* A program may spin on a call, such as a post to a full queue. */
+void trace_failed_call(const char *text)
+{
+	struct host *host = trace.host;
+
+	if (!host)
+		return;
+
+	UNDISTURBED_SCOPE;
+	bool had_lock = lock_is_mine(&host->lock);
+
+	if (!had_lock && !lock_wait(&host->lock, host_now() + LOCK_PATIENCE))
+		return;
+	if (strncmp(text, trace.last_failed_call, sizeof(trace.last_failed_call) - 1) != 0)
+		record_explanation(NULL, text);
+	memccpy(trace.last_failed_call, text, '\0', sizeof(trace.last_failed_call) - 1);
+	if (!had_lock)
+		lock_drop(&host->lock);
+}
+
 static int open_trace(const char *pattern, struct refusal *why)
 {
 	char path[PATH_MAX], *end = line_literal(trace.line, "\n" TRACE_OPENING "\"version\":");
@@ -95,10 +131,12 @@ int trace_start(struct host *host, struct refusal *why)
 	if (!*pattern || trace.has_ended)
 		return 0;
 
-	int error = trace.file.padding ? 0 : open_trace(pattern, why);
+	int error = trace.host ? 0 : open_trace(pattern, why);
 
 	if (error)
 		return error;
+	trace.host = host;
+	explain_set_reader(record_explanation);
 	trace.observer.events = described_events() | EVENT_BIT(EVENT_BURST_OFFERED);
 	trace.observer.observe = record;
 	host_add_observer(host, &trace.observer);
@@ -107,6 +145,8 @@ int trace_start(struct host *host, struct refusal *why)
 
 void trace_disown(void)
 {
+	if (!trace.host)
+		return;
 	trace_file_close(&trace.file);
-	trace.has_ended = false;
+	trace = (struct trace){ 0 };
 }

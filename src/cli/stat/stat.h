@@ -1,0 +1,17 @@
+/* What `verbatim stat` and `verbatim top` share. */
+#pragma once
+
+#include "cli/stat/sample.h"
+
+#define NOBODY "No program has a verbatim device open."
+
+struct stat_options {
+	struct selection selection;
+	uint64_t interval;
+	bool wants_json, wants_help;
+};
+
+/* Changes what the arguments name. Complains and returns an exit status if they are bad. */
+int stat_parse_options(char **arguments, const char *usage, struct stat_options *options);
+
+void stat_print_json(const struct sample *sample);
