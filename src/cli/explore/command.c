@@ -154,7 +154,7 @@ static int take_option(struct explore_options *options, char ***arguments)
 {
 	char **first = (*arguments)++, *value = strchr(*first, '=');
 	const char *label = strndupa(*first, strcspn(*first, "="));
-	const char *name = label + (label[1] == '-' ? 2 : 0);
+	const char *name = label + (strncmp(label, "--", 2) ? 0 : 2);
 	const struct field *own = field_find(own_options, name);
 	const struct field *option = own ?: field_find(run_options, name);
 	const struct field *nearest = field_nearest(own_options, label + strspn(label, "-"));

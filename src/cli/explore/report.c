@@ -27,7 +27,7 @@ void report_progress(const char *task, unsigned done, unsigned total)
 		fputs(ERASE_LINE, stderr);
 	} else if (has_terminal()) {
 		fprintf(stderr, ERASE_LINE "%-10s [%-*.*s] %u/%u", task, width,
-			(int)((uint64_t)width * done / total), BAR, done, total);
+			(int)((uint64_t)width * done / MAX(total, 1)), BAR, done, total);
 	} else if (!last_line) {
 		last_line = now();
 	} else if (task && now() - last_line >= LINE_INTERVAL) {

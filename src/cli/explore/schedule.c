@@ -309,9 +309,10 @@ bool step_halve(struct step *step, bool keeps_upper)
 
 bool step_lengthen(struct step *step)
 {
-	uint64_t before = step->duration;
+	uint64_t before = step->duration, wanted = MAX(10 * before, MOST_DELAY / span_of(step));
 
-	step->duration = round_down(MIN(10 * before, step->aim->longest_duration));
+	if (before)
+		step->duration = round_down(MIN(wanted, step->aim->longest_duration));
 	return step->duration != before;
 }
 
