@@ -35,18 +35,21 @@ static void backoff_extend(struct backoff *backoff, uint64_t now, uint64_t short
 static void publish_attention(struct host *host)
 {
 	struct attendance *attendance = &host->attendance;
-	enum attention attention = ATTENTION_AWAY;
+	uint8_t attention = attendance->attention_if_polling[attendance->is_polling];
 
-	if (attendance->spinners)
-		attention = ATTENTION_SPINNING;
-	else if (attendance->is_fickle)
-		attention = ATTENTION_FICKLE;
-	else if (attendance->is_polling && attendance->is_attended)
-		attention = ATTENTION_POLLING;
 	if (attention != attendance->attention) {
 		attendance->attention = attention;
 		atomic_store_explicit(&host->link.home->attention, attention, memory_order_relaxed);
 	}
+}
+
+static enum attention attention_if(const struct attendance *attendance, bool is_polling)
+{
+	if (attendance->spinners)
+		return ATTENTION_SPINNING;
+	if (attendance->is_fickle)
+		return ATTENTION_FICKLE;
+	return is_polling && attendance->is_attended ? ATTENTION_POLLING : ATTENTION_AWAY;
 }
 
 /* After a change in who is looking. The fence pairs with the one in local_flush(). */
@@ -68,6 +71,8 @@ static void publish_attendance(struct host *host)
 			attendance->look_again_at = host_now() + TICK;
 		attendance->sleep_epoch = attendance->sleep_epoch % UINT32_MAX + 1;
 	}
+	attendance->attention_if_polling[false] = attention_if(attendance, false);
+	attendance->attention_if_polling[true] = attention_if(attendance, true);
 	publish_attention(host);
 	if (!is_looking || host->link.home->sleep_epoch)
 		host->link.home->sleep_epoch = is_looking ? 0 : attendance->sleep_epoch;
@@ -114,10 +119,13 @@ bool drive(struct host *host)
 	return has_worked;
 }
 
+/* What is left to do waits for the next poll, if one is to be expected. */
 static void hand_over(struct host *host)
 {
-	bool has_chores = !host->attendance.is_attended &&
-			  (nic_has_work(&host->nic) || !list_is_empty(&host->link.congested));
+	if (likely(host->attendance.is_attended))
+		return;
+
+	bool has_chores = nic_has_work(&host->nic) || !list_is_empty(&host->link.congested);
 	uint64_t deadline = has_chores ? 0 : host_deadline(host);
 
 	if (unlikely(deadline <
@@ -128,6 +136,16 @@ static void hand_over(struct host *host)
 struct nic *host_enter(struct host *host)
 {
 	return lock_take(&host->lock) ? &host->nic : NULL;
+}
+
+bool host_enter_at_once(struct host *host)
+{
+	return likely(!tap_may_fail_verbs()) && lock_take_favoured(&host->lock);
+}
+
+void host_leave_at_once(struct host *host)
+{
+	lock_drop_favoured(&host->lock);
 }
 
 void host_leave(struct host *host)
@@ -182,11 +200,10 @@ static COLD void idle(struct host *host)
 	lock_take(&host->lock);
 }
 
-static void count_poll(struct attendance *attendance)
+static void count_poll(struct host *host)
 {
-	uint32_t polls = atomic_load_explicit(&attendance->polls, memory_order_relaxed);
-
-	atomic_store_explicit(&attendance->polls, polls + 1, memory_order_relaxed);
+	if (unlikely(++host->attendance.polls == host->progress.stand_in_poll))
+		progress_stand_in(host);
 }
 
 static void set_polling(struct host *host, bool is_polling)
@@ -202,7 +219,7 @@ void host_poll(struct host *host, struct cq *cq)
 	struct attendance *attendance = &host->attendance;
 
 	if (cq_is_empty(cq)) {
-		count_poll(attendance);
+		count_poll(host);
 		if (unlikely(!attendance->is_attended) && !--attendance->polls_until_attended)
 			attend(host);
 		if (drive(host)) {
@@ -215,6 +232,11 @@ void host_poll(struct host *host, struct cq *cq)
 			lock_step_back(&host->lock);
 	}
 	set_polling(host, cq_is_empty(cq));
+}
+
+void host_note_catch(struct host *host)
+{
+	set_polling(host, false);
 }
 
 void host_expect_poll(struct host *host)
@@ -296,7 +318,7 @@ void host_spin(struct host *host, const bool *has_arrived)
 	/* A program that keeps catching its events this way is as good as one that polls. */
 	attendance->waits_by_spinning = *has_arrived;
 	if (*has_arrived) {
-		count_poll(attendance);
+		count_poll(host);
 		attend(host);
 		/* For those who saw us spinning, and so did not ring for what is urgent. */
 		drive(host);
@@ -339,16 +361,19 @@ void attendance_lapse(struct host *host)
 		distrust(&attendance->trust, now);
 }
 
-bool attendance_prepare_to_sleep(struct host *host)
+void attendance_review(struct host *host, uint64_t now)
 {
 	struct attendance *attendance = &host->attendance;
-
-	uint64_t now = host_now();
 
 	if (now >= attendance->look_again_at)
 		attendance->look_again_at = NEVER;
 	attendance->is_fickle = now < attendance->trust.until;
 	attendance->is_forgetful = now < attendance->corking.until;
 	publish_attendance(host);
-	return drive(host) && !attendance->is_attended;
+}
+
+bool attendance_prepare_to_sleep(struct host *host)
+{
+	attendance_review(host, host_now());
+	return drive(host) && !host->attendance.is_attended;
 }

@@ -26,21 +26,26 @@ struct attendance {
 	bool is_forgetful; /* it has lately stopped polling with its own requests corked */
 	bool waits_by_spinning; /* its last wait for an event ended in host_spin() */
 	uint8_t attention;	/* as published */
+	uint8_t attention_if_polling[2];
 	unsigned spinners;
 	unsigned polls_until_attended, idle_polls;
 	uint32_t sleep_epoch;
 	uint64_t idle_since, look_again_at;
-	_Atomic uint32_t polls;
+	uint32_t polls;
 	struct backoff trust, corking, event_spin, thread_spin;
 };
 
 struct progress {
 	pthread_t thread;
-	int epoll_fd, wake_fd;
+	int epoll_fd, wake_fd, watchdog_fd;
 	bool is_ticking, should_stop;
-	_Atomic uint64_t deadline; /* by which it will take the lock */
-	uint64_t next_retry;	   /* of QPs that wait for room */
-	uint64_t next_look;	   /* at the watches, by a loop that stands in for the thread */
+	_Atomic uint64_t deadline;	/* by which it will take the lock */
+	uint64_t next_retry;		/* of QPs that wait for room */
+	uint64_t next_feeding;		/* of the watchdog */
+	uint32_t polls_seen;		/* when the thread last wound that */
+	uint32_t stand_in_poll, stride; /* see progress_stand_in() */
+	uint64_t stood_in_at;
+	uint64_t next_look; /* at the watches, by a loop that stands in for the thread */
 	struct list watches;
 };
 
@@ -79,6 +84,8 @@ bool drive(struct host *host);
 void attendance_init(struct host *host);
 /* The progress thread has seen no poll for a whole tick. */
 void attendance_lapse(struct host *host);
+/* Forgives what has been long enough ago. */
+void attendance_review(struct host *host, uint64_t now);
 /* Asks peers for the doorbell if nobody is looking, and looks once more. True if that found work.
  */
 bool attendance_prepare_to_sleep(struct host *host);
@@ -92,6 +99,8 @@ void progress_stop(struct host *host);
 void progress_close(struct host *host);
 /* Stops watching a descriptor for a while, or goes on. */
 void progress_mute(struct host *host, struct host_watch *watch, bool is_muted);
+/* For a poller, at the poll that this has named: does what the thread would wake up for. */
+void progress_stand_in(struct host *host);
 /* Has the thread take the lock by @deadline. */
 void progress_wake_by(struct host *host, uint64_t deadline);
 

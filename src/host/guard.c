@@ -29,9 +29,24 @@ typedef void *access_function(void *to, const void *from, size_t length);
 enum cause guard_call(void *to, const void *from, size_t length, access_function *access,
 		      uintptr_t *frame);
 void guard_resume(void);
-/* One word, stored whole with release order. It needs no frame: a fault resumes at its return. */
-enum cause guard_word(void *to, const void *from);
-void guard_word_return(void);
+
+/* Copying one word needs no frame. The linker gathers a table of where each copy goes on a fault.
+ */
+struct fixup {
+	int32_t access, failure; /* each from its own address */
+};
+
+#pragma GCC visibility push(hidden)
+extern const struct fixup first_fixup[] __asm__("__start_guard_fixups");
+extern const struct fixup end_of_fixups[] __asm__("__stop_guard_fixups");
+#pragma GCC visibility pop
+
+#define FIXED_UP(instruction)                \
+	"1: " instruction "\n"               \
+	".pushsection guard_fixups, \"a\"\n" \
+	".balign 4\n"                        \
+	".long 1b - ., %l[failure] - .\n"    \
+	".popsection\n"
 
 #if defined(__x86_64__)
 
@@ -52,7 +67,8 @@ void guard_word_return(void);
 	"ret\n"
 /* clang-format on */
 
-#define GUARD_WORD_BODY "mov (%rsi), %rax; mov %rax, (%rdi); xor %eax, %eax\n"
+#define COPY_WORD FIXED_UP("mov (%[from]), %%rax") FIXED_UP("mov %%rax, (%[to])")
+#define WORD_REGISTER "rax"
 
 #define CONTEXT_PC(context) ((context)->uc_mcontext.gregs[REG_RIP])
 #define CONTEXT_SP(context) ((context)->uc_mcontext.gregs[REG_RSP])
@@ -84,7 +100,8 @@ void guard_word_return(void);
 	"ret\n"
 /* clang-format on */
 
-#define GUARD_WORD_BODY "ldr x1, [x1]\nstlr x1, [x0]\nmov w0, #0\n"
+#define COPY_WORD FIXED_UP("ldr x9, [%[from]]") FIXED_UP("stlr x9, [%[to]]")
+#define WORD_REGISTER "x9"
 
 #define CONTEXT_PC(context) ((context)->uc_mcontext.pc)
 #define CONTEXT_SP(context) ((context)->uc_mcontext.sp)
@@ -102,14 +119,6 @@ __asm__(".pushsection .text\n"
 	"guard_call:\n"
 	".cfi_startproc\n" GUARD_CALL_BODY ".cfi_endproc\n"
 	".size guard_call, . - guard_call\n"
-	".globl guard_word, guard_word_return\n"
-	".hidden guard_word, guard_word_return\n"
-	".type guard_word, %function\n"
-	".p2align 4\n"
-	"guard_word:\n"
-	".cfi_startproc\n" GUARD_WORD_BODY "guard_word_return: ret\n"
-	".cfi_endproc\n"
-	".size guard_word, . - guard_word\n"
 	".popsection");
 
 _Static_assert(CAUSE_NONE == 0, "guard_call() returns 0 after an access that did not fault");
@@ -118,18 +127,23 @@ _Static_assert(CAUSE_NONE == 0, "guard_call() returns 0 after an access that did
 static THREAD_LOCAL uintptr_t frame;
 static access_function *plain_memcpy = memcpy;
 
+static uintptr_t target_of(const int32_t *offset)
+{
+	return (uintptr_t)offset + *offset;
+}
+
 static bool recover(int number, ucontext_t *context)
 {
-	uintptr_t pc = CONTEXT_PC(context);
-
-	if (pc >= (uintptr_t)guard_word && pc < (uintptr_t)guard_word_return) {
-		CONTEXT_PC(context) = (intptr_t)guard_word_return;
-	} else if (frame && frame - (uintptr_t)CONTEXT_SP(context) <= ACCESS_STACK_MAX) {
-		CONTEXT_SP(context) = (intptr_t)frame;
-		CONTEXT_PC(context) = (intptr_t)guard_resume;
-	} else {
-		return false;
+	for (const struct fixup *fixup = first_fixup; fixup < end_of_fixups; fixup++) {
+		if ((uintptr_t)CONTEXT_PC(context) == target_of(&fixup->access)) {
+			CONTEXT_PC(context) = (intptr_t)target_of(&fixup->failure);
+			return true;
+		}
 	}
+	if (!frame || frame - (uintptr_t)CONTEXT_SP(context) > ACCESS_STACK_MAX)
+		return false;
+	CONTEXT_SP(context) = (intptr_t)frame;
+	CONTEXT_PC(context) = (intptr_t)guard_resume;
 	CONTEXT_RESULT(context) = number == SIGSEGV ? CAUSE_MEMORY_UNMAPPED : CAUSE_MEMORY_FAILED;
 	return true;
 }
@@ -166,18 +180,29 @@ static inline access_function *copy_for(size_t length)
 	return length < BULK_COPY_MIN ? plain_memcpy : copy_bulk;
 }
 
-/* Flags, counters and the results of atomics are. */
-static inline bool is_one_word(const void *to, size_t length)
+/*
+ * Flags, counters and the results of atomics are one word, which is stored with release order.
+ * After a fault the caller goes the long way, and so finds the cause.
+ */
+static inline bool copy_one_word(void *to, const void *from, size_t length)
 {
-	return length == sizeof(uint64_t) && (uintptr_t)to % sizeof(uint64_t) == 0 &&
-	       likely(guard_thread_is_ready);
+	if (length != sizeof(uint64_t) || (uintptr_t)to % sizeof(uint64_t) ||
+	    unlikely(!guard_thread_is_ready))
+		return false;
+	__asm__ goto(COPY_WORD
+		     :
+		     : [to] "r"(to), [from] "r"(from)
+		     : WORD_REGISTER, "memory"
+		     : failure);
+	return true;
+failure:
+	return false;
 }
 
 enum cause guard_copy(void *to, const void *from, size_t length)
 {
-	if (is_one_word(to, length))
-		return guard_word(to, from);
-	return guarded(to, from, length, copy_for(length));
+	return copy_one_word(to, from, length) ? CAUSE_NONE :
+						 guarded(to, from, length, copy_for(length));
 }
 
 enum cause guard_stream(void *to, const void *from, size_t length)
@@ -244,9 +269,7 @@ static ACCESS void *copy_then_store(void *to, const void *from, size_t length)
 
 enum cause guard_place(void *to, const void *from, size_t length)
 {
-	if (is_one_word(to, length))
-		return guard_word(to, from);
-	if (unlikely(!length))
+	if (copy_one_word(to, from, length) || unlikely(!length))
 		return CAUSE_NONE;
 	return guarded(to, from, length,
 		       length <= final_word_bytes(to, length) ? store_whole : copy_then_store);

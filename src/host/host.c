@@ -113,6 +113,17 @@ struct transfer bound_transmit(struct nic *nic, struct qp *qp, const struct burs
 					   transmit_on_links(nic, qp, burst);
 }
 
+bool bound_pass_packet(struct nic *nic, struct qp *qp, const struct packet_header *header,
+		       const struct path *path, const void *payload)
+{
+	return likely(path->is_local) && local_pass_packet(link_of(nic), qp, header, path, payload);
+}
+
+bool bound_pass_ack(struct nic *nic, struct qp *qp, uint32_t psn)
+{
+	return likely(qp->path.is_local) && local_pass_ack(link_of(nic), qp, psn);
+}
+
 bool bound_prefers_direct(struct nic *nic, const struct qp *qp)
 {
 	return local_prefers_direct(link_of(nic), qp);
@@ -166,6 +177,8 @@ static int start_nic(struct host *host, struct refusal *why)
 			.connect = op_connect,
 			.disconnect = op_disconnect,
 			.transmit = bound_transmit,
+			.pass_packet = bound_pass_packet,
+			.pass_ack = bound_pass_ack,
 			.prefers_direct = bound_prefers_direct,
 			.execute = op_execute,
 			.revoke = op_revoke,

@@ -31,10 +31,19 @@ void host_leave(struct host *host);
 /* The same, and quicker, after a call that can have sent nothing and armed no timer. */
 void host_leave_quietly(struct host *host);
 
-/* The next four are called with the lock held. */
+/*
+ * For the verbs of the data path, which try first without a call, a loop or a refusal. This fails
+ * unless the lock favours the thread. After it, a verb that has left no work may leave at once.
+ */
+bool host_enter_at_once(struct host *host);
+void host_leave_at_once(struct host *host);
+
+/* The next five are called with the lock held. */
 
 /* Before cq_poll(): drives the engine if the CQ is empty. May drop the lock for a moment. */
 void host_poll(struct host *host, struct cq *cq);
+/* In its place, if the CQ is not empty. */
+void host_note_catch(struct host *host);
 /* Before ringing the doorbell for signalled work: the program is likely to poll next. */
 void host_expect_poll(struct host *host);
 /* After arming a CQ: the program is likely to sleep next. */

@@ -32,19 +32,30 @@ bool lock_wait(struct lock *lock, uint64_t deadline);
 /* For a holder that is not the favoured thread. */
 void lock_let_go(struct lock *lock);
 
-static inline bool lock_take(struct lock *lock)
+/* Only the favoured thread succeeds, and may then use lock_drop_favoured(). */
+static inline bool lock_take_favoured(struct lock *lock)
 {
 	unsigned seat = lock_seat;
 
-	if (likely(atomic_load_explicit(&lock->favoured, memory_order_relaxed) == seat)) {
-		atomic_store_explicit(&lock->is_inside[seat], true, memory_order_relaxed);
-		/* Whoever takes the bias away makes a real fence of this. */
-		atomic_signal_fence(memory_order_seq_cst);
-		if (likely(atomic_load_explicit(&lock->favoured, memory_order_relaxed) == seat))
-			return true;
-		atomic_store_explicit(&lock->is_inside[seat], false, memory_order_release);
-	}
-	return lock_wait(lock, NEVER);
+	if (unlikely(atomic_load_explicit(&lock->favoured, memory_order_relaxed) != seat))
+		return false;
+	atomic_store_explicit(&lock->is_inside[seat], true, memory_order_relaxed);
+	/* Whoever takes the bias away makes a real fence of this. */
+	atomic_signal_fence(memory_order_seq_cst);
+	if (likely(atomic_load_explicit(&lock->favoured, memory_order_relaxed) == seat))
+		return true;
+	atomic_store_explicit(&lock->is_inside[seat], false, memory_order_release);
+	return false;
+}
+
+static inline void lock_drop_favoured(struct lock *lock)
+{
+	atomic_store_explicit(&lock->is_inside[lock_seat], false, memory_order_release);
+}
+
+static inline bool lock_take(struct lock *lock)
+{
+	return likely(lock_take_favoured(lock)) || lock_wait(lock, NEVER);
 }
 
 static inline void lock_drop(struct lock *lock)

@@ -1,7 +1,10 @@
 /*
  * The progress thread: it accepts connections, fires timers, and drives the engine when the program
- * does not. While the program polls, it wakes each tick to see that this is still so. Otherwise it
- * sleeps until a peer rings or a timer is due, so an idle device uses no CPU.
+ * does not. It sleeps until a peer rings or a timer is due, so an idle device uses no CPU.
+ *
+ * While the program polls, a watchdog wakes the thread after a tick to see that this is still so.
+ * That takes tens of microseconds from a poller on the same core, so a busy poller keeps putting
+ * the watchdog off, and fires the timers itself.
  */
 #include "host/engine.h"
 #include "host/system.h"
@@ -9,8 +12,13 @@
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/timerfd.h>
 #include <unistd.h>
 
+#define FEEDING_INTERVAL (TICK * 3 / 4)
+/* A poller stands in about this often, by counting its polls. */
+#define STAND_IN_INTERVAL (10 * MICROSECOND)
+#define LONGEST_STRIDE 1024
 #define RETRY_INTERVAL (50 * MILLISECOND)
 /* It takes this many ready descriptors before it gives the engine a turn. */
 #define WATCH_BATCH 256
@@ -106,6 +114,51 @@ static void fire_timers(struct host *host, uint64_t now)
 		service->expire(service, now);
 }
 
+static uint64_t next_deadline(const struct host *host)
+{
+	return MIN(host_deadline(host),
+		   list_is_empty(&host->link.congested) ? NEVER : host->progress.next_retry);
+}
+
+static void wind_watchdog(struct progress *progress, uint64_t now)
+{
+	progress->next_feeding = now + FEEDING_INTERVAL;
+	timerfd_settime(progress->watchdog_fd, 0, &(struct itimerspec){ .it_value.tv_nsec = TICK },
+			NULL);
+}
+
+static void pace(struct host *host, uint64_t now)
+{
+	struct progress *progress = &host->progress;
+	uint64_t interval = now - progress->stood_in_at;
+
+	if (interval > 2 * STAND_IN_INTERVAL)
+		progress->stride = progress->stride * STAND_IN_INTERVAL / interval;
+	else if (interval < STAND_IN_INTERVAL / 2)
+		progress->stride *= 2;
+	progress->stride = MIN(MAX(progress->stride, 1), LONGEST_STRIDE);
+	progress->stood_in_at = now;
+	progress->stand_in_poll = host->attendance.polls + progress->stride;
+}
+
+OUT_OF_LINE void progress_stand_in(struct host *host)
+{
+	struct progress *progress = &host->progress;
+	uint64_t now = host_now();
+
+	pace(host, now);
+	if (!host->attendance.is_attended || host->has_no_thread ||
+	    now < MIN(progress->next_feeding, next_deadline(host)))
+		return;
+
+	UNDISTURBED_SCOPE;
+
+	if (now >= progress->next_feeding)
+		wind_watchdog(progress, now);
+	fire_timers(host, now);
+	attendance_review(host, now);
+}
+
 /* Works until there is nothing left or the program is doing it. False if it has to break off. */
 static bool work(struct host *host)
 {
@@ -132,28 +185,33 @@ static bool work(struct host *host)
 }
 
 /* Everything that needs the lock. False when the thread is to end. */
-static bool take_turn(struct host *host, bool has_lapsed, bool has_ready_watch)
+static bool take_turn(struct host *host, bool has_ticked, bool has_ready_watch)
 {
 	struct progress *progress = &host->progress;
+	struct attendance *attendance = &host->attendance;
 
 	lock_take(&host->lock);
 	progress->deadline = 0;
 	if (has_ready_watch)
 		serve_watches(host);
-	if (has_lapsed && host->attendance.is_attended)
+	if (has_ticked && progress->is_ticking && attendance->is_attended &&
+	    attendance->polls == progress->polls_seen)
 		attendance_lapse(host);
 	pager_cover(host);
 	fire_timers(host, host_now());
+	/* While the program polls, the timers are its own. */
+	if (work(host))
+		progress->deadline = attendance->is_attended ? NEVER : next_deadline(host);
+	if (attendance->is_attended && (has_ticked || !progress->is_ticking)) {
+		progress->polls_seen = attendance->polls;
+		/* The polls may have become much rarer than the stride expects. */
+		progress->stand_in_poll = attendance->polls + 1;
+		wind_watchdog(progress, host_now());
+	}
+	progress->is_ticking = attendance->is_attended;
 
-	uint64_t deadline = work(host) ? host_deadline(host) : 0;
 	bool should_go_on = !progress->should_stop, is_starved = host->link.is_out_of_descriptors;
 
-	if (!list_is_empty(&host->link.congested))
-		deadline = MIN(deadline, progress->next_retry);
-	if (host->attendance.is_fickle && host->attendance.is_attended)
-		deadline = MIN(deadline, host->attendance.trust.until);
-	progress->deadline = deadline;
-	progress->is_ticking = host->attendance.is_attended;
 	host->link.is_out_of_descriptors = false;
 	lock_drop(&host->lock);
 
@@ -163,50 +221,42 @@ static bool take_turn(struct host *host, bool has_lapsed, bool has_ready_watch)
 	return should_go_on;
 }
 
-/* True if a descriptor is ready. */
-static bool wait_until(const struct progress *progress, uint64_t until)
+struct awakening {
+	bool has_ready_watch, has_ticked;
+};
+
+static struct awakening sleep_until_needed(const struct progress *progress)
 {
-	struct pollfd fds[] = { { progress->epoll_fd, POLLIN }, { progress->wake_fd, POLLIN } };
-	uint64_t now = host_now(), left = until > now ? until - now : 0;
+	struct pollfd fds[] = { { progress->epoll_fd, POLLIN },
+				{ progress->wake_fd, POLLIN },
+				{ progress->watchdog_fd, POLLIN } };
+	uint64_t now = host_now(), until = progress->deadline, left = until > now ? until - now : 0;
 	struct timespec timeout = { left / SECOND, left % SECOND };
 	eventfd_t count;
 
 	ppoll(fds, ARRAY_SIZE(fds), until == NEVER ? NULL : &timeout, NULL);
+	/* The program has closed what is ours. There is no more to be done than not to spin. */
+	if ((fds[0].revents | fds[1].revents | fds[2].revents) & POLLNVAL)
+		sleep_for(RETRY_INTERVAL);
 	if (fds[1].revents)
 		eventfd_read(progress->wake_fd, &count);
-	/* The program has closed what is ours. There is no more to be done than not to spin. */
-	if ((fds[0].revents | fds[1].revents) & POLLNVAL)
-		sleep_for(RETRY_INTERVAL);
-	return fds[0].revents;
+	if (fds[2].revents)
+		eventfd_read(progress->watchdog_fd, &count);
+	return (struct awakening){ fds[0].revents, fds[2].revents };
 }
 
 static void *run(void *argument)
 {
 	struct host *host = argument;
 	struct progress *progress = &host->progress;
-	uint64_t next_tick = NEVER;
-	uint32_t polls = 0;
 
 	for (;;) {
-		bool has_ready_watch = wait_until(progress, MIN(next_tick, progress->deadline));
-		uint64_t now = host_now();
-		bool has_lapsed = false;
+		struct awakening woken = sleep_until_needed(progress);
 
-		if (now >= next_tick) {
-			has_lapsed = host->attendance.polls == polls;
-			polls = host->attendance.polls;
-			next_tick = now + TICK;
-		}
-		if (!has_lapsed && !has_ready_watch && now < progress->deadline)
-			continue;
-		if (!take_turn(host, has_lapsed, has_ready_watch))
+		if ((woken.has_ticked || woken.has_ready_watch ||
+		     host_now() >= progress->deadline) &&
+		    !take_turn(host, woken.has_ticked, woken.has_ready_watch))
 			return NULL;
-		if (!progress->is_ticking) {
-			next_tick = NEVER;
-		} else if (next_tick == NEVER) {
-			polls = host->attendance.polls;
-			next_tick = host_now() + TICK;
-		}
 	}
 }
 
@@ -235,10 +285,7 @@ uint64_t host_prepare_to_sleep(struct host *host)
 
 	progress->next_look = 0;
 	host_expect_sleep(host);
-	if (attendance_prepare_to_sleep(host))
-		return 0;
-	return MIN(host_deadline(host),
-		   list_is_empty(&host->link.congested) ? NEVER : progress->next_retry);
+	return attendance_prepare_to_sleep(host) ? 0 : next_deadline(host);
 }
 
 int host_descriptor(const struct host *host)
@@ -246,23 +293,35 @@ int host_descriptor(const struct host *host)
 	return host->progress.epoll_fd;
 }
 
+static void close_own(const struct progress *progress)
+{
+	const int fds[] = { progress->epoll_fd, progress->wake_fd, progress->watchdog_fd };
+
+	for (size_t i = 0; i < ARRAY_SIZE(fds) && fds[i] >= 0; i++)
+		close(fds[i]);
+}
+
 int progress_open(struct host *host, struct refusal *why)
 {
 	struct progress *progress = &host->progress;
 
 	/* A loop that stands in for the thread is awake whenever anybody calls. */
-	*progress = (struct progress){ .deadline = host->has_no_thread ? 0 : NEVER };
+	*progress = (struct progress){ .deadline = host->has_no_thread ? 0 : NEVER,
+				       .stand_in_poll = 1 };
 	list_init(&progress->watches);
 	progress->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
 	if (progress->epoll_fd < 0)
 		return refuse_errno(why, "create an epoll descriptor");
 	progress->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	if (progress->wake_fd >= 0)
-		return 0;
+	if (progress->wake_fd >= 0) {
+		progress->watchdog_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+		if (progress->watchdog_fd >= 0)
+			return 0;
+	}
 
-	int error = refuse_errno(why, "create an eventfd");
+	int error = refuse_errno(why, "create the progress thread's descriptors");
 
-	close(progress->epoll_fd);
+	close_own(progress);
 	return error;
 }
 
@@ -289,6 +348,5 @@ void progress_close(struct host *host)
 {
 	list_for_each(node, &host->progress.watches)
 		close(container_of(node, struct host_watch, link)->fd);
-	close(host->progress.epoll_fd);
-	close(host->progress.wake_fd);
+	close_own(&host->progress);
 }

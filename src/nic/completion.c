@@ -138,37 +138,57 @@ static struct cq *receive_cq(const struct qp *qp)
 	return srq && srq->cq ? srq->cq : qp->receive_cq;
 }
 
-static struct ibv_wc *start_receive_completion(struct qp *qp)
+static struct ibv_wc *start_completion(const struct qp *qp, struct cq *cq,
+				       struct receive_queue *queue, const struct receive_wqe *wqe)
 {
-	struct srq *srq = qp->responder.srq;
-	struct cqe *cqe = cq_next_entry(receive_cq(qp));
+	struct cqe *cqe = cq_next_entry(cq);
 
-	cqe->wc = (struct ibv_wc){
-		.wr_id = qp->responder.receive->wr_id,
-		.opcode = IBV_WC_RECV,
-		.qp_num = qp->qpn,
-	};
-	cqe->released = srq ? &srq->queue.released : &qp->rq.released;
+	cqe->wc = (struct ibv_wc){ .wr_id = wqe->wr_id, .opcode = IBV_WC_RECV, .qp_num = qp->qpn };
+	cqe->released = &queue->released;
 	cqe->slots = 1;
 	return &cqe->wc;
 }
 
-struct ibv_wc *receive_completion(struct qp *qp, const struct packet_header *last, uint32_t length)
+static struct ibv_wc *start_receive_completion(struct qp *qp)
 {
-	struct ibv_wc *wc = start_receive_completion(qp);
+	struct srq *srq = qp->responder.srq;
 
+	return start_completion(qp, receive_cq(qp), srq ? &srq->queue : &qp->rq,
+				qp->responder.receive);
+}
+
+static struct ibv_wc *describe_message(const struct qp *qp, const struct packet_header *last,
+				       uint32_t length, struct ibv_wc *wc)
+{
 	wc->byte_len = length;
 	wc->src_qp = qp->attr.dest_qp_num;
-	if (last->operation == OP_WRITE)
+	if (unlikely(last->operation == OP_WRITE))
 		wc->opcode = IBV_WC_RECV_RDMA_WITH_IMM;
+	if (likely(!(last->flags & (PACKET_IMMEDIATE | PACKET_INVALIDATE))))
+		return wc;
 	if (last->flags & PACKET_IMMEDIATE) {
 		wc->wc_flags = IBV_WC_WITH_IMM;
 		wc->imm_data = last->immediate;
-	} else if (last->flags & PACKET_INVALIDATE) {
+	} else {
 		wc->wc_flags = IBV_WC_WITH_INV;
 		wc->invalidated_rkey = last->invalidate_key;
 	}
 	return wc;
+}
+
+struct ibv_wc *receive_completion(struct qp *qp, const struct packet_header *last, uint32_t length)
+{
+	return describe_message(qp, last, length, start_receive_completion(qp));
+}
+
+void complete_oldest_receive(struct qp *qp, struct receive_queue *queue,
+			     const struct receive_wqe *wqe, const struct packet_header *send)
+{
+	describe_message(qp, send, send->length, start_completion(qp, qp->receive_cq, queue, wqe));
+	cq_commit(qp->receive_cq, send->flags & PACKET_SOLICITED);
+	queue->taken++;
+	if (qp->srq)
+		srq_check_limit(qp->srq);
 }
 
 static COLD void emit_ended_receive(const struct qp *qp)

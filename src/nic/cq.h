@@ -58,6 +58,13 @@ static inline bool cq_is_empty(const struct cq *cq)
 	return cq->written == cq->polled;
 }
 
+/* A guess, which any thread may make at any time. */
+static inline bool cq_looks_ready(const struct cq *cq)
+{
+	return __atomic_load_n(&cq->written, __ATOMIC_RELAXED) !=
+	       __atomic_load_n(&cq->polled, __ATOMIC_RELAXED);
+}
+
 /* When the next completion to be polled was written, by nic_ops.now(); 0 without timestamps. */
 static inline uint64_t cq_next_timestamp(const struct cq *cq)
 {
@@ -66,7 +73,8 @@ static inline uint64_t cq_next_timestamp(const struct cq *cq)
 
 void emit_polled(const struct cq *cq, struct ibv_wc *completions, int count);
 
-static inline int cq_poll(struct cq *cq, int most, struct ibv_wc *completions)
+/* cq_poll() of an engine that is not watched. */
+static inline int cq_take(struct cq *cq, int most, struct ibv_wc *completions)
 {
 	int count = 0;
 
@@ -76,12 +84,17 @@ static inline int cq_poll(struct cq *cq, int most, struct ibv_wc *completions)
 		completions[count] = cqe->wc;
 		*cqe->released += cqe->slots;
 	}
-	if (!count)
-		return 0;
 	/* Starting over keeps a queue that is polled promptly within a few cache lines. */
-	if (cq_is_empty(cq))
+	if (count && cq_is_empty(cq))
 		cq->polled = cq->written = 0;
-	if (unlikely(cq->nic->is_watched))
+	return count;
+}
+
+static inline int cq_poll(struct cq *cq, int most, struct ibv_wc *completions)
+{
+	int count = cq_take(cq, most, completions);
+
+	if (count && unlikely(cq->nic->is_watched))
 		emit_polled(cq, completions, count);
 	return count;
 }

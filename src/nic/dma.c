@@ -98,8 +98,9 @@ enum cause dma_map(struct qp *qp, const struct access *access, struct mapping *m
 }
 
 static OUT_OF_LINE void *find_special(const struct qp *qp, const struct key_entry *key,
-				      struct access access)
+				      uint64_t address, uint32_t length, uint32_t rights)
 {
+	struct access access = { .rights = rights, .address = address, .length = length };
 	struct mapping mapping;
 
 	mapping_init(&mapping, access.length);
@@ -115,7 +116,7 @@ void *dma_find(struct qp *qp, const struct access *access)
 	if (unlikely(key_check(key, access)))
 		return NULL;
 	if (unlikely(key->kind == KEY_SPECIAL))
-		return find_special(qp, key, *access);
+		return find_special(qp, key, access->address, access->length, access->rights);
 	return (void *)key_translate(key, access->address);
 }
 

@@ -8,7 +8,7 @@
 
 static bool is_one_packet(const struct qp *qp, uint32_t length)
 {
-	return length && length <= LARGEST_MTU && !((length - 1) >> qp->mtu_shift);
+	return length - 1 < qp->longest_packet;
 }
 
 static void *find_in_first_sge(struct qp *qp, const struct ibv_sge *sge, const struct pd *pd,
@@ -52,41 +52,46 @@ static void *find_send_data(struct qp *qp, const struct ibv_send_wr *wr, struct 
 	return wqe->sges;
 }
 
+static OUT_OF_LINE bool transmit_packet(struct qp *qp, const struct packet_header *header,
+					const struct path *path, void *payload)
+{
+	struct burst burst = { .path = path,
+			       .pieces = &(struct iovec){ payload, header->length },
+			       .piece_count = 1 };
+	int32_t budget = TURN_BYTES;
+
+	header_copy(&burst.header, header, HEADER_WORDS);
+	return transmit_burst(qp, &burst, &budget).status == TRANSFER_DONE;
+}
+
 /* As with a ConnectX's BlueFlame, the packet leaves first, and the queue is written behind it. */
 bool express_send(struct qp *qp, const struct ibv_send_wr *wr, const struct path *path)
 {
 	if (unlikely(!may_send_at_once(qp, wr)))
 		return false;
 
+	struct nic *nic = qp->nic;
 	struct send_wqe *wqe = send_queue_at(&qp->sq, qp->sq.next);
 	struct ibv_sge sge = *wr->sg_list;
 
-	if (qp->transport != TRANSPORT_UD)
+	if (likely(qp->transport != TRANSPORT_UD))
 		path = &qp->path;
-	if (unlikely(!is_one_packet(qp, sge.length) ||
-		     sge.length > qp->nic->config.limits.max_message || !path ||
-		     (wr->opcode == IBV_WR_RDMA_WRITE &&
-		      nic_op(qp->nic, prefers_direct)(qp->nic, qp))))
+	if (unlikely(!is_one_packet(qp, sge.length) || !path) ||
+	    (wr->opcode == IBV_WR_RDMA_WRITE && nic_op(nic, prefers_direct)(nic, qp)))
 		return false;
 
-	struct iovec piece = { .iov_len = sge.length };
-	int32_t budget = TURN_BYTES;
-	struct burst burst;
+	void *payload = find_send_data(qp, wr, sge, wqe);
 
-	/* The header first: the link's wide loads of it would wait for narrow stores just before.
-	 */
-	request_header(qp, wr, sge.length, &burst.header);
-	burst.header.psn = qp->requester.new_psn & PSN_MASK;
-	burst.path = path;
-	burst.pieces = &piece;
-	burst.piece_count = 1;
-	piece.iov_base = find_send_data(qp, wr, sge, wqe);
-	if (unlikely(!piece.iov_base ||
-		     transmit_burst(qp, &burst, &budget).status != TRANSFER_DONE))
+	if (unlikely(!payload))
+		return false;
+	request_header(qp, wr, sge.length, qp->requester.new_psn & PSN_MASK, &wqe->header);
+	if (likely(nic_has_op(nic, pass_packet) &&
+		   nic_op(nic, pass_packet)(nic, qp, &wqe->header, path, payload)))
+		count_sent(qp->port, 1, sge.length);
+	else if (!transmit_packet(qp, &wqe->header, path, payload))
 		return false;
 
 	request_begin(qp, wr, wqe);
-	wqe->header = burst.header;
 	wqe->length = sge.length;
 	qp->sq.posted = ++qp->sq.staged;
 	requester_start(qp, wqe, 1);
@@ -108,17 +113,6 @@ bool express_take_ack(struct qp *qp, const struct packet_header *ack)
 	return true;
 }
 
-static void *find_receive_buffer(struct qp *qp, uint32_t length)
-{
-	const struct receive_queue *queue = qp->srq ? &qp->srq->queue : &qp->rq;
-	const struct receive_wqe *wqe = receive_queue_at(queue, queue->taken);
-
-	if (unlikely(queue->taken == queue->posted || !wqe->sge_count))
-		return NULL;
-	return find_in_first_sge(qp, wqe->sges, qp->srq ? qp->srq->pd : qp->pd,
-				 IBV_ACCESS_LOCAL_WRITE, length);
-}
-
 static void *find_write_target(struct qp *qp, const struct packet_header *request)
 {
 	struct access access = {
@@ -136,32 +130,79 @@ static void *find_write_target(struct qp *qp, const struct packet_header *reques
 	return dma_find(qp, &access);
 }
 
+static OUT_OF_LINE void transmit_ack(struct qp *qp, uint64_t sequence)
+{
+	responder_acknowledge(qp, sequence);
+}
+
+static void acknowledge(struct qp *qp, uint64_t sequence)
+{
+	struct nic *nic = qp->nic;
+
+	if (likely(!qp->responder.owes_ack && !qp->responder.replies_owed &&
+		   nic_has_op(nic, pass_ack) &&
+		   nic_op(nic, pass_ack)(nic, qp, sequence_psn(sequence - 1))))
+		count_sent(qp->port, 1, 0);
+	else
+		transmit_ack(qp, sequence);
+}
+
+static bool execute(struct qp *qp, uint64_t sequence, void *to, const void *payload,
+		    uint32_t length)
+{
+	if (unlikely(!to || nic_op(qp->nic, place)(to, payload, length)))
+		return false;
+	sequence = responder_advance(qp, sequence, 1, 1);
+	count_received(qp->port, 1, length);
+	if (likely(transport_is_reliable(qp->transport)))
+		acknowledge(qp, sequence);
+	return true;
+}
+
 bool express_receive(struct qp *qp, const struct packet_header *request, const void *payload)
 {
 	uint64_t sequence = responder_sequence(qp);
 	uint32_t length = request->length;
-	bool is_send = request->operation == OP_SEND;
 
 	if (unlikely(!qp->responder.is_predictable || request->psn != sequence_psn(sequence) ||
 		     (request->flags & (PACKET_ONLY | PACKET_INVALIDATE)) != PACKET_ONLY ||
 		     request->incarnation != qp->responder.peer_incarnation ||
 		     request->transport != qp->transport || !is_one_packet(qp, length) ||
-		     (request->mtu_shift && request->mtu_shift != qp->mtu_shift)))
+		     (unlikely(request->mtu_shift != qp->mtu_shift) && request->mtu_shift)))
 		return false;
+	if (request->operation != OP_SEND)
+		return execute(qp, sequence, find_write_target(qp, request), payload, length);
 
-	void *to = is_send ? find_receive_buffer(qp, length) : find_write_target(qp, request);
+	struct receive_queue *queue = qp->srq ? &qp->srq->queue : &qp->rq;
+	const struct receive_wqe *wqe = receive_queue_at(queue, queue->taken);
+	const struct pd *pd = qp->srq ? qp->srq->pd : qp->pd;
 
-	if (unlikely(!to || nic_op(qp->nic, place)(to, payload, length)))
+	if (unlikely(queue->taken == queue->posted || !wqe->sge_count ||
+		     !execute(qp, sequence,
+			      find_in_first_sge(qp, wqe->sges, pd, IBV_ACCESS_LOCAL_WRITE, length),
+			      payload, length)))
 		return false;
-
-	sequence = responder_advance(qp, sequence, 1, 1);
-	count_received(qp->port, 1, length);
-	if (transport_is_reliable(qp->transport))
-		responder_acknowledge(qp, sequence);
-	if (is_send) {
-		take_receive(qp, qp->srq);
-		receive_completion(qp, request, length);
-		complete_receive(qp, request->flags & PACKET_SOLICITED);
-	}
+	complete_oldest_receive(qp, queue, wqe, request);
 	return true;
+}
+
+static bool add_receive(const struct nic *nic, struct receive_queue *queue,
+			const struct ibv_recv_wr *wr)
+{
+	/* A queue that has a slot takes at least one SGE. */
+	if (unlikely(wr->num_sge != 1 || receive_queue_is_full(queue) || nic->is_watched))
+		return false;
+	receive_queue_add(queue, wr->wr_id, wr->sg_list, 1);
+	return true;
+}
+
+bool express_post_receive(struct qp *qp, const struct ibv_recv_wr *wr)
+{
+	return likely(qp->state > IBV_QPS_RESET && qp->state < IBV_QPS_ERR) &&
+	       add_receive(qp->nic, &qp->rq, wr);
+}
+
+bool express_post_shared_receive(struct srq *srq, const struct ibv_recv_wr *wr)
+{
+	return likely(!srq->has_failed) && add_receive(srq->pd->nic, &srq->queue, wr);
 }

@@ -13,3 +13,5 @@ bool express_send(struct qp *qp, const struct ibv_send_wr *wr, const struct path
 /* For a plain ACK. */
 bool express_take_ack(struct qp *qp, const struct packet_header *ack);
 bool express_receive(struct qp *qp, const struct packet_header *request, const void *payload);
+bool express_post_receive(struct qp *qp, const struct ibv_recv_wr *wr);
+bool express_post_shared_receive(struct srq *srq, const struct ibv_recv_wr *wr);

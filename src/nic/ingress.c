@@ -125,8 +125,12 @@ static COLD void deliver_without_qp(struct nic *nic, struct packet_header header
 bool nic_receive(struct nic *nic, const struct packet_header *header, const void *payload,
 		 const struct path *path)
 {
-	struct qp *qp = qp_find(nic, header->dest_qpn);
+	struct qp *qp = nic->recent_qp;
 
+	/* The search is four loads in a row. This guess the processor makes before the header is
+	 * here. */
+	if (unlikely(!qp || qp->qpn != header->dest_qpn))
+		qp = nic->recent_qp = qp_find(nic, header->dest_qpn);
 	if (unlikely(!qp)) {
 		deliver_without_qp(nic, *header, payload, path);
 		return true;
@@ -134,7 +138,7 @@ bool nic_receive(struct nic *nic, const struct packet_header *header, const void
 	if (header->operation == OP_ACK && header->syndrome == SYNDROME_ACK &&
 	    express_take_ack(qp, header))
 		return true;
-	if (header->operation <= OP_WRITE && express_receive(qp, header, payload))
+	if (likely(header->operation <= OP_WRITE && express_receive(qp, header, payload)))
 		return true;
 
 	/* A copy, so that a caller's header can stay in registers on the way here. */

@@ -73,6 +73,13 @@ struct nic_ops {
 	void (*disconnect)(struct nic *nic, struct qp *qp);
 	/* Sends as much of the burst as there is room for. */
 	struct transfer (*transmit)(struct nic *nic, struct qp *qp, const struct burst *burst);
+	/*
+	 * Short cuts for the express path, which do what transmit() would or else nothing: for one
+	 * packet of a SEND or WRITE, and for a plain ACK. Optional.
+	 */
+	bool (*pass_packet)(struct nic *nic, struct qp *qp, const struct packet_header *header,
+			    const struct path *path, const void *payload);
+	bool (*pass_ack)(struct nic *nic, struct qp *qp, uint32_t psn);
 	/* Whether to try the direct path for the QP's next request. */
 	bool (*prefers_direct)(struct nic *nic, const struct qp *qp);
 	/*
@@ -118,11 +125,16 @@ struct nic_ops {
  */
 #ifdef NIC_BOUND_OPS
 #define nic_op(nic, name) bound_##name
+#define nic_has_op(nic, name) true
 #else
 #define nic_op(nic, name) (nic)->config.ops.name
+#define nic_has_op(nic, name) (nic_op(nic, name) != NULL)
 #endif
 
 struct transfer bound_transmit(struct nic *nic, struct qp *qp, const struct burst *burst);
+bool bound_pass_packet(struct nic *nic, struct qp *qp, const struct packet_header *header,
+		       const struct path *path, const void *payload);
+bool bound_pass_ack(struct nic *nic, struct qp *qp, uint32_t psn);
 bool bound_prefers_direct(struct nic *nic, const struct qp *qp);
 enum cause bound_copy(void *to, const void *from, size_t length);
 enum cause bound_place(void *to, const void *from, size_t length);
@@ -161,7 +173,8 @@ struct nic {
 	bool is_watched;    /* see inject.h */
 	bool must_schedule; /* no request leaves without a turn */
 
-	struct qp **qps; /* by slot */
+	struct qp **qps;      /* by slot */
+	struct qp *recent_qp; /* the last that a packet was for, or NULL */
 	uint32_t qpn_blocks[UINT8_MAX], qpn_block_count, next_qp_slot;
 	struct key_entry *keys;
 	uint32_t keys_touched, free_key_count, first_free_key, last_free_key, key_serial;

@@ -144,6 +144,9 @@ struct qp {
 	bool has_reported_error;
 	uint16_t incarnation; /* changes with each reset */
 
+	uint32_t longest_packet; /* that is a whole message */
+	uint64_t request_word;	 /* what the headers of its requests begin with */
+
 	struct send_queue sq;
 	struct requester requester;
 	struct cq *send_cq, *receive_cq;

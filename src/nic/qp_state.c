@@ -1,6 +1,7 @@
 /* The QP state machine: which transitions exist, and which attributes each takes. */
 #include "nic/emit.h"
 #include "nic/reliability.h"
+#include "nic/request.h"
 #include "nic/responder.h"
 #include "nic/stale.h"
 
@@ -288,6 +289,7 @@ int qp_modify(struct qp *qp, const struct ibv_qp_attr *attr, int mask, struct re
 	set_attributes(qp, attr, mask);
 	if ((mask & IBV_QP_AV) && nic->config.ops.connect)
 		nic->config.ops.connect(nic, qp);
+	request_prepare(qp);
 	enter(qp, state, mask);
 	return 0;
 }

@@ -82,5 +82,6 @@ void qp_table_remove(struct nic *nic, const struct qp *qp)
 {
 	nic->qps[aperture_qp_slot(nic->config.aperture, qp->qpn)] = NULL;
 	qp->responder.view->traits = 0;
+	nic->recent_qp = NULL;
 	nic->qp_count--;
 }

@@ -20,7 +20,7 @@ int receive_queue_init(struct receive_queue *queue, uint32_t depth, uint32_t max
 int receive_queue_post(struct receive_queue *queue, const struct ibv_recv_wr *wr,
 		       struct refusal *why)
 {
-	if (unlikely(queue->posted - queue->released >= queue->depth))
+	if (unlikely(receive_queue_is_full(queue)))
 		return refuse(why, ENOMEM,
 			      "the receive queue is full: its %u slots come free as their "
 			      "completions are polled",
@@ -28,11 +28,6 @@ int receive_queue_post(struct receive_queue *queue, const struct ibv_recv_wr *wr
 	if (unlikely((uint32_t)wr->num_sge > queue->max_sge))
 		return refuse(why, EINVAL, "num_sge is %d, and the receive queue takes %u",
 			      wr->num_sge, queue->max_sge);
-
-	struct receive_wqe *wqe = receive_queue_at(queue, queue->posted++);
-
-	wqe->wr_id = wr->wr_id;
-	wqe->sge_count = wr->num_sge;
-	wqe->capacity = sges_copy(wqe->sges, wr->sg_list, wr->num_sge);
+	receive_queue_add(queue, wr->wr_id, wr->sg_list, wr->num_sge);
 	return 0;
 }

@@ -86,10 +86,27 @@ static inline struct receive_wqe *receive_queue_at(const struct receive_queue *q
 	return (struct receive_wqe *)(queue->wqes + (size_t)(index & queue->mask) * queue->stride);
 }
 
+static inline bool receive_queue_is_full(const struct receive_queue *queue)
+{
+	return queue->posted - queue->released >= queue->depth;
+}
+
+static inline void receive_queue_add(struct receive_queue *queue, uint64_t wr_id,
+				     const struct ibv_sge *sges, uint32_t sge_count)
+{
+	struct receive_wqe *wqe = receive_queue_at(queue, queue->posted++);
+
+	wqe->wr_id = wr_id;
+	wqe->sge_count = sge_count;
+	wqe->capacity = sges_copy(wqe->sges, sges, sge_count);
+}
+
 int receive_queue_init(struct receive_queue *queue, uint32_t depth, uint32_t max_sge,
 		       struct refusal *why);
 int receive_queue_post(struct receive_queue *queue, const struct ibv_recv_wr *wr,
 		       struct refusal *why);
 /* Moves the oldest request to @wqe, since other QPs' completions may free its slot. */
 bool srq_take(struct srq *srq, struct receive_wqe *wqe);
+/* After a request has been taken. */
+void srq_check_limit(struct srq *srq);
 struct srq *xrc_domain_find(struct xrc_domain *domain, uint32_t number);

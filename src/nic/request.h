@@ -27,38 +27,44 @@ static inline void request_begin(const struct qp *qp, const struct ibv_send_wr *
 	wqe->length = 0;
 }
 
-/* Complete, but for its PSN, if it is for a SEND or a WRITE. */
+/* Complete if it is for a SEND or a WRITE. */
 static inline void request_header(const struct qp *qp, const struct ibv_send_wr *wr,
-				  uint32_t length, struct packet_header *header)
+				  uint32_t length, uint32_t psn, struct packet_header *header)
 {
 	const struct work_rule *rule = &work_rules[wr->opcode];
+	bool is_send = rule->operation == OP_SEND;
+	uint32_t flags = rule->flags, dest_qpn = qp->attr.dest_qp_num, source = 0;
+	uint32_t key = is_send ? 0 : wr->wr.rdma.rkey;
+	header_word *words = (header_word *)header;
 
-	*header = (struct packet_header){
-		.operation = rule->operation,
-		.flags = rule->flags | PACKET_ONLY |
-			 (transport_is_reliable(qp->transport) ? PACKET_ACK_REQUEST : 0),
-		.transport = qp->transport,
-		.incarnation = qp->incarnation,
-		.mtu_shift = qp->mtu_shift,
-		.dest_qpn = qp->attr.dest_qp_num,
-		.length = length,
-		.immediate = wr->imm_data,
-	};
-
-	if (unlikely(wr->send_flags & IBV_SEND_SOLICITED) &&
-	    (rule->operation == OP_SEND || rule->flags))
-		header->flags |= PACKET_SOLICITED;
-	if (rule->operation != OP_SEND) {
-		header->address = wr->wr.rdma.remote_addr;
-		header->rkey = wr->wr.rdma.rkey;
-		header->total_length = length;
-	}
+	if (unlikely(wr->send_flags & IBV_SEND_SOLICITED) && (is_send || rule->flags))
+		flags |= PACKET_SOLICITED;
 	if (qp->transport == TRANSPORT_UD) {
-		header->dest_qpn = wr->wr.ud.remote_qpn & QPN_MASK;
-		header->source_qpn = qp->qpn;
-		header->qkey =
-			wr->wr.ud.remote_qkey & QKEY_OF_QP ? qp->attr.qkey : wr->wr.ud.remote_qkey;
+		dest_qpn = wr->wr.ud.remote_qpn & QPN_MASK;
+		source = qp->qpn;
+		key = wr->wr.ud.remote_qkey & QKEY_OF_QP ? qp->attr.qkey : wr->wr.ud.remote_qkey;
 	} else if (unlikely(qp->transport == TRANSPORT_XRC)) {
-		header->srq_number = wr->qp_type.xrc.remote_srqn & QPN_MASK;
+		source = wr->qp_type.xrc.remote_srqn & QPN_MASK;
 	}
+	words[HEADER_WORD(operation)] = qp->request_word | HEADER_BITS(operation, rule->operation) |
+					HEADER_BITS(flags, flags);
+	words[HEADER_WORD(psn)] = HEADER_BITS(dest_qpn, dest_qpn) | HEADER_BITS(psn, psn);
+	words[HEADER_WORD(length)] =
+		HEADER_BITS(length, length) | HEADER_BITS(immediate, wr->imm_data);
+	words[HEADER_WORD(rkey)] = HEADER_BITS(source_qpn, source) | HEADER_BITS(rkey, key);
+	header->address = is_send ? 0 : wr->wr.rdma.remote_addr;
+	header->swap_add = is_send ? 0 : HEADER_BITS(total_length, length);
+	header->compare = 0;
+}
+
+/* After a change of state, before which the MTU and the incarnation cannot matter. */
+static inline void request_prepare(struct qp *qp)
+{
+	uint8_t flags =
+		PACKET_ONLY | (transport_is_reliable(qp->transport) ? PACKET_ACK_REQUEST : 0);
+
+	qp->request_word = HEADER_BITS(flags, flags) | HEADER_BITS(transport, qp->transport) |
+			   HEADER_BITS(incarnation, qp->incarnation) |
+			   HEADER_BITS(mtu_shift, qp->mtu_shift);
+	qp->longest_packet = MIN(1U << qp->mtu_shift, qp->nic->config.limits.max_message);
 }

@@ -136,7 +136,7 @@ static void describe_drawing_request(const struct ibv_send_wr *wr, struct send_w
 static int describe(struct qp *qp, const struct ibv_send_wr *wr, const struct path *path,
 		    struct send_wqe *wqe, struct refusal *why)
 {
-	request_header(qp, wr, wqe->length, &wqe->header);
+	request_header(qp, wr, wqe->length, 0, &wqe->header);
 	if (wqe->length > qp->nic->config.limits.max_message)
 		wqe->failure = CAUSE_MESSAGE_TOO_LONG;
 	if (!request_suits(qp, wr)) {

@@ -169,6 +169,14 @@ int srq_post(struct srq *srq, const struct ibv_recv_wr *wr, struct refusal *why)
 	return error;
 }
 
+void srq_check_limit(struct srq *srq)
+{
+	if (unlikely(srq->queue.posted - srq->queue.taken < srq->limit)) {
+		srq->limit = 0;
+		srq->owner->async_event(srq->owner, IBV_EVENT_SRQ_LIMIT_REACHED);
+	}
+}
+
 bool srq_take(struct srq *srq, struct receive_wqe *wqe)
 {
 	struct receive_queue *queue = &srq->queue;
@@ -180,9 +188,6 @@ bool srq_take(struct srq *srq, struct receive_wqe *wqe)
 
 	*wqe = *oldest;
 	sges_copy(wqe->sges, oldest->sges, oldest->sge_count);
-	if (unlikely(queue->posted - queue->taken < srq->limit)) {
-		srq->limit = 0;
-		srq->owner->async_event(srq->owner, IBV_EVENT_SRQ_LIMIT_REACHED);
-	}
+	srq_check_limit(srq);
 	return true;
 }

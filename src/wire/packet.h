@@ -112,6 +112,26 @@ struct packet_header {
 	};
 };
 
+/*
+ * A load that spans several recent stores waits until they have reached the cache. So the data path
+ * writes and copies a header in whole words: HEADER_WORD(name) is the one that holds a field, and
+ * HEADER_BITS(name, value) the field's part of it.
+ */
+typedef uint64_t __attribute__((may_alias)) header_word;
+
+#define HEADER_WORDS (sizeof(struct packet_header) / sizeof(header_word))
+#define HEADER_WORD(name) (offsetof(struct packet_header, name) / sizeof(header_word))
+#define HEADER_BITS(name, value) \
+	((uint64_t)(value) << NBBY * (offsetof(struct packet_header, name) % sizeof(header_word)))
+
+static inline void header_copy(struct packet_header *to, const struct packet_header *from,
+			       size_t words)
+{
+#pragma GCC unroll 8
+	for (size_t i = 0; i < words; i++)
+		((header_word *)to)[i] = ((const header_word *)from)[i];
+}
+
 static inline bool operation_is_response(enum operation operation)
 {
 	return operation >= OP_READ_RESPONSE;

@@ -140,6 +140,8 @@ static bool welcome(struct connection *connection, const struct greeting *greeti
 	connection->peer = peer;
 	peer->inbound_connection = connection;
 	peer->in.channel = segment_map(channel_fd, sizeof(struct channel), &size);
+	if (peer->in.channel)
+		peer->in.next = cursor_at(peer->in.channel, 0);
 	if (!peer->in.channel)
 		return false;
 	/* It may be gone already, leaving a channel that is still worth reading. */
@@ -300,6 +302,7 @@ static int open_channel(struct local_link *link, struct peer *peer, int socket, 
 	connection->is_outbound = true;
 	peer->outbound_connection = connection;
 	peer->out.channel = channel;
+	peer->out.next = cursor_at(channel, 0);
 	learn_pid(connection);
 	return 0;
 }

@@ -14,7 +14,8 @@ struct connection {
 };
 
 struct outbound {
-	struct channel *channel;		/* NULL until we first send */
+	struct channel *channel; /* NULL until we first send */
+	struct cursor next;
 	uint64_t slots, data;			/* produced */
 	uint64_t slots_consumed, data_consumed; /* as last seen */
 	uint64_t pending_ack;			/* published, and yet to ride in a slot */
@@ -31,7 +32,8 @@ struct outbound {
 
 struct inbound {
 	struct channel *channel; /* NULL until it first sends */
-	uint64_t slots, data;	 /* consumed */
+	struct cursor next;
+	uint64_t slots, data; /* consumed */
 	uint64_t last_ack;
 	bool is_in_run;		/* a batch of one is being taken, and one ACK at its end will do */
 	uint64_t run_end;	/* as last seen */
@@ -73,12 +75,17 @@ static inline struct aperture *home_aperture(struct home *home)
 /* Finds the owner of the block and opens our channel to it. NULL if there is none. */
 struct peer *peer_discover(struct local_link *link, uint32_t block);
 
+static inline struct peer *known_route(const struct local_link *link, uint32_t qpn)
+{
+	return link->routes[(qpn & QPN_MASK) >> QPN_BLOCK_SHIFT];
+}
+
 /* The owner of the QP number, with a channel to it, or NULL. */
 static inline struct peer *peer_route(struct local_link *link, uint32_t qpn)
 {
-	uint32_t block = (qpn & QPN_MASK) >> QPN_BLOCK_SHIFT;
+	struct peer *peer = known_route(link, qpn);
 
-	return likely(link->routes[block]) ? link->routes[block] : peer_discover(link, block);
+	return likely(peer) ? peer : peer_discover(link, (qpn & QPN_MASK) >> QPN_BLOCK_SHIFT);
 }
 
 static inline void peer_add_errand(struct local_link *link, struct peer *peer, enum errand errand)

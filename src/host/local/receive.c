@@ -72,7 +72,7 @@ static bool deliver(struct local_link *link, struct peer *peer, const struct pac
 		deliver_to_host(link, peer, header, payload);
 		return true;
 	}
-	if (header->operation != OP_SEND) {
+	if (unlikely(header->operation != OP_SEND)) {
 		link->took_one_sided |= packet_is_one_sided(header);
 		if (header->length && header->length <= SLOT_INLINE_SIZE) {
 			whole = with_total_length(*header);
@@ -82,35 +82,35 @@ static bool deliver(struct local_link *link, struct peer *peer, const struct pac
 	return tap_receive(link->nic, header, payload, &peer->in.path);
 }
 
-static struct slot *next_slot(const struct inbound *in)
+static void advance(struct inbound *in)
 {
-	return channel_slot(in->channel, in->slots);
+	in->next = cursor_at(in->channel, ++in->slots);
 }
 
 static bool is_written(const struct inbound *in, uint64_t *stamp)
 {
-	*stamp = atomic_load_explicit(&next_slot(in)->stamp, memory_order_acquire);
-	return (*stamp & 1) == lap_bit(in->slots);
+	*stamp = atomic_load_explicit(&in->next.slot->stamp, memory_order_acquire);
+	return (*stamp & 1) == in->next.lap_bit;
 }
 
 /* False if the slot has to stay for now. */
 static bool take_slot(struct local_link *link, struct peer *peer, uint64_t stamp)
 {
 	struct inbound *in = &peer->in;
-	struct slot *slot = next_slot(in);
+	struct slot *slot = in->next.slot;
 	const struct packet_header *header = &slot->header;
 	const void *payload = slot_inline_data(slot);
 	uint64_t data_end = in->data, ack = stamp >> 1;
 
 	/* A stray write of the program's, at either end, must not take us outside the channel. */
 	if (unlikely(header->length > CHUNK_SIZE || header->mtu_shift > LARGEST_MTU_SHIFT)) {
-		in->slots++;
+		advance(in);
 		return true;
 	}
-	if (header->length > SLOT_INLINE_SIZE) {
+	if (unlikely(header->length > SLOT_INLINE_SIZE)) {
 		uint64_t start = data_start(in->data, header->length);
 
-		payload = &in->channel->data[start % CHANNEL_DATA_SIZE];
+		payload = data_at(in->channel, start);
 		data_end = start + header->length;
 		__builtin_prefetch(payload);
 		link->took_bulk |= !(header->flags & PACKET_LAST);
@@ -120,7 +120,7 @@ static bool take_slot(struct local_link *link, struct peer *peer, uint64_t stamp
 		return false;
 	if (unlikely(!deliver(link, peer, header, payload)))
 		return false;
-	in->slots++;
+	advance(in);
 	in->data = data_end;
 	return true;
 }
@@ -172,7 +172,7 @@ static FLAT bool take_batch(struct local_link *link, struct peer *peer, uint64_t
 	bool is_answer = peer->out.run == 1;
 
 	do {
-		if (next_slot(in)->header.flags & SLOT_IN_RUN)
+		if (in->next.slot->header.flags & SLOT_IN_RUN)
 			follow_run(in);
 	} while (take_slot(link, peer, stamp) && !is_answer && !in->resting_until &&
 		 in->slots - slots < BATCH_SLOTS && in->data - data < BATCH_BYTES &&

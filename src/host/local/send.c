@@ -1,6 +1,7 @@
 /* The sending end of a channel. */
 #include "host/local/peer.h"
 
+#include "host/guard.h"
 #include "host/system.h"
 #include "nic/emit.h"
 
@@ -41,16 +42,11 @@ static bool has_room(struct outbound *out, uint32_t slot_limit, uint32_t length)
 	return fits(out, slot_limit, length);
 }
 
-static struct slot *next_slot(const struct outbound *out)
-{
-	return channel_slot(out->channel, out->slots);
-}
-
 static void publish(struct outbound *out)
 {
-	atomic_store_explicit(&next_slot(out)->stamp, out->pending_ack << 1 | lap_bit(out->slots),
+	atomic_store_explicit(&out->next.slot->stamp, out->pending_ack << 1 | out->next.lap_bit,
 			      memory_order_release);
-	out->slots++;
+	out->next = cursor_at(out->channel, ++out->slots);
 	out->pending_ack = 0;
 }
 
@@ -59,7 +55,7 @@ static enum cause fill_data(struct local_link *link, struct outbound *out,
 			    const struct burst *burst, uint32_t offset, uint32_t length)
 {
 	uint64_t start = data_start(out->data, length);
-	void *to = &out->channel->data[start % CHANNEL_DATA_SIZE];
+	void *to = data_at(out->channel, start);
 	enum cause cause = length < FILLING_MIN ?
 				   dma_gather(link->nic, burst, offset, to, length) :
 				   filling_gather(&out->filling, burst, offset, to, length);
@@ -72,12 +68,12 @@ static enum cause fill_data(struct local_link *link, struct outbound *out,
 static OUT_OF_LINE void send_bytes(struct outbound *out, uint8_t kind, const void *bytes,
 				   uint32_t length)
 {
-	struct slot *slot = next_slot(out);
+	struct slot *slot = out->next.slot;
 	void *to = slot_inline_data(slot);
 
 	if (length > SLOT_INLINE_SIZE) {
 		out->data = data_start(out->data, length) + length;
-		to = &out->channel->data[(out->data - length) % CHANNEL_DATA_SIZE];
+		to = data_at(out->channel, out->data - length);
 	}
 	slot->header = (struct packet_header){ .operation = kind, .length = length };
 	memcpy(to, bytes, length);
@@ -176,38 +172,38 @@ static bool extend_run(const struct local_link *link, struct outbound *out)
 
 /*
  * The receiver may be spinning on the slot, and takes its line back whenever it can. So the payload
- * is fetched first, and the slot written in one go.
+ * is fetched first, and the slot written in one go. @tail stands for the end of the header.
  */
-static enum cause send_slot(struct local_link *link, struct outbound *out,
-			    const struct burst *burst, const struct packet_header *header,
-			    uint32_t offset)
+static void write_slot(struct local_link *link, struct outbound *out,
+		       const struct packet_header *header, const header_word tail[2])
 {
-	uint32_t length = header->length;
-	bool is_inline = length && length <= SLOT_INLINE_SIZE;
-	uint64_t words[SLOT_INLINE_SIZE / sizeof(uint64_t)] = { 0 };
-	enum cause cause = CAUSE_NONE;
+	bool is_in_run = header->length < FILLING_MIN && extend_run(link, out);
+	struct slot *slot = out->next.slot;
 
-	if (is_inline)
-		cause = dma_gather(link->nic, burst, offset, words, length);
-	else if (length)
-		cause = fill_data(link, out, burst, offset, length);
-	if (unlikely(cause))
-		return cause;
-
-	bool is_in_run = length < FILLING_MIN && extend_run(link, out);
-	struct slot *slot = next_slot(out);
-
-	slot->header = *header;
-	if (is_inline) {
-		slot->header.swap_add = words[0];
-		slot->header.compare = words[1];
-	}
+	header_copy(&slot->header, header, HEADER_WORD(swap_add));
+	slot->header.swap_add = tail[0];
+	slot->header.compare = tail[1];
 	if (is_in_run)
 		slot->header.flags = header->flags | SLOT_IN_RUN;
 	publish(out);
 	if (is_in_run)
 		atomic_store_explicit(&out->channel->run_end, out->slots, memory_order_relaxed);
-	return CAUSE_NONE;
+}
+
+static enum cause send_slot(struct local_link *link, struct outbound *out,
+			    const struct burst *burst, const struct packet_header *header,
+			    uint32_t offset)
+{
+	header_word tail[] = { header->swap_add, header->compare };
+	enum cause cause = CAUSE_NONE;
+
+	if (header->length > SLOT_INLINE_SIZE)
+		cause = fill_data(link, out, burst, offset, header->length);
+	else if (header->length)
+		cause = dma_gather(link->nic, burst, offset, tail, header->length);
+	if (likely(!cause))
+		write_slot(link, out, header, tail);
+	return cause;
 }
 
 static OUT_OF_LINE struct transfer send_chunks(struct local_link *link, struct peer *peer,
@@ -242,24 +238,43 @@ static struct transfer send_burst(struct local_link *link, struct peer *peer, st
 	return likely(!cause) ? done(burst) : (struct transfer){ TRANSFER_FAILED, cause, 0 };
 }
 
+/* Most ACKs need no slot. */
+static bool post_ack(struct local_link *link, struct peer *peer, const struct qp *qp, uint64_t ack)
+{
+	struct outbound *out = &peer->out;
+
+	if (unlikely(qp->transport != TRANSPORT_RC || !peer->home || peer->home->wants_every_ack ||
+		     (out->pending_ack && !acks_are_for_one_qp(ack, out->pending_ack))))
+		return false;
+	out->pending_ack = ack;
+	if (!peer->in.is_in_run) {
+		peer_publish_ack(peer);
+		peer_notify(link, peer, ERRAND_SENT);
+	}
+	return true;
+}
+
+bool local_pass_ack(struct local_link *link, struct qp *qp, uint32_t psn)
+{
+	uint32_t qpn = qp->attr.dest_qp_num;
+	struct peer *peer = known_route(link, qpn);
+
+	return likely(peer) &&
+	       post_ack(link, peer, qp, ack_pack(qpn, qp->responder.peer_incarnation, psn));
+}
+
 static struct transfer send_ack(struct local_link *link, struct peer *peer, struct qp *qp,
 				const struct packet_header *header)
 {
 	struct outbound *out = &peer->out;
-	uint64_t ack = ack_pack(header->dest_qpn, header->incarnation, header->psn);
 
-	if (likely(header->syndrome == SYNDROME_ACK && qp->transport == TRANSPORT_RC &&
-		   peer->home && !peer->home->wants_every_ack &&
-		   (!out->pending_ack || acks_are_for_one_qp(ack, out->pending_ack)))) {
-		out->pending_ack = ack;
-		if (!peer->in.is_in_run)
-			peer_publish_ack(peer);
-	} else if (has_room(out, CHANNEL_SLOTS, 0)) {
-		next_slot(out)->header = *header;
-		publish(out);
-	} else {
+	if (header->syndrome == SYNDROME_ACK &&
+	    post_ack(link, peer, qp, ack_pack(header->dest_qpn, header->incarnation, header->psn)))
+		return (struct transfer){ .status = TRANSFER_DONE };
+	if (!has_room(out, CHANNEL_SLOTS, 0))
 		return wait_for_room(link, peer, qp, 0);
-	}
+	out->next.slot->header = *header;
+	publish(out);
 	peer_notify(link, peer, ERRAND_SENT);
 	return (struct transfer){ .status = TRANSFER_DONE };
 }
@@ -299,6 +314,18 @@ static COLD struct transfer send_multicast(struct local_link *link, struct qp *q
 	return done(burst);
 }
 
+static void follow_request(struct local_link *link, struct peer *peer, struct qp *qp,
+			   const struct packet_header *header)
+{
+	qp->link.mark = peer->out.slots;
+	if (likely(header->operation == OP_SEND) || !transport_is_reliable(header->transport))
+		return;
+	if (header->operation == OP_WRITE && header->transport == TRANSPORT_RC)
+		patience_consider(link, peer, qp, CHANNEL_PATIENCE);
+	if (packet_is_one_sided(header) && peer->home && peer->home->attention == ATTENTION_FICKLE)
+		peer_add_errand(link, peer, ERRAND_SENT | ERRAND_URGENT);
+}
+
 struct transfer local_transmit(struct local_link *link, struct qp *qp, const struct burst *burst)
 {
 	const struct packet_header *header = &burst->header;
@@ -325,15 +352,41 @@ struct transfer local_transmit(struct local_link *link, struct qp *qp, const str
 
 	struct transfer transfer = send_burst(link, peer, qp, burst);
 
-	if (operation_is_response(header->operation) || !transport_is_reliable(header->transport))
-		return transfer;
-	if (transfer.bytes || transfer.status == TRANSFER_DONE)
-		qp->link.mark = peer->out.slots;
-	if (header->operation == OP_WRITE && header->transport == TRANSPORT_RC)
-		patience_consider(link, peer, qp, CHANNEL_PATIENCE);
-	if (packet_is_one_sided(header) && peer->home && peer->home->attention == ATTENTION_FICKLE)
-		peer_add_errand(link, peer, ERRAND_SENT | ERRAND_URGENT);
+	if (!operation_is_response(header->operation) &&
+	    (transfer.bytes || transfer.status == TRANSFER_DONE))
+		follow_request(link, peer, qp, header);
 	return transfer;
+}
+
+bool local_pass_packet(struct local_link *link, struct qp *qp, const struct packet_header *header,
+		       const struct path *path, const void *payload)
+{
+	struct peer *peer = known_route(link, header->dest_qpn);
+	uint32_t length = header->length;
+
+	if (unlikely(!peer))
+		return false;
+
+	struct outbound *out = &peer->out;
+	header_word tail[] = { header->swap_add, 0 };
+
+	if (unlikely(!list_is_empty(&out->waiters) || !has_room(out, DATA_SLOTS, length) ||
+		     (qp->transport == TRANSPORT_UD && !path_equals(&out->path, path))))
+		return false;
+	if (length <= SLOT_INLINE_SIZE) {
+		if (unlikely(guard_copy(tail, payload, length)))
+			return false;
+	} else {
+		uint64_t start = data_start(out->data, length);
+
+		if (unlikely(guard_copy(data_at(out->channel, start), payload, length)))
+			return false;
+		out->data = start + length;
+	}
+	write_slot(link, out, header, tail);
+	peer_notify(link, peer, ERRAND_SENT);
+	follow_request(link, peer, qp, header);
+	return true;
 }
 
 static bool has_room_for_packet(struct outbound *out, const struct burst *packet)

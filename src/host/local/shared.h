@@ -124,9 +124,16 @@ static inline struct slot *channel_slot(struct channel *channel, uint64_t positi
 	return &channel->slots[position * (74 * position + 333) % CHANNEL_SLOTS];
 }
 
-static inline uint64_t lap_bit(uint64_t position)
+/* The next slot that an end will use. */
+struct cursor {
+	struct slot *slot;
+	uint64_t lap_bit; /* of its stamp, once it is written */
+};
+
+static inline struct cursor cursor_at(struct channel *channel, uint64_t position)
 {
-	return (position / CHANNEL_SLOTS + 1) & 1;
+	return (struct cursor){ channel_slot(channel, position),
+				(position / CHANNEL_SLOTS + 1) & 1 };
 }
 
 /* Where a payload starts, if the one before it ended at @position. None wraps around. */
@@ -137,6 +144,11 @@ static inline uint64_t data_start(uint64_t position, uint32_t length)
 	return start % CHANNEL_DATA_SIZE + length > CHANNEL_DATA_SIZE ?
 		       roundup(start, CHANNEL_DATA_SIZE) :
 		       start;
+}
+
+static inline void *data_at(struct channel *channel, uint64_t position)
+{
+	return &channel->data[position % CHANNEL_DATA_SIZE];
 }
 
 /* A plain RC ACK in 63 bits, never all zero. */

@@ -20,7 +20,7 @@ static COLD int judge(const char *verb, const struct verbs_cq *cq)
 	return verb_result(error, &why, "%s(CQ %#x)", verb, cq->object.number);
 }
 
-static FLAT int poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *completions)
+static FLAT int drive_and_poll(struct ibv_cq *ibv, int most, struct ibv_wc *completions)
 {
 	struct verbs_cq *cq = to_cq(ibv);
 	struct host *host = cq->object.host;
@@ -33,6 +33,25 @@ static FLAT int poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *completions
 	host_poll(host, cq->engine);
 	count = cq_poll(cq->engine, most, completions);
 	host_leave_quietly(host);
+	return count;
+}
+
+static FLAT int poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *completions)
+{
+	struct cq *cq = to_cq(ibv)->engine;
+	struct host *host = to_cq(ibv)->object.host;
+
+	if (!cq_looks_ready(cq) || !host_enter_at_once(host))
+		return drive_and_poll(ibv, most, completions);
+	if (unlikely(cq->nic->is_watched)) {
+		host_leave_at_once(host);
+		return drive_and_poll(ibv, most, completions);
+	}
+
+	int count = cq_take(cq, most, completions);
+
+	host_note_catch(host);
+	host_leave_at_once(host);
 	return count;
 }
 

@@ -1,6 +1,8 @@
 /* Posting lists of work requests. Those before the first that is refused stand. */
 #include "preload/verbs/post.h"
 
+#include "nic/express.h"
+
 /* The line names no wr_id, so that a program that keeps trying has its repeats folded. */
 static COLD int fail_post(const char *verb, const struct object *queue, int error,
 			  const struct refusal *why)
@@ -26,7 +28,8 @@ static inline int post_sends(struct verbs_qp *qp, struct ibv_send_wr **wr, struc
 	return error;
 }
 
-static FLAT int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+static FLAT int post_send_list(struct ibv_qp *qp, struct ibv_send_wr *wr,
+			       struct ibv_send_wr **bad_wr)
 {
 	struct refusal why;
 	int error = object_check_verb(&to_qp(qp)->object, "ibv_post_send", &why) ?:
@@ -37,6 +40,22 @@ static FLAT int post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_
 	if (bad_wr)
 		*bad_wr = wr;
 	return fail_post("ibv_post_send", &to_qp(qp)->object, error, &why);
+}
+
+static FLAT int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
+{
+	struct verbs_qp *qp = to_qp(ibv);
+	struct host *host = qp->object.host;
+
+	if (likely(wr && !wr->next && !qp->needs_batch_lock && host_enter_at_once(host))) {
+		post_announce(qp, wr->send_flags);
+		if (likely(express_send(qp->engine, wr, post_path(qp, wr)))) {
+			host_leave(host);
+			return 0;
+		}
+		host_leave(host);
+	}
+	return post_send_list(ibv, wr, bad_wr);
 }
 
 /* A type 1 window: the device chooses the new key. */
@@ -59,18 +78,18 @@ static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bin
 	return 0;
 }
 
-/* To a QP or else to an SRQ; once inlined, it knows which. */
-static inline int post_receives(const char *verb, const struct object *queue, struct qp *qp,
-				struct srq *srq, bool is_shared, struct ibv_recv_wr *wr,
-				struct ibv_recv_wr **bad_wr)
+/* To a QP or else to an SRQ. */
+static FLAT int post_receive_list(const struct object *queue, struct qp *qp, struct srq *srq,
+				  struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
+	const char *verb = srq ? "ibv_post_srq_recv" : "ibv_post_recv";
 	struct host *host = queue->host;
 	struct refusal why;
 	int error = object_check_verb(queue, verb, &why);
 
 	if (likely(!error && host_enter(host))) {
 		for (; wr; wr = wr->next) {
-			error = is_shared ? srq_post(srq, wr, &why) : qp_post_receive(qp, wr, &why);
+			error = srq ? srq_post(srq, wr, &why) : qp_post_receive(qp, wr, &why);
 			if (unlikely(error))
 				break;
 		}
@@ -88,17 +107,32 @@ static inline int post_receives(const char *verb, const struct object *queue, st
 static FLAT int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	struct verbs_qp *qp = to_qp(ibv);
+	struct host *host = qp->object.host;
 
-	return post_receives("ibv_post_recv", &qp->object, qp->engine, NULL, false, wr, bad_wr);
+	if (likely(wr && !wr->next && host_enter_at_once(host))) {
+		bool is_posted = express_post_receive(qp->engine, wr);
+
+		host_leave_at_once(host);
+		if (likely(is_posted))
+			return 0;
+	}
+	return post_receive_list(&qp->object, qp->engine, NULL, wr, bad_wr);
 }
 
 static FLAT int post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr,
 			      struct ibv_recv_wr **bad_wr)
 {
 	struct verbs_srq *srq = to_srq(ibv);
+	struct host *host = srq->object.host;
 
-	return post_receives("ibv_post_srq_recv", &srq->object, NULL, srq->engine, true, wr,
-			     bad_wr);
+	if (likely(wr && !wr->next && host_enter_at_once(host))) {
+		bool is_posted = express_post_shared_receive(srq->engine, wr);
+
+		host_leave_at_once(host);
+		if (likely(is_posted))
+			return 0;
+	}
+	return post_receive_list(&srq->object, NULL, srq->engine, wr, bad_wr);
 }
 
 void install_post_ops(struct verbs_context *verbs)

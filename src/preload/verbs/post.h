@@ -8,12 +8,19 @@ static inline const struct path *post_path(const struct verbs_qp *qp, const stru
 	return qp->ibv.qp_type == IBV_QPT_UD && wr->wr.ud.ah ? &to_ah(wr->wr.ud.ah)->path : NULL;
 }
 
-/* With the engine's lock held. Also sends what has been staged, whose flags are @staged_flags. */
+/* The next two are called with the engine's lock held. */
+
+static inline void post_announce(const struct verbs_qp *qp, unsigned send_flags)
+{
+	if ((send_flags & IBV_SEND_SIGNALED) || qp->engine->signals_all)
+		host_expect_poll(qp->object.host);
+}
+
+/* Also sends what has been staged, whose flags are @staged_flags. */
 static inline int post_one(struct verbs_qp *qp, const struct ibv_send_wr *wr, unsigned staged_flags,
 			   struct refusal *why)
 {
-	if (((wr->send_flags | staged_flags) & IBV_SEND_SIGNALED) || qp->engine->signals_all)
-		host_expect_poll(qp->object.host);
+	post_announce(qp, wr->send_flags | staged_flags);
 	return qp_post_send(qp->engine, wr, post_path(qp, wr), why);
 }
 
