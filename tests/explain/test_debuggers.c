@@ -5,11 +5,11 @@
 #include <verbatim/verbatim.h>
 
 static _Atomic int traps;
-static _Atomic pid_t trapped_thread;
+static _Thread_local _Atomic int traps_in_this_thread;
 
 static void count_trap(int signal)
 {
-	trapped_thread = gettid();
+	traps_in_this_thread++;
 	traps++;
 }
 
@@ -18,12 +18,12 @@ static void a_failure_traps_once_in_the_call_at_fault(void **state)
 	struct pair p = pair_open(&default_setup, false);
 	struct verbatim_explanation explanation;
 
-	traps = 0;
+	traps = traps_in_this_thread = 0;
 	exchange(p.a, p.b, 8);
 	assert_int_equal(traps, 0);
 	side_post(p.a, IBV_WR_SEND, 1, SPAN(0, 8), .lkey = 0x42);
 	assert_int_equal(traps, 1);
-	assert_int_equal(trapped_thread, gettid());
+	assert_int_equal(traps_in_this_thread, 1);
 	side_post(p.a, IBV_WR_SEND, 2);
 	side_expect(p.a, 1, IBV_WC_LOC_PROT_ERR);
 	side_expect(p.a, 2, IBV_WC_WR_FLUSH_ERR);
@@ -38,11 +38,11 @@ static void a_target_that_makes_no_call_traps_in_the_devices_thread(void **state
 {
 	struct pair p = pair_open(&default_setup, true);
 
-	traps = 0;
+	traps = traps_in_this_thread = 0;
 	side_post(p.b, IBV_WR_RDMA_WRITE, 1, SPAN(0, 8), .rkey = 0x42);
 	assert_int_equal(side_wait_event(p.a).event_type, IBV_EVENT_QP_ACCESS_ERR);
 	assert_int_equal(traps, 1);
-	assert_int_not_equal(trapped_thread, gettid());
+	assert_int_equal(traps_in_this_thread, 0);
 	side_expect(p.b, 1, IBV_WC_REM_ACCESS_ERR);
 	pair_close(p);
 }
