@@ -60,7 +60,10 @@ static void a_stopped_requester_spends_no_retry(void **state)
 	assert_int_equal(verbatim_await_rule(rule, 1, FIXTURE_PATIENCE_SECONDS * 1000), 0);
 	usleep(timeout + timeout / 4);
 	side_continue(p.b);
-	usleep(timeout / 16);
+	/* Its sleep has stood still too, and this ends it. */
+	side_post(p.a, IBV_WR_RDMA_WRITE, 2, SPAN(0, 8));
+	side_expect(p.a, 0, IBV_WC_SUCCESS);
+	side_expect(p.a, 2, IBV_WC_SUCCESS);
 	assert_no_completion(p.b);
 	assert_int_equal(verbatim_remove_rule(rule), 0);
 	side_expect(p.b, 1, IBV_WC_SUCCESS);
