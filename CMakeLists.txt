@@ -42,9 +42,10 @@ endforeach()
 
 add_subdirectory(src)
 add_subdirectory(examples)
-# The command finds the library by this layout.
+# The command finds the library, and both find the RDS node, by this layout.
 install(PROGRAMS $<TARGET_FILE:cli> DESTINATION bin)
 install(FILES $<TARGET_FILE:preload> DESTINATION lib)
+install(PROGRAMS $<TARGET_FILE:node> DESTINATION lib)
 install(DIRECTORY include/verbatim DESTINATION include)
 
 if(VERBATIM_TESTS)

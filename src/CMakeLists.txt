@@ -23,3 +23,4 @@ endif()
 
 add_subdirectory(cli)
 add_subdirectory(preload)
+add_subdirectory(node)

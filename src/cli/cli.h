@@ -13,6 +13,9 @@ enum {
 
 /* Takes the arguments after "run". Returns, with an exit status, only if it starts no program. */
 int command_run(char **arguments);
+/* Its two first steps, for `rds node` too. The first stops at an operand, or at --help. */
+int take_run_options(char ***arguments);
+int prepare_run(void);
 int command_inject(char **arguments);
 int command_explore(char **arguments);
 int command_view(char **arguments);

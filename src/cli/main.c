@@ -1,5 +1,6 @@
 /* The verbatim command: its subcommands and the texts that describe them. */
 #include "cli/cli.h"
+#include "cli/rds.h"
 #include "config/checks.h"
 #include "config/settings.h"
 
@@ -115,6 +116,7 @@ int command_help(void)
 	     "       verbatim top [--pid N] [--fabric NAME] [--interval SECONDS]\n"
 	     "       verbatim view TRACE... [-o PAGE.html]\n"
 	     "       verbatim ping HOST\n"
+	     "       verbatim rds info | stats | config | flush | node\n"
 	     "       verbatim settings | checks\n"
 	     "       verbatim --help | --version\n"
 	     "\n"
@@ -194,6 +196,8 @@ static int dispatch(char **arguments)
 		return command_top(arguments + 1);
 	if (strcmp(name, "view") == 0)
 		return command_view(arguments + 1);
+	if (strcmp(name, "rds") == 0)
+		return command_rds(arguments + 1);
 	if (strcmp(name, "ping") == 0)
 		return command_ping(arguments + 1);
 	if (strcmp(name, "settings") == 0)

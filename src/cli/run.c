@@ -276,21 +276,31 @@ static int start_program(char **arguments, const struct launch *launch)
 	return fail(EXIT_CANNOT_RUN, "%s: %s", name, strerror(errno));
 }
 
-int command_run(char **arguments)
-{
-	static struct launch launch;
+static struct launch this_run;
 
-	while (*arguments && **arguments == '-') {
-		if (strcmp(*arguments, "--") == 0) {
-			arguments++;
-			break;
-		}
-		if (is_help(*arguments))
-			return command_help();
-		if (take_option(&launch, &arguments))
+int take_run_options(char ***arguments)
+{
+	while (**arguments && ***arguments == '-' && strcmp(**arguments, "--") != 0 &&
+	       !is_help(**arguments)) {
+		if (take_option(&this_run, arguments))
 			return EXIT_USAGE;
 	}
+	return 0;
+}
+
+int prepare_run(void)
+{
+	return check_environment(&this_run);
+}
+
+int command_run(char **arguments)
+{
+	if (take_run_options(&arguments))
+		return EXIT_USAGE;
+	if (*arguments && is_help(*arguments))
+		return command_help();
+	arguments += *arguments && strcmp(*arguments, "--") == 0;
 	if (!*arguments)
 		return fail(EXIT_USAGE, "no program given: verbatim run [OPTION]... -- PROGRAM");
-	return check_environment(&launch) ?: start_program(arguments, &launch);
+	return prepare_run() ?: start_program(arguments, &this_run);
 }

@@ -1,5 +1,7 @@
 #include "node/config.h"
 
+#include "socket/socket.h"
+
 #define AT(member) offsetof(struct node_config, member)
 #define DAY_MS (24 * 60 * 60 * 1000)
 
@@ -19,10 +21,10 @@ const struct node_config default_node_config = {
 };
 
 const struct field node_config_keys[] = {
-	{ "send-buffer", "SO_SNDBUF of a new socket", FIELD_NUMBER, AT(send_buffer), 4608,
-	  16 << 20 },
-	{ "receive-buffer", "SO_RCVBUF of a new socket", FIELD_NUMBER, AT(receive_buffer), 2304,
-	  16 << 20 },
+	{ "send-buffer", "SO_SNDBUF of a new socket", FIELD_NUMBER, AT(send_buffer),
+	  SEND_BUFFER_MIN, BUFFER_MAX },
+	{ "receive-buffer", "SO_RCVBUF of a new socket", FIELD_NUMBER, AT(receive_buffer),
+	  RECEIVE_BUFFER_MIN, BUFFER_MAX },
 	{ "memory-budget", "unread bytes at which the least recently read ports are stalled",
 	  FIELD_NUMBER, AT(memory_budget), 4096, UINT32_MAX },
 	{ "spin", "microseconds that a blocking call or the node spins before it sleeps",

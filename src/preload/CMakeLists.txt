@@ -1,7 +1,8 @@
 # libverbatim.so compiles the layers below it afresh, with link-time optimisation, so that the data
 # path inlines from the verb down to the ring. Their static libraries stay plain, for the tests.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS
-     *.c ../host/*.c ../config/*.c ../fault/*.c ../cm/*.c ../nic/*.c ../wire/*.c ../base/*.c)
+     *.c ../socket/*.c ../host/*.c ../config/*.c
+     ../fault/*.c ../cm/*.c ../nic/*.c ../wire/*.c ../base/*.c)
 add_library(preload SHARED ${sources})
 set_target_properties(preload PROPERTIES
                       OUTPUT_NAME verbatim

@@ -40,7 +40,7 @@ int sandbox_enter(void **state)
 	setenv("UNPRIVILEGED", getuid() ? "" : "setpriv --reuid 65534 --regid 65534 --clear-groups",
 	       true);
 	return run_checked("mkdir bin lib && cp '" VERBATIM_COMMAND "' bin && "
-			   "cp \"$(dirname '" VERBATIM_COMMAND "')/../lib/libverbatim.so\" lib && "
+			   "cp \"$(dirname '" VERBATIM_COMMAND "')\"/../lib/*verbatim* lib && "
 			   "chmod -R a+rX . && chmod 1777 .");
 }
 

@@ -3,6 +3,7 @@
 
 #include "host/local/filling.h"
 #include "host/local/link.h"
+#include "host/local/segment.h"
 
 /* A socket, and the channel that its connecting end handed over. */
 struct connection {
@@ -138,11 +139,6 @@ void patience_consider(struct local_link *link, struct peer *peer, struct qp *qp
 		       uint64_t patience);
 /* For each poll: ends patience that has run out. */
 void patience_tick(struct local_link *link);
-
-/* Shared memory that no child inherits and no core dump holds. */
-int segment_create(const char *name, size_t size, int *fd, void **memory, struct refusal *why);
-/* Maps all of a peer's segment, which must have @least bytes. NULL on failure. */
-void *segment_map(int fd, size_t least, size_t *size);
 
 /* Sets up this process's side of the direct path in the greeting. */
 void direct_open(struct greeting *greeting);

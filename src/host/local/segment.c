@@ -1,4 +1,5 @@
-#include "host/local/peer.h"
+#include "host/local/segment.h"
+
 #include "host/system.h"
 
 #include <fcntl.h>

@@ -2,6 +2,7 @@
 
 #include "host/host.h"
 #include "host/ports.h"
+#include "preload/rds/rds.h"
 
 #include <net/if.h>
 #include <stdio.h>
@@ -184,4 +185,19 @@ int show_received_words(int fd, struct node node)
 int show_events(int fd, struct node node, unsigned kind)
 {
 	return show_counter(fd, &port_of(node)->counters.events[kind], 1);
+}
+
+int show_rds_config(int fd, struct node node)
+{
+	return rds_file_show(fd, REPORT_CONFIG);
+}
+
+int show_rds_info(int fd, struct node node)
+{
+	return rds_file_show(fd, REPORT_INFO);
+}
+
+int show_rds_stats(int fd, struct node node)
+{
+	return rds_file_show(fd, REPORT_STATS);
 }

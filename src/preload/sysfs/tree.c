@@ -40,6 +40,12 @@ static const struct row {
 	{ 2,    "infiniband", NODE_DIRECTORY },
 	{ 3,      "rdma_cm", NODE_RDMA_CM },
 	{ 3,      "uverbsN", NODE_UVERBS, EACH_UVERBS },
+	{ 1,  "proc", NODE_HOST_DIRECTORY },
+	{ 2,    "driver", NODE_HOST_DIRECTORY },
+	{ 3,      "rds", NODE_DIRECTORY },
+	{ 4,        "config", NODE_RDS_CONFIG, .show = show_rds_config },
+	{ 4,        "info", .show = show_rds_info },
+	{ 4,        "stats", .show = show_rds_stats },
 	{ 1,  "sys", NODE_HOST_DIRECTORY },
 	{ 2,    "class", NODE_HOST_DIRECTORY },
 	{ 3,      "infiniband", NODE_DIRECTORY },
@@ -266,6 +272,9 @@ void node_stat(struct node node, struct stat *status)
 	case NODE_FILE:
 		status->st_mode = S_IFREG | 0444;
 		status->st_size = ATTRIBUTE_SIZE;
+		break;
+	case NODE_RDS_CONFIG:
+		status->st_mode = S_IFREG | 0666;
 		break;
 	case NODE_UVERBS:
 		status->st_mode = S_IFCHR | 0666;

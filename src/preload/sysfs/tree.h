@@ -1,4 +1,4 @@
-/* What a kernel with our devices would show in /sys and /dev. It exists only as a table. */
+/* What a kernel with our devices would show in /sys, /dev and /proc. It exists only as a table. */
 #pragma once
 
 #include "base/base.h"
@@ -19,6 +19,7 @@ enum node_type {
 	NODE_DIRECTORY,
 	NODE_UVERBS,
 	NODE_RDMA_CM,
+	NODE_RDS_CONFIG,     /* a file that can be written too */
 	NODE_HOST_DIRECTORY, /* a real one, on the way to ours */
 	NODE_HIDDEN,	     /* the real kernel's, if it has RDMA devices */
 };

@@ -2,6 +2,7 @@
 
 #include "host/next.h"
 #include "preload/cm/device_file.h"
+#include "preload/rds/rds.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -99,7 +100,8 @@ static bool walk(struct node start, const char *path, struct lookup *lookup)
 bool view_may_hold(const char *path)
 {
 	return !strncmp(path, "/sys/", strlen("/sys/")) ||
-	       !strncmp(path, "/dev/i", strlen("/dev/i"));
+	       !strncmp(path, "/dev/i", strlen("/dev/i")) ||
+	       !strncmp(path, "/proc/driver/", strlen("/proc/driver/"));
 }
 
 bool view_lookup(int directory_fd, const char *path, struct lookup *lookup)
@@ -165,6 +167,8 @@ int view_open(const struct lookup *lookup, int flags)
 	/* Programs open it to see whether they may; commands go through the verbs. */
 	if (node_type(node) == NODE_UVERBS)
 		return NEXT(open)("/dev/null", flags & ~O_CREAT);
+	if (node_type(node) == NODE_RDS_CONFIG && (flags & O_ACCMODE) != O_RDONLY)
+		return rds_config_open(flags);
 	if ((flags & O_ACCMODE) != O_RDONLY)
 		return view_fail(is_directory(node) ? EISDIR : EACCES);
 	return open_snapshot(node, flags);

@@ -1,0 +1,86 @@
+/* The files of /proc/driver/rds. To read is to get a snapshot, and to write is to talk to the node.
+ */
+#include "host/process.h"
+#include "host/system.h"
+#include "preload/rds/rds.h"
+#include "socket/launch.h"
+#include "socket/report.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static int fail(int error, const struct refusal *why)
+{
+	log_line("/proc/driver/rds: %s: %s", strerrorname_np(error), why->text);
+	errno = error;
+	return -1;
+}
+
+int rds_file_show(int fd, enum report_kind kind)
+{
+	struct report report;
+	struct refusal why;
+	int error = report_fetch(kind, &report, &why);
+
+	if (error)
+		return fail(error, &why);
+
+	char *text = report_text(&report);
+	int result = text ? dprintf(fd, "%s", text) : -1;
+
+	free(text);
+	free(report.lines);
+	return result;
+}
+
+int rds_config_open(int flags)
+{
+	struct fd_parcel complaints = {
+		fcntl(STDERR_FILENO, F_GETFD) >= 0 && !process_settings()->quiet, { STDERR_FILENO }
+	};
+	struct answer answer;
+	int error =
+		ask_node(&(struct request){ .kind = REQUEST_OPEN_CONFIG }, &complaints, &answer);
+
+	if (error)
+		return fail(error, &answer.reply.why);
+
+	int fd = take_lowest_number(&answer.parcel, flags & O_CLOEXEC);
+
+	rds_suspect(fd);
+	return fd;
+}
+
+static bool read_verdict(int fd, int *error)
+{
+	return syscall(SYS_recvfrom, fd, error, sizeof(*error), MSG_DONTWAIT, NULL, NULL) ==
+	       sizeof(*error);
+}
+
+ssize_t rds_config_write(int fd, const struct iovec *pieces, int count)
+{
+	int error;
+
+	/* Those to earlier writes through stdio. */
+	while (read_verdict(fd, &error))
+		continue;
+
+	ssize_t length = syscall(SYS_sendmsg, fd,
+				 &(struct msghdr){ NULL, 0, (void *)pieces, count }, MSG_NOSIGNAL);
+
+	if (length <= 0)
+		return length;
+	while (poll(&(struct pollfd){ fd, POLLIN }, 1, NODE_PATIENCE / MILLISECOND) < 0 &&
+	       errno == EINTR)
+		continue;
+	if (!read_verdict(fd, &error))
+		error = EIO;
+	if (!error)
+		return length;
+	errno = error;
+	return -1;
+}

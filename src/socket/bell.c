@@ -1,0 +1,148 @@
+#include "socket/bell.h"
+
+#include "host/host.h"
+
+#include <poll.h>
+#include <sched.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+/*
+ * A ringer first promises its byte, then writes it, and then notes that it has. Only the note lets
+ * others skip theirs, so a ringer that dies or stops on the way silences nobody. A reader that
+ * claims the promised bytes starts a new round, which voids the notes still to come.
+ */
+#define PROMISES UINT64_C(0xffffffff)
+#define RUNG (UINT64_C(1) << 32)
+#define HUSHED (UINT64_C(1) << 33)
+#define ROUND (UINT64_C(1) << 34)
+
+/* How long a reader waits for a promised byte. One that comes later is a spurious wake-up. */
+#define PATIENCE (20 * MILLISECOND)
+
+static bool is_same_round(uint64_t a, uint64_t b)
+{
+	return a / ROUND == b / ROUND;
+}
+
+bool bell_is_needed(struct shared_socket *socket)
+{
+	uint64_t bell = socket->bell;
+
+	while (bell & HUSHED) {
+		if (atomic_compare_exchange_weak(&socket->bell, &bell, bell & ~HUSHED))
+			return false;
+	}
+	return (!(bell & RUNG) || socket->is_edge_triggered) && socket_has_news(socket);
+}
+
+/* Adds @change to the word, if the round is still that of @bell. */
+static bool amend(struct shared_socket *socket, uint64_t bell, uint64_t change, uint64_t flags)
+{
+	for (uint64_t now = socket->bell; is_same_round(now, bell);) {
+		if (atomic_compare_exchange_weak(&socket->bell, &now, (now + change) | flags))
+			return true;
+	}
+	return false;
+}
+
+void bell_ring(struct shared_socket *socket, int far_end)
+{
+	uint64_t bell = socket->bell++;
+
+	/* Either we see that the news has been taken, or its reader sees our promise. */
+	if (!socket_has_news(socket) && amend(socket, bell, -1, 0))
+		return;
+	if (syscall(SYS_sendto, far_end, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0) == 1)
+		amend(socket, bell, 0, RUNG);
+	else
+		amend(socket, bell, -1, 0);
+}
+
+void bell_repair(struct shared_socket *socket, int far_end)
+{
+	if (!(socket->bell & RUNG) && socket_has_news(socket))
+		bell_ring(socket, far_end);
+}
+
+bool bell_hush(struct shared_socket *socket)
+{
+	return !(atomic_fetch_or(&socket->bell, HUSHED) & HUSHED);
+}
+
+bool bell_unhush(struct shared_socket *socket)
+{
+	return !(socket->bell & HUSHED) || !(atomic_fetch_and(&socket->bell, ~HUSHED) & HUSHED);
+}
+
+static bool read_byte(int fd, int flags)
+{
+	char byte;
+
+	return syscall(SYS_recvfrom, fd, &byte, 1, flags | MSG_DONTWAIT, NULL, NULL) == 1;
+}
+
+static bool await_byte(int fd)
+{
+	struct timespec patience = { .tv_nsec = PATIENCE };
+	long ready;
+
+	do
+		ready = syscall(SYS_ppoll, &(struct pollfd){ fd, POLLIN }, 1, &patience, NULL, 0);
+	while (ready < 0 && errno == EINTR);
+	return ready > 0;
+}
+
+/* If a ringer never wrote its byte, we may have taken one that was for newer news. */
+static bool has_robbed(struct shared_socket *socket, int fd)
+{
+	if (!(socket->bell & PROMISES) || !socket_has_news(socket) || await_byte(fd))
+		return false;
+	socket->bell &= ~RUNG;
+	return true;
+}
+
+bool bell_settle(struct shared_socket *socket, int fd)
+{
+	uint64_t bell = socket->bell;
+
+	for (;; bell = socket->bell) {
+		if (likely(!(bell & PROMISES)) || socket_has_news(socket))
+			return false;
+		if (!atomic_compare_exchange_strong(&socket->bell, &bell,
+						    (bell & ~(PROMISES | RUNG)) + ROUND))
+			continue;
+		if (!socket_has_news(socket))
+			break;
+		/* Its bringer may have relied on these bytes. */
+		while (!amend(socket, socket->bell, bell & PROMISES, bell & RUNG))
+			continue;
+	}
+
+	uint32_t promised = bell & PROMISES;
+
+	for (uint32_t i = 0; i < promised; i++) {
+		if (!read_byte(fd, 0) && !(await_byte(fd) && read_byte(fd, 0)))
+			break;
+	}
+	return (promised > 1 || !(bell & RUNG)) && has_robbed(socket, fd);
+}
+
+/* Nobody owns a byte that came too late, or whose reader was killed. One that stays is such a one.
+ */
+bool bell_silence(struct shared_socket *socket, int fd)
+{
+	uint64_t bell = socket->bell, deadline = 0;
+
+	if (bell & PROMISES)
+		return bell_settle(socket, fd);
+	do {
+		if (!read_byte(fd, MSG_PEEK) || (socket->bell ^ bell) & ~HUSHED)
+			return false;
+		deadline = deadline ?: host_now() + MILLISECOND;
+		sched_yield();
+	} while (host_now() < deadline);
+	return read_byte(fd, 0) && has_robbed(socket, fd);
+}

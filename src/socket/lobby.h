@@ -1,0 +1,17 @@
+/* A place in shared memory where threads sleep until something changes. Zero is a valid one. */
+#pragma once
+
+#include "base/base.h"
+
+#include <stdatomic.h>
+
+struct lobby {
+	_Atomic uint32_t word; /* odd while somebody may be asleep */
+};
+
+/* A sleeper calls this, then checks its condition, and then passes the result to lobby_sleep(). */
+uint32_t lobby_enter(struct lobby *lobby);
+/* Returns 0, perhaps for no reason, or EINTR. */
+int lobby_sleep(struct lobby *lobby, uint32_t entry, uint64_t nanoseconds);
+/* After the change. Makes no system call unless somebody has entered. */
+void lobby_wake(struct lobby *lobby);
