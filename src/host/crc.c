@@ -16,5 +16,5 @@ uint32_t crc32_gzip_refl(uint32_t init_crc, const unsigned char *buf, uint64_t l
 
 int crc_load(struct refusal *why)
 {
-	return isal_load("--net, --pcap and --check need ISA-L", why);
+	return isal_load("--net and --pcap need ISA-L", why);
 }

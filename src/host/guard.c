@@ -10,7 +10,6 @@
 #include "host/guard_signals.h"
 #include "host/next.h"
 
-#include <isa-l/crc.h>
 #include <pthread.h>
 #include <string.h>
 
@@ -22,9 +21,6 @@
 
 /* A device is invisible to sanitizers, and their checks would deepen the stack. */
 #define ACCESS __attribute__((no_sanitize("address", "thread", "undefined")))
-
-/* The result is ignored; the type is memcpy()'s. */
-typedef void *access_function(void *to, const void *from, size_t length);
 
 enum cause guard_call(void *to, const void *from, size_t length, access_function *access,
 		      uintptr_t *frame);
@@ -301,15 +297,7 @@ enum cause guard_atomic(uint64_t *word, const struct packet_header *request, uin
 		       run_atomic);
 }
 
-static ACCESS void *run_digest(void *to, const void *from, size_t length)
+enum cause guard_access(void *to, const void *from, size_t length, access_function *access)
 {
-	uint32_t *crc = to;
-
-	*crc = crc32_gzip_refl(*crc, from, length);
-	return to;
-}
-
-enum cause guard_digest(uint32_t *crc, const void *from, size_t length)
-{
-	return guarded(crc, from, length, run_digest);
+	return guarded(to, from, length, access);
 }

@@ -12,8 +12,10 @@ enum cause guard_copy(void *to, const void *from, size_t length);
 enum cause guard_place(void *to, const void *from, size_t length);
 enum cause guard_atomic(uint64_t *word, const struct packet_header *request, uint64_t *original);
 
-/* Goes on with a CRC, which has been loaded. */
-enum cause guard_digest(uint32_t *crc, const void *from, size_t length);
+/* The result is ignored; the type is memcpy()'s. It may use 1 KiB of stack, and no sanitizer. */
+typedef void *access_function(void *to, const void *from, size_t length);
+
+enum cause guard_access(void *to, const void *from, size_t length, access_function *access);
 
 /* guard_copy(), past the caches where that can be done. */
 enum cause guard_stream(void *to, const void *from, size_t length);

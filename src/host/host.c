@@ -109,8 +109,10 @@ static OUT_OF_LINE struct transfer transmit_watched(struct nic *nic, struct qp *
 
 struct transfer bound_transmit(struct nic *nic, struct qp *qp, const struct burst *burst)
 {
-	return unlikely(nic->is_watched) ? transmit_watched(nic, qp, burst) :
-					   transmit_on_links(nic, qp, burst);
+	if (unlikely(nic->is_watched) &&
+	    (nic->takes_faults || (nic->config.observed_events & EVENT_BIT(EVENT_BURST_SENT))))
+		return transmit_watched(nic, qp, burst);
+	return transmit_on_links(nic, qp, burst);
 }
 
 bool bound_pass_packet(struct nic *nic, struct qp *qp, const struct packet_header *header,

@@ -50,13 +50,16 @@ static struct ibv_wc *send_completion(struct qp *qp, const struct send_wqe *wqe)
 	return &cqe->wc;
 }
 
-static COLD void complete_watched_send(struct qp *qp, const struct send_wqe *wqe)
+static OUT_OF_LINE void complete_watched_send(struct qp *qp, const struct send_wqe *wqe)
 {
 	emit_activity(qp->nic, EVENT_SEND_ENDED, .qp = qp, .send = wqe, .status = IBV_WC_SUCCESS);
-	if (wqe->flags & IBV_SEND_SIGNALED) {
-		send_completion(qp, wqe);
+	if (!(wqe->flags & IBV_SEND_SIGNALED))
+		return;
+	send_completion(qp, wqe);
+	if (qp->nic->takes_faults)
 		delay_send_completion(qp, wqe);
-	}
+	else
+		cq_commit(qp->send_cq, false);
 }
 
 void complete_send(struct qp *qp)
@@ -191,21 +194,28 @@ void complete_oldest_receive(struct qp *qp, struct receive_queue *queue,
 		srq_check_limit(qp->srq);
 }
 
-static COLD void emit_ended_receive(const struct qp *qp)
+static OUT_OF_LINE void emit_ended_receive(const struct qp *qp)
 {
 	emit_activity(qp->nic, EVENT_RECEIVE_ENDED, .qp = qp, .srq = qp->responder.srq,
 		      .receive = qp->responder.receive,
 		      .completion = &cq_next_entry(receive_cq(qp))->wc);
 }
 
+static OUT_OF_LINE void complete_watched_receive(struct qp *qp, bool solicited)
+{
+	emit_ended_receive(qp);
+	if (qp->nic->takes_faults)
+		delay_receive_completion(qp, receive_cq(qp), solicited);
+	else
+		cq_commit(receive_cq(qp), solicited);
+}
+
 void complete_receive(struct qp *qp, bool solicited)
 {
-	if (unlikely(qp->nic->is_watched)) {
-		emit_ended_receive(qp);
-		delay_receive_completion(qp, receive_cq(qp), solicited);
-	} else {
+	if (unlikely(qp->nic->is_watched))
+		complete_watched_receive(qp, solicited);
+	else
 		cq_commit(receive_cq(qp), solicited);
-	}
 	let_go_of_receive(&qp->responder);
 }
 

@@ -42,7 +42,7 @@ static COLD enum cause place_with_care(struct qp *qp, const struct packet_header
 		memcpy(whole, grh_for(qp->nic, header, path), GRH_SIZE);
 	if (header->length)
 		memcpy(whole + GRH_SIZE, payload, header->length);
-	if (qp->nic->is_watched)
+	if (qp->nic->takes_faults)
 		trap_arrival(qp, header, mapping);
 	if (!path->has_grh)
 		qp->placed = MAX(qp->placed, GRH_SIZE);
@@ -57,7 +57,7 @@ static enum cause place_datagram(struct qp *qp, const struct packet_header *head
 
 	if (unlikely(cause))
 		return cause;
-	if (unlikely(mapping.fault.length || qp->placed || qp->nic->is_watched))
+	if (unlikely(mapping.fault.length || qp->placed || qp->nic->takes_faults))
 		return place_with_care(qp, header, payload, path, &mapping);
 	if (path->has_grh)
 		cause = dma_scatter(qp->nic, &mapping, 0, grh_for(qp->nic, header, path), GRH_SIZE);

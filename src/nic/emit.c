@@ -1,6 +1,6 @@
 #include "nic/emit.h"
 
-COLD void emit_staged_send(const struct qp *qp, const struct ibv_send_wr *wr)
+OUT_OF_LINE void emit_staged_send(const struct qp *qp, const struct ibv_send_wr *wr)
 {
 	emit_activity(qp->nic, EVENT_SEND_STAGED, .qp = qp, .request = wr,
 		      .send = send_queue_at(&qp->sq, qp->sq.staged));
@@ -13,14 +13,14 @@ COLD void emit_packet(const struct qp *qp, enum event_kind kind, enum cause caus
 		   &(struct event){ kind, cause, .qp = qp, .header = &header, .path = path });
 }
 
-COLD void emit_posted_sends(const struct qp *qp)
+OUT_OF_LINE void emit_posted_sends(const struct qp *qp)
 {
 	for (uint32_t index = qp->sq.posted; index != qp->sq.staged; index++)
 		emit_activity(qp->nic, EVENT_SEND_POSTED, .qp = qp,
 			      .send = send_queue_at(&qp->sq, index));
 }
 
-COLD void emit_posted_receive(struct nic *nic, const struct qp *qp, const struct srq *srq)
+OUT_OF_LINE void emit_posted_receive(struct nic *nic, const struct qp *qp, const struct srq *srq)
 {
 	const struct receive_queue *queue = srq ? &srq->queue : &qp->rq;
 
@@ -28,13 +28,13 @@ COLD void emit_posted_receive(struct nic *nic, const struct qp *qp, const struct
 		      .receive = receive_queue_at(queue, queue->posted - 1));
 }
 
-COLD void emit_burst(enum event_kind kind, const struct qp *qp, struct packet_header header,
-		     uint32_t bytes)
+OUT_OF_LINE void emit_burst(enum event_kind kind, const struct qp *qp, struct packet_header header,
+			    uint32_t bytes)
 {
 	emit_activity(qp->nic, kind, .qp = qp, .header = &header, .bytes_landed = bytes);
 }
 
-COLD void emit_polled(const struct cq *cq, struct ibv_wc *completions, int count)
+OUT_OF_LINE void emit_polled(const struct cq *cq, struct ibv_wc *completions, int count)
 {
 	for (int i = 0; i < count; i++)
 		emit_activity(cq->nic, EVENT_POLLED, .cq = cq, .completion = &completions[i]);

@@ -1,7 +1,9 @@
 /*
- * Faults on demand. While the engine is watched, it asks nic_ops.inject at each injection point
- * what is to happen there. It then takes no short cut: the express path is off, and so is the
- * direct path, from its QPs and to them. While it is not, each point costs one branch.
+ * Faults on demand. While the engine takes faults, it asks nic_ops.inject at each injection point
+ * what is to happen there; while it does not, each point costs one branch.
+ *
+ * It is watched while it takes faults, or its activity is observed. It then takes no short cut: the
+ * express path is off, and so is the direct path, from its QPs and to them.
  */
 #pragma once
 
@@ -50,10 +52,11 @@ struct verdict {
 };
 
 /*
- * Not from within an operation. Returns once no direct copy is in flight. At the end of a
- * watch, delayed completions are written at once, and stalls run their course.
+ * Also after a change of observed_events, and not from within an operation. Returns once no direct
+ * copy is in flight. When faults end, delayed completions are written at once, and stalls run their
+ * course.
  */
-void nic_watch(struct nic *nic, bool is_watched);
+void nic_watch(struct nic *nic, bool takes_faults);
 
 /*
  * These may be called even from within an operation, and take effect in the next nic_run(). Each

@@ -170,8 +170,8 @@ struct nic {
 	struct arbiter ready;	/* QPs with something to send */
 	struct list casualties; /* QPs that have yet to fail: see storm.h */
 	struct timer_heap timers;
-	bool is_watched;    /* see inject.h */
-	bool must_schedule; /* no request leaves without a turn */
+	bool is_watched, takes_faults; /* see inject.h */
+	bool must_schedule;	       /* no request leaves without a turn */
 
 	struct qp **qps;      /* by slot */
 	struct qp *recent_qp; /* the last that a packet was for, or NULL */

@@ -243,7 +243,7 @@ static enum cause attach_read_data(struct qp *qp, const struct reply *reply,
 
 	enum cause cause = dma_map(qp, &access, mapping);
 
-	if (unlikely(qp->nic->is_watched) && !cause)
+	if (unlikely(qp->nic->takes_faults) && !cause)
 		trap_reply(qp, reply, mapping);
 	return cause ? cause : dma_attach(qp, mapping, burst, STALL_REPLIES);
 }

@@ -225,7 +225,7 @@ static enum turn send_burst(struct qp *qp, struct send_wqe *wqe, int32_t *budget
 	if (operation <= OP_WRITE || operation == OP_ATOMIC_WRITE) {
 		enum cause cause = map_data(qp, wqe, burst_limit(qp, wqe), &mapping);
 
-		if (unlikely(qp->nic->is_watched) && !cause)
+		if (unlikely(qp->nic->takes_faults) && !cause)
 			trap_request(qp, wqe, &mapping);
 		if (likely(!cause))
 			cause = dma_attach(qp, &mapping, &burst, STALL_REQUESTS);

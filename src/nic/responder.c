@@ -69,13 +69,13 @@ static COLD bool refuse_for_now(struct qp *qp, const struct packet_header *heade
 
 bool responder_find_receive(struct qp *qp, const struct packet_header *request, struct srq *srq)
 {
-	return !(unlikely(qp->nic->is_watched) && trap_hides_receive(qp, request)) &&
+	return !(unlikely(qp->nic->takes_faults) && trap_hides_receive(qp, request)) &&
 	       take_receive(qp, srq);
 }
 
 static enum cause place(struct qp *qp, const struct request *request, struct mapping *mapping)
 {
-	if (unlikely(qp->nic->is_watched))
+	if (unlikely(qp->nic->takes_faults))
 		trap_arrival(qp, request->header, mapping);
 	return dma_place(qp, mapping, request->payload);
 }
@@ -258,7 +258,7 @@ static OUT_OF_LINE bool execute_atomic(struct qp *qp, const struct request *requ
 	/* An iova can be aligned where its memory is not. */
 	if (unlikely((uintptr_t)word % sizeof(uint64_t)))
 		return refuse_request(qp, request, CAUSE_ATOMIC_MISALIGNED);
-	if (unlikely(qp->nic->is_watched))
+	if (unlikely(qp->nic->takes_faults))
 		trap_arrival(qp, header, &mapping);
 	if (unlikely(mapping.fault.length))
 		cause = dma_pause(qp, &mapping, STALL_INBOUND);

@@ -84,7 +84,7 @@ static FLAT void take_data(struct qp *qp, const struct packet_header *response, 
 
 	enum cause cause = dma_map_local(qp, &range, &mapping);
 
-	if (unlikely(qp->nic->is_watched) && !cause)
+	if (unlikely(qp->nic->takes_faults) && !cause)
 		trap_response(qp, wqe, &mapping);
 	if (likely(!cause))
 		cause = dma_place(qp, &mapping, payload);

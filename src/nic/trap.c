@@ -178,10 +178,13 @@ static void forget_verdicts(struct qp *qp)
 	}
 }
 
-void nic_watch(struct nic *nic, bool is_watched)
+void nic_watch(struct nic *nic, bool takes_faults)
 {
-	if (nic->is_watched == is_watched)
+	bool is_watched = takes_faults || (nic->config.observed_events & ~COUNTED_EVENTS);
+
+	if (nic->is_watched == is_watched && nic->takes_faults == takes_faults)
 		return;
+	nic->takes_faults = takes_faults;
 	nic->is_watched = is_watched;
 	scheduler_reconsider(nic);
 	for (struct qp *qp = NULL; (qp = nic_next_qp(nic, qp));) {

@@ -2,7 +2,7 @@
  * The engine's side of inject.h. A verdict on a transfer becomes a trap, and a trap looks to the
  * DMA engine like an absent page: the mapping ends there, and dma_pause() springs it.
  *
- * Call these only while the engine is watched, but for the last three.
+ * Call these only while the engine takes faults, but for the last three.
  */
 #pragma once
 

@@ -8,9 +8,12 @@ endforeach()
 target_link_libraries(test_check_queues preload)
 
 add_executable(test_check_intervals test_intervals.c)
-target_link_libraries(test_check_intervals base cmocka)
-add_test(NAME check.intervals COMMAND test_check_intervals)
-set_tests_properties(check.intervals PROPERTIES LABELS core TIMEOUT 60)
+add_executable(test_check_digest test_digest.c ${PROJECT_SOURCE_DIR}/src/host/check/digest.c)
+foreach(name intervals digest)
+  target_link_libraries(test_check_${name} base cmocka)
+  add_test(NAME check.${name} COMMAND test_check_${name})
+  set_tests_properties(check.${name} PROPERTIES LABELS core TIMEOUT 60)
+endforeach()
 
 # A program as users bring it, so the sanitizers of this build do not apply to it.
 foreach(program check-misuse check-misuse-asan)

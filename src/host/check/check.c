@@ -3,7 +3,6 @@
 
 #include "host/check/checker.h"
 #include "host/check/symbols.h"
-#include "host/crc.h"
 #include "host/engine.h"
 #include "host/process.h"
 #include "host/system.h"
@@ -88,6 +87,7 @@ static struct checker *create_checker(struct host *host)
 	checker->nic = &host->nic;
 	checker->enabled = ~process_settings()->skipped_checks;
 	list_init(&checker->oldest_objects);
+	list_init(&checker->spare_work);
 	checker->observer.observe = hear;
 	for (unsigned kind = 0; kind < EVENT_KINDS; kind++)
 		checker->observer.events |= listeners[kind] ? EVENT_BIT(kind) : 0;
@@ -98,7 +98,7 @@ int check_load(struct refusal *why)
 {
 	if (!process_settings()->check)
 		return 0;
-	return crc_load(why) ?: stacks_load(why) ?: symbols_load(why);
+	return stacks_load(why) ?: symbols_load(why);
 }
 
 int check_start(struct host *host, struct refusal *why)

@@ -48,6 +48,7 @@ struct queue {
 	struct list work; /* oldest first */
 	const struct qp *qp;
 	const struct srq *srq;
+	struct list *spares; /* the checker's */
 	struct cq_notes *cq; /* where it is flushed to, or NULL */
 };
 
@@ -91,8 +92,8 @@ struct work {
 	uint32_t rkey;
 	bool awaits_peer; /* its rkey could not be looked up yet */
 	bool has_digest;
-	uint32_t digest;
-	unsigned span_count;
+	uint64_t digest;
+	uint8_t span_count, span_room;
 	struct span spans[];
 };
 
@@ -124,6 +125,7 @@ struct checker {
 	struct hash_table objects;
 	struct list oldest_objects;
 	struct intervals receive_buffers;
+	struct list spare_work;
 	uint64_t pinned;
 
 	/* See report.c. */
@@ -244,8 +246,7 @@ void srq_catch_up(struct checker *checker, const struct srq *srq);
 
 /* keys.c */
 
-void check_empty_sges(struct checker *checker, const struct work *work, const struct ibv_sge *sges,
-		      unsigned count);
+void report_empty_sge(struct checker *checker, const struct work *work, unsigned place);
 /* Of an SGE that its key has refused. False if the reason is another. */
 bool check_lkey(struct checker *checker, const struct work *work, uint32_t lkey);
 void check_rkey(struct checker *checker, struct qp_notes *notes, struct work *work);

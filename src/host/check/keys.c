@@ -6,20 +6,13 @@
 
 #define KEYS_DIFFER "The two are equal on most devices, and differ on others and under --check"
 
-void check_empty_sges(struct checker *checker, const struct work *work, const struct ibv_sge *sges,
-		      unsigned count)
+COLD void report_empty_sge(struct checker *checker, const struct work *work, unsigned place)
 {
-	for (unsigned i = 0; i < count; i++) {
-		if (likely(sges[i].length))
-			continue;
-		report_finding(
-			checker,
-			FINDING(CHECK_EMPTY_SGE, { { "posted", stack_here(checker->stacks) } }),
-			WORK_FORMAT ": sg_list[%u] of this %s has length 0, which mlx4 takes for "
-				    "2 GiB. Leave it out; num_sge may be 0",
-			WORK_ARGUMENTS(work), i, work_name(work));
-		return;
-	}
+	report_finding(checker,
+		       FINDING(CHECK_EMPTY_SGE, { { "posted", stack_here(checker->stacks) } }),
+		       WORK_FORMAT ": sg_list[%u] of this %s has length 0, which mlx4 takes for "
+				   "2 GiB. Leave it out; num_sge may be 0",
+		       WORK_ARGUMENTS(work), place, work_name(work));
 }
 
 /* The entry that @key names, if that is a region's. It may be another process's. */

@@ -4,6 +4,9 @@
 
 #include <stdlib.h>
 
+/* Work with this many spans or fewer is kept for reuse. */
+#define USUAL_SPANS 2
+
 /* A flush completes every request, signalled or not. */
 static void check_cq_size(struct checker *checker, const struct work *work)
 {
@@ -38,13 +41,17 @@ static void dequeue(struct work *work)
 
 struct work *work_begin(struct checker *checker, const struct work *fields, unsigned most)
 {
-	struct work *work = malloc(sizeof(*work) + most * sizeof(struct span));
+	unsigned room = MAX(most, USUAL_SPANS);
+	struct work *work = room == USUAL_SPANS && !list_is_empty(&checker->spare_work) ?
+				    work_at(list_pop(&checker->spare_work)) :
+				    malloc(sizeof(*work) + room * sizeof(struct span));
 
 	if (!work) {
 		log_line("--check is out of memory, and leaves a request unchecked");
 		return NULL;
 	}
 	*work = *fields;
+	work->span_room = room;
 	work->posted = stack_here(checker->stacks);
 	enqueue(work, fields->queue);
 	if (work->queue->cq)
@@ -113,7 +120,10 @@ static void work_end(struct work *work)
 		list_remove(&work->spans[i].link);
 	}
 	dequeue(work);
-	free(work);
+	if (work->span_room == USUAL_SPANS)
+		list_append(work->queue->spares, &work->link);
+	else
+		free(work);
 }
 
 void queue_end_before(struct queue *queue, uint32_t end)

@@ -38,18 +38,18 @@ void *notes_of(const struct checker *checker, const void *object)
 	return node ? container_of(node, struct notes, node) : NULL;
 }
 
-static void queue_init(struct queue *queue, const struct qp *qp, const struct srq *srq,
-		       struct cq_notes *cq)
+static void queue_init(struct checker *checker, struct queue *queue, const struct qp *qp,
+		       const struct srq *srq, struct cq_notes *cq)
 {
-	*queue = (struct queue){ .qp = qp, .srq = srq, .cq = cq };
+	*queue = (struct queue){ .qp = qp, .srq = srq, .spares = &checker->spare_work, .cq = cq };
 	list_init(&queue->work);
 }
 
 static void qp_created(struct checker *checker, const struct qp *qp, struct qp_notes *notes)
 {
-	queue_init(&notes->sends, qp, NULL, notes_of(checker, qp->send_cq));
-	queue_init(&notes->receives, qp, NULL, notes_of(checker, qp->receive_cq));
-	queue_init(&notes->answered, qp, NULL, NULL);
+	queue_init(checker, &notes->sends, qp, NULL, notes_of(checker, qp->send_cq));
+	queue_init(checker, &notes->receives, qp, NULL, notes_of(checker, qp->receive_cq));
+	queue_init(checker, &notes->answered, qp, NULL, NULL);
 }
 
 void object_created(struct checker *checker, const struct event *event)
@@ -69,7 +69,7 @@ void object_created(struct checker *checker, const struct event *event)
 	if (kind == OBJECT_QP)
 		qp_created(checker, object, (struct qp_notes *)notes);
 	else if (kind == OBJECT_SRQ)
-		queue_init(&((struct srq_notes *)notes)->receives, NULL, object, NULL);
+		queue_init(checker, &((struct srq_notes *)notes)->receives, NULL, object, NULL);
 	else if (kind == OBJECT_REGION)
 		region_registered(checker, object, (struct region_notes *)notes);
 }

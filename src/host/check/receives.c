@@ -61,11 +61,12 @@ void receive_posted(struct checker *checker, const struct event *event)
 	work = work_begin(checker, &fields, wqe->sge_count);
 	if (!work)
 		return;
-	check_empty_sges(checker, work, wqe->sges, wqe->sge_count);
 	for (const struct ibv_sge *sge = wqe->sges; sge < wqe->sges + wqe->sge_count; sge++) {
 		struct span *span = work_add_sge(checker, work, sge, &cause);
 
-		if (span && is_enabled(checker, CHECK_RECEIVE_OVERLAP)) {
+		if (unlikely(!sge->length)) {
+			report_empty_sge(checker, work, sge - wqe->sges);
+		} else if (span && is_enabled(checker, CHECK_RECEIVE_OVERLAP)) {
 			check_overlap(checker, span);
 			span_join(span, &checker->receive_buffers);
 		} else if (cause && !check_lkey(checker, work, sge->lkey)) {

@@ -4,6 +4,7 @@
  * delivery; that holds unless the request is then sent again.
  */
 #include "host/check/checker.h"
+#include "host/check/digest.h"
 #include "host/guard.h"
 
 static bool draws_response(const struct work *work)
@@ -11,13 +12,14 @@ static bool draws_response(const struct work *work)
 	return !work->rule->is_local && operation_draws_response(work->rule->operation);
 }
 
-static bool take_digest(const struct work *work, uint32_t *digest)
+static bool take_digest(const struct work *work, uint64_t *digest)
 {
 	*digest = 0;
 	for (unsigned i = 0; i < work->span_count; i++) {
 		const struct interval *range = &work->spans[i].range;
 
-		if (guard_digest(digest, (const void *)range->begin, range->end - range->begin))
+		if (guard_access(digest, (const void *)range->begin, range->end - range->begin,
+				 digest_add))
 			return false;
 	}
 	return true;
@@ -69,12 +71,14 @@ static COLD bool is_overwritten_in_order(const struct checker *checker, const st
 
 static void verify(struct checker *checker, struct work *work)
 {
-	const struct finding *finding =
-		FINDING(CHECK_BUFFER_CHANGED, { { "posted", work->posted } });
-	uint32_t digest;
+	uint64_t digest;
 
 	if (!work->has_digest || !take_digest(work, &digest) || likely(digest == work->digest))
 		return;
+
+	const struct finding *finding =
+		FINDING(CHECK_BUFFER_CHANGED, { { "posted", work->posted } });
+
 	work->has_digest = false;
 	/* A repeat is not worth the search through the queue. */
 	if (!report_is_repeat(checker, finding) && is_overwritten_in_order(checker, work))
@@ -124,11 +128,16 @@ void send_staged(struct checker *checker, const struct event *event)
 		return;
 	if (event->send->flags & IBV_SEND_INLINE) {
 		check_inline_data(checker, event->qp, wr);
-	} else {
-		struct queue queue = { .qp = event->qp };
-		struct work work = { .queue = &queue, .rule = rule, .wr_id = wr->wr_id };
-
-		check_empty_sges(checker, &work, wr->sg_list, wr->num_sge);
+		return;
+	}
+	for (int i = 0; i < wr->num_sge; i++) {
+		if (unlikely(!wr->sg_list[i].length))
+			report_empty_sge(
+				checker,
+				&(struct work){ .queue = &(struct queue){ .qp = event->qp },
+						.rule = rule,
+						.wr_id = wr->wr_id },
+				i);
 	}
 }
 

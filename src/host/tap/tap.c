@@ -154,8 +154,7 @@ void tap_apply(struct host *host)
 	host->link.home->is_lossy = tap->probing == PROBING_EVERYWHERE;
 	tap->is_in_line = tap->capture.is_open || injector_needs_watch(&tap->injector);
 	host->link.home->wants_every_ack = tap->is_in_line;
-	nic_watch(&host->nic,
-		  tap->is_in_line || (host->nic.config.observed_events & ~COUNTED_EVENTS));
+	nic_watch(&host->nic, tap->is_in_line);
 }
 
 int tap_start(struct host *host, struct refusal *why)
