@@ -37,6 +37,8 @@
 #define SEND_RATE "ib_send_bw " RATE
 #define TIMED_SEND_RATE "ib_send_bw " TIMED_RATE
 #define PAGE_SENDS "ib_send_bw -s 4096 -n 500000"
+/* Enough for the one report, which takes some 50 ms, to count for little. */
+#define MORE_PAGE_SENDS "ib_send_bw -s 4096 -n 3000000"
 #define WRITE_BANDWIDTH "ib_write_bw " BANDWIDTH
 
 #define WIRE_LATENCY "-s 8 -n 50000"
@@ -91,8 +93,8 @@ const struct row rows[] = {
 	  OWN("rdma_cm connections", "bench-connect 5000"), { TOOL_NONE }, 5000 },
 	/* perftest posts all its receives to one buffer, which is a finding. */
 	{ "check-cost", METRIC_BANDWIDTH,
-	  { TOOL_PERFTEST, "--check, 4 KiB", PAGE_SENDS, .options = "--check", .status = 4 },
-	  PERFTEST("without", PAGE_SENDS), 0.334 },
+	  { TOOL_PERFTEST, "--check, 4 KiB", MORE_PAGE_SENDS, .options = "--check", .status = 4 },
+	  PERFTEST("without", MORE_PAGE_SENDS), 0.334 },
 	{ "trace-cost", METRIC_BANDWIDTH,
 	  { TOOL_PERFTEST, "--trace, 4 KiB", PAGE_SENDS, .options = "--trace " BENCH_TRACE },
 	  PERFTEST("without", PAGE_SENDS), 0.5 },
