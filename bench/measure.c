@@ -20,10 +20,12 @@ static const struct reading {
 	double perftest_factor;
 	int ucx_column;
 	double ucx_factor;
+	const char *qperf_label; /* of a datagram test's figures, the receiver's comes last */
+	double qperf_factor;
 } readings[METRIC_COUNT] = {
-	[METRIC_LATENCY] = { "latency", 1, 3, 1 },
-	[METRIC_RATE] = { "message_rate", 1, 7, 1e-6 },
-	[METRIC_BANDWIDTH] = { "bandwidth", GB_PER_MIB, 5, GB_PER_MIB },
+	[METRIC_LATENCY] = { "latency", 1, 3, 1, "latency ", 1e-3 },
+	[METRIC_RATE] = { "message_rate", 1, 7, 1e-6, "msg_rate ", 1e-6 },
+	[METRIC_BANDWIDTH] = { "bandwidth", GB_PER_MIB, 5, GB_PER_MIB, "bw ", 1e-9 },
 };
 
 /*
@@ -51,6 +53,11 @@ static void start_end(struct command *end, const struct workload *workload, enum
 			      method->hosts ? "UCX_TLS=tcp UCX_NET_DEVICES=" NETNS_INTERFACE :
 					      "UCX_TLS=sm,self",
 			      launch, host, workload->arguments, port);
+	else if (workload->tool == TOOL_QPERF)
+		command_start(end, "%s %s qperf -lp %d %s %s %s", launch,
+			      strstr(workload->arguments, "rds_") ? verbatim : "", port, host,
+			      is_client ? "-t 1 -uu -vs -e 5" : "",
+			      is_client ? workload->arguments : "");
 	else if (workload->tool == TOOL_PERFTEST)
 		command_start(end, "%s %s %s -F --output=%s -p %d %s", launch, verbatim,
 			      workload->arguments, readings[metric].perftest_output, port, host);
@@ -88,12 +95,25 @@ static double last_line_column(const char *output, int column)
 	return figure > 0 ? figure : NAN;
 }
 
+/* The positive number in the last line that has "LABEL = NUMBER", or NAN. */
+static double labelled_figure(const char *output, const char *label)
+{
+	double figure = 0;
+
+	for (; (output = strstr(output, label)); output++)
+		figure =
+			strtod(output + strlen(label) + strspn(output + strlen(label), " ="), NULL);
+	return figure > 0 ? figure : NAN;
+}
+
 static double read_figure(const char *output, enum tool tool, enum metric metric)
 {
 	const struct reading *reading = &readings[metric];
 
 	if (tool == TOOL_UCX)
 		return last_line_column(output, reading->ucx_column) * reading->ucx_factor;
+	if (tool == TOOL_QPERF)
+		return labelled_figure(output, reading->qperf_label) * reading->qperf_factor;
 	return last_line_column(output, 0) * (tool == TOOL_PERFTEST ? reading->perftest_factor : 1);
 }
 

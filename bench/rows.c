@@ -27,6 +27,11 @@
 		TOOL_PLAIN, "UDP ceiling", "bench-udp " arguments, true \
 	}
 
+#define QPERF(test, size)                                                     \
+	{                                                                     \
+		TOOL_QPERF, test " " #size " B", "-m " #size " " test " quit" \
+	}
+
 #define LATENCY "-s 8 -n 200000"
 #define RATE "-s 8 -n 3000000"
 #define BANDWIDTH "-s 65536 -n 50000"
@@ -127,6 +132,12 @@ const struct row rows[] = {
 	  0, ETHERNET },
 	{ "1500-udp", METRIC_BANDWIDTH,
 	  PERFTEST("ib_send_bw 64 KiB", WIRE_SEND), RAW_UDP("1024"), 0, ETHERNET },
+
+	{ "rds-lat", METRIC_LATENCY, QPERF("rds_lat", 1), QPERF("udp_lat", 1), 0.25 },
+	{ "rds-bw", METRIC_BANDWIDTH, QPERF("rds_bw", 8192), QPERF("tcp_bw", 8192), 2.0 },
+	{ "rds2-lat", METRIC_LATENCY, QPERF("rds_lat", 1), QPERF("tcp_lat", 1), 1.4, JUMBO },
+	{ "rds2-bw", METRIC_BANDWIDTH, QPERF("rds_bw", 8192), QPERF("tcp_bw", 8192), 0.5, JUMBO },
+	{ "rds2-rate", METRIC_RATE, QPERF("rds_bw", 64), QPERF("udp_bw", 64), 2.0, JUMBO },
 };
 /* clang-format on */
 

@@ -20,6 +20,7 @@ enum tool {
 	TOOL_OWN,      /* a program of this folder, over verbatim */
 	TOOL_UCX,      /* ucx_perftest over shared memory or TCP, without verbatim */
 	TOOL_PLAIN,    /* a program of this folder, without verbatim */
+	TOOL_QPERF,    /* over verbatim for RDS, and otherwise without */
 };
 
 struct workload {
