@@ -25,6 +25,7 @@ struct region {
 	struct hash_node by_key;
 	struct node_socket *socket;
 	uint64_t agent, address, length, flags;
+	bool has_network_key;
 };
 
 static struct hash_table agents, regions;
@@ -135,28 +136,47 @@ static struct region *find_region(uint32_t key)
 	return entry ? container_of(entry, struct region, by_key) : NULL;
 }
 
+static int draw_key(bool is_networked, uint64_t length, uint32_t *key, struct refusal *why)
+{
+	for (;;) {
+		int error = 0;
+
+		if (is_networked)
+			error = network_open_key(length, key, why);
+		else if (getrandom(key, sizeof(*key), 0) < 0)
+			error = refuse_errno(why, "get random bytes");
+		if (error || (*key && !find_region(*key)))
+			return error;
+		if (is_networked)
+			network_close_key(*key);
+	}
+}
+
 /* The offset in a cookie is 0, so a peer's offsets count from the region's first byte. */
 int region_open(struct node_socket *socket, const struct request *request, uint64_t *cookie,
 		struct refusal *why)
 {
 	struct region *region;
+	bool is_networked = socket->shared->is_networked;
 	uint32_t key;
+	int error;
 
 	if (regions.count >= MAX_REGIONS)
 		return refuse(why, ENOBUFS, "this fabric has %d RDS regions, which is the limit",
 			      MAX_REGIONS);
-	do {
-		if (getrandom(&key, sizeof(key), 0) < 0)
-			return refuse_errno(why, "get random bytes");
-	} while (!key || find_region(key));
 	region = malloc(sizeof(*region));
-	if (!region)
-		return refuse_out_of_memory(why);
+	error = region ? draw_key(is_networked, request->region.length, &key, why) :
+			 refuse_out_of_memory(why);
+	if (error) {
+		free(region);
+		return error;
+	}
 	*region = (struct region){ .socket = socket,
 				   .agent = request->region.agent,
 				   .address = request->region.address,
 				   .length = request->region.length,
-				   .flags = request->region.flags };
+				   .flags = request->region.flags,
+				   .has_network_key = is_networked };
 	hash_table_insert(&regions, &region->by_key, (struct hash_key){ key });
 	list_append(&socket->regions, &region->link);
 	*cookie = key;
@@ -165,6 +185,8 @@ int region_open(struct node_socket *socket, const struct request *request, uint6
 
 static void free_region(struct region *region)
 {
+	if (region->has_network_key)
+		network_close_key((uint32_t)region->by_key.key.high);
 	hash_table_remove(&regions, &region->by_key);
 	list_remove(&region->link);
 	free(region);

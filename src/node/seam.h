@@ -30,6 +30,11 @@ void network_cancel(struct outgoing *message);
 void network_stall_changed(const union ibv_gid *address, uint16_t port, bool is_stalled);
 void network_config_changed(void);
 
+/* A key for a region of a socket that other hosts may reach, by which Linux's verbs find it too. */
+int network_open_key(uint64_t length, uint32_t *key, struct refusal *why);
+/* The one call that a sockets_*() may make. */
+void network_close_key(uint32_t key);
+
 /* Does whatever can be done without waiting. False if there was nothing. */
 bool network_poll(uint64_t now);
 /*

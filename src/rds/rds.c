@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #define COMPLETION_BATCH 32
+#define LATE (50 * MILLISECOND)
 /* The wr_id of a receive has this and the buffer's number. A failed completion has no opcode. */
 #define RECEIVE_TAG (UINT64_C(1) << 63)
 
@@ -235,6 +236,16 @@ static bool take_completions(struct rds *rds)
 	return has_worked;
 }
 
+/* If we have been stopped or starved, the silence was ours, and answers are waiting to be read. */
+static void ring(struct rds_connection *connection)
+{
+	uint64_t now = connection->rds->now;
+
+	if (connection->session && now - connection->timer.deadline > LATE)
+		connection->session->last_progress = now;
+	connection_wake(connection);
+}
+
 bool rds_poll(struct rds *rds, uint64_t now)
 {
 	struct timer *timer;
@@ -251,7 +262,7 @@ bool rds_poll(struct rds *rds, uint64_t now)
 		free_ended_sessions(rds);
 	while (unlikely(timer_heap_deadline(&rds->timers) <= now) &&
 	       (timer = timer_heap_pop(&rds->timers, now)))
-		connection_wake(container_of(timer, struct rds_connection, timer));
+		ring(container_of(timer, struct rds_connection, timer));
 	has_worked |= !list_is_empty(&rds->busy);
 	while (!list_is_empty(&rds->busy))
 		connection_attend(

@@ -1,5 +1,6 @@
 /* The node's network half: the protocol on this process's engine, which the node's loop drives. */
 #include "host/process.h"
+#include "node/network/exports.h"
 #include "node/network/handshake.h"
 #include "node/seam.h"
 
@@ -234,8 +235,25 @@ void network_config_changed(void)
 	leave();
 }
 
+int network_open_key(uint64_t length, uint32_t *key, struct refusal *why)
+{
+	int error;
+
+	enter();
+	exports_sweep();
+	error = export_open(self.rds.pd, length, key, why);
+	leave();
+	return error;
+}
+
+void network_close_key(uint32_t key)
+{
+	export_close(self.rds.pd, key);
+}
+
 static bool poll_engine(uint64_t now)
 {
+	exports_sweep();
 	host_poll(self.host, self.rds.queues.cq);
 	host_do_chores(self.host, now);
 	if (unlikely(self.have_ports_changed))
