@@ -73,12 +73,45 @@ void intervals_remove(struct intervals *set, struct interval *interval)
 		above = above->parent;
 }
 
+#define PEEK(field) __atomic_load_n(&(field), __ATOMIC_RELAXED)
+
 /* If the left reaches far enough and still has no overlap, all on the right begin too late. */
+static struct interval *find_below(struct interval *interval, uint64_t begin, uint64_t end)
+{
+	while (interval && PEEK(interval->reach) > begin) {
+		struct interval *left = PEEK(interval->children[0]);
+
+		if (left && PEEK(left->reach) > begin)
+			interval = left;
+		else if (PEEK(interval->begin) >= end)
+			return NULL;
+		else if (PEEK(interval->end) > begin)
+			return interval;
+		else
+			interval = PEEK(interval->children[1]);
+	}
+	return NULL;
+}
+
 struct interval *intervals_find(const struct intervals *set, uint64_t begin, uint64_t end)
 {
-	struct interval *interval = set->root;
+	return begin < end ? find_below(PEEK(set->root), begin, end) : NULL;
+}
 
-	while (interval && !intervals_overlap(interval->begin, interval->end, begin, end))
-		interval = interval->children[reach_of(interval->children[0]) <= begin];
-	return interval;
+struct interval *intervals_find_next(const struct interval *after, uint64_t begin, uint64_t end)
+{
+	for (;;) {
+		struct interval *next = find_below(after->children[1], begin, end);
+
+		if (next)
+			return next;
+		while (after->parent && after->parent->children[1] == after)
+			after = after->parent;
+		next = after->parent;
+		if (!next || next->begin >= end)
+			return NULL;
+		if (next->end > begin)
+			return next;
+		after = next;
+	}
 }

@@ -20,8 +20,13 @@ struct intervals {
 
 void intervals_insert(struct intervals *set, struct interval *interval);
 void intervals_remove(struct intervals *set, struct interval *interval);
-/* Any interval that overlaps this one, or NULL. */
+/*
+ * The first interval that overlaps this one, or NULL. During a change the answer may be wrong, but
+ * it follows only pointers that the set has had.
+ */
 struct interval *intervals_find(const struct intervals *set, uint64_t begin, uint64_t end);
+/* The next that does, in the order of their beginnings. */
+struct interval *intervals_find_next(const struct interval *after, uint64_t begin, uint64_t end);
 
 static inline bool intervals_overlap(uint64_t begin, uint64_t end, uint64_t other_begin,
 				     uint64_t other_end)

@@ -137,20 +137,45 @@ void cq_commit(struct cq *cq, bool solicited)
 	}
 }
 
-void cq_purge(struct cq *cq, uint32_t qpn, const uint32_t *released)
+static void move_entry(struct cq *cq, uint32_t to, uint32_t from)
 {
-	uint32_t kept = cq->polled;
+	if (cq->timestamps)
+		cq->timestamps[to & cq->mask] = cq->timestamps[from & cq->mask];
+	cq->entries[to & cq->mask] = cq->entries[from & cq->mask];
+}
 
-	for (uint32_t index = cq->polled; index != cq->written; index++) {
-		const struct cqe *cqe = &cq->entries[index & cq->mask];
+/* Marks the entry for deletion if it is one of those meant. Returns the slots that this frees. */
+static uint32_t strike(struct cqe *cqe, uint32_t qpn, const uint32_t *released)
+{
+	if (cqe->wc.qp_num != qpn && cqe->released != released)
+		return 0;
+	*cqe->released += cqe->slots;
+	cqe->released = NULL;
+	return cqe->slots;
+}
 
-		if (cqe->wc.qp_num == qpn || cqe->released == released) {
-			*cqe->released += cqe->slots;
-			continue;
-		}
-		if (cq->timestamps)
-			cq->timestamps[kept & cq->mask] = cq->timestamps[index & cq->mask];
-		cq->entries[kept++ & cq->mask] = *cqe;
+/*
+ * Programs destroy their QPs in the order in which they flushed them, or in the opposite. So the
+ * search works inwards from both ends, and the gaps close towards the middle, which stays in place.
+ */
+void cq_purge(struct cq *cq, uint32_t qpn, const uint32_t *released, uint32_t most_slots)
+{
+	uint32_t front = cq->polled, back = cq->written;
+
+	for (uint32_t freed = 0, step = 0; freed < most_slots && front != back; step++)
+		freed += strike(&cq->entries[(step % 2 ? --back : front++) & cq->mask], qpn,
+				released);
+
+	uint32_t first_kept = front, after_kept = back;
+
+	while (front != cq->polled) {
+		if (cq->entries[--front & cq->mask].released)
+			move_entry(cq, --first_kept, front);
 	}
-	cq->written = kept;
+	for (; back != cq->written; back++) {
+		if (cq->entries[back & cq->mask].released)
+			move_entry(cq, after_kept++, back);
+	}
+	cq->polled = first_kept;
+	cq->written = after_kept;
 }

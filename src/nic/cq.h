@@ -108,5 +108,8 @@ static inline struct cqe *cq_next_entry(struct cq *cq)
 }
 
 void cq_commit(struct cq *cq, bool solicited);
-/* Deletes the unpolled completions of the QP, or those that release slots of the counter. */
-void cq_purge(struct cq *cq, uint32_t qpn, const uint32_t *released);
+/*
+ * Deletes the unpolled completions of the QP, or those that release slots of the counter. It looks
+ * no further once they have released @most_slots.
+ */
+void cq_purge(struct cq *cq, uint32_t qpn, const uint32_t *released, uint32_t most_slots);

@@ -3,10 +3,22 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Groups may share a place. */
+static struct interval place_of(const union ibv_gid *gid)
+{
+	uint64_t digest = (gid->global.subnet_prefix ^ gid->global.interface_id) % UINT64_MAX;
+
+	return (struct interval){ digest, digest + 1 };
+}
+
 struct multicast_group *multicast_find(struct nic *nic, const union ibv_gid *gid)
 {
-	list_for_each(node, &nic->multicast_groups) {
-		struct multicast_group *group = container_of(node, struct multicast_group, link);
+	struct interval wanted = place_of(gid);
+
+	for (struct interval *place =
+		     intervals_find(&nic->multicast_groups, wanted.begin, wanted.end);
+	     place; place = intervals_find_next(place, wanted.begin, wanted.end)) {
+		struct multicast_group *group = container_of(place, struct multicast_group, place);
 
 		if (!memcmp(&group->gid, gid, sizeof(*gid)))
 			return group;
@@ -69,7 +81,8 @@ int qp_attach_multicast(struct qp *qp, const union ibv_gid *gid, uint16_t lid, s
 		}
 		group->gid = *gid;
 		group->lid = lid;
-		list_append(&nic->multicast_groups, &group->link);
+		group->place = place_of(gid);
+		intervals_insert(&nic->multicast_groups, &group->place);
 		count_groups(nic, 1);
 	}
 	if (find_member(group, qp) < group->count)
@@ -94,7 +107,7 @@ int qp_detach_multicast(struct qp *qp, const union ibv_gid *gid, uint16_t lid, s
 	qp->multicast_count--;
 	if (!group->count) {
 		change_group(qp->nic, gid, false, why);
-		list_remove(&group->link);
+		intervals_remove(&qp->nic->multicast_groups, &group->place);
 		free(group);
 		count_groups(qp->nic, -1);
 	}

@@ -4,7 +4,7 @@
 #include "nic/qp.h"
 
 struct multicast_group {
-	struct list link;
+	struct interval place;
 	union ibv_gid gid;
 	uint16_t lid;
 	unsigned count;

@@ -14,8 +14,6 @@ int nic_init(struct nic *nic, const struct nic_config *config, struct refusal *w
 	list_init(&nic->casualties);
 	list_init(&nic->all_qps);
 	list_init(&nic->alarms);
-	list_init(&nic->regions);
-	list_init(&nic->multicast_groups);
 	aperture_init(config->aperture, &config->limits);
 	key_table_init(nic);
 	return 0;
@@ -26,6 +24,7 @@ void nic_finish(struct nic *nic)
 	timer_heap_free(&nic->timers);
 	arbiter_finish(&nic->ready);
 	arbiter_finish(&nic->flushes);
+	address_map_finish(&nic->regions);
 	free(nic->qps);
 	free(nic->quarantines);
 }

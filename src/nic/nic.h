@@ -13,6 +13,7 @@
 
 #include "base/list.h"
 #include "base/refusal.h"
+#include "nic/address_map.h"
 #include "nic/aperture.h"
 #include "nic/arbiter.h"
 #include "nic/port.h"
@@ -178,7 +179,8 @@ struct nic {
 	uint32_t qpn_blocks[UINT8_MAX], qpn_block_count, next_qp_slot;
 	struct key_entry *keys;
 	uint32_t keys_touched, free_key_count, first_free_key, last_free_key, key_serial;
-	struct list regions, multicast_groups;
+	struct address_map regions;
+	struct intervals multicast_groups;
 	uint32_t qp_count, cq_count, key_count, pd_count, srq_count, multicast_group_count;
 	uint32_t next_pd_id, next_srq_number;
 	uint32_t qps_created, cqs_created, srqs_created;

@@ -376,16 +376,27 @@ void qp_stop_sending(struct qp *qp)
 	flush_send_queue(qp);
 }
 
+/* Those that are unpolled hold slots. An SRQ knows only how many for all its QPs together. */
+static void purge_completions(struct qp *qp)
+{
+	const struct receive_queue *queue = qp->srq ? &qp->srq->queue : &qp->rq;
+	uint32_t sends = qp->sq.reported - qp->sq.released;
+	uint32_t receives = queue->taken - queue->released;
+	bool has_one_cq = qp->receive_cq == qp->send_cq;
+
+	if (qp->send_cq)
+		cq_purge(qp->send_cq, qp->qpn, NULL, sends + (has_one_cq ? receives : 0));
+	if (qp->receive_cq && !has_one_cq)
+		cq_purge(qp->receive_cq, qp->qpn, NULL, receives);
+}
+
 void qp_reset(struct qp *qp)
 {
 	qp->was_connected |= qp->attr.dest_qp_num != 0;
 	stop(qp, IBV_QPS_RESET);
 	delay_discard_all(qp);
 	discard_receive(qp);
-	if (qp->send_cq)
-		cq_purge(qp->send_cq, qp->qpn, NULL);
-	if (qp->receive_cq && qp->receive_cq != qp->send_cq)
-		cq_purge(qp->receive_cq, qp->qpn, NULL);
+	purge_completions(qp);
 	free(qp->fault_notes);
 	qp->fault_notes = NULL;
 	start_afresh(qp);

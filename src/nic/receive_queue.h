@@ -21,7 +21,8 @@ struct receive_queue {
 
 /* An XRC domain: the SRQs that its receiving QPs may deliver to. */
 struct xrc_domain {
-	struct list srqs, qps;
+	struct intervals srqs; /* by number */
+	struct list qps;
 	uint32_t users;
 };
 
@@ -41,7 +42,8 @@ struct srq {
 	struct nic_owner *owner;
 	struct xrc_domain *domain;
 	struct cq *cq;
-	struct list domain_link, cq_link;
+	struct interval domain_place;
+	struct list cq_link;
 	struct list qps;
 	uint32_t serial; /* its order of creation, from 1 */
 	bool has_failed;

@@ -57,13 +57,13 @@ int region_check_attr(const struct region_attr *attr, struct refusal *why)
 	return 0;
 }
 
-/* Gives a region that no one is using its memory. A refusal changes nothing. */
 static void count_user(struct pd *pd, int change)
 {
 	if (pd)
 		pd->users += change;
 }
 
+/* Gives a region that no one is using its memory. A refusal changes nothing. */
 static int describe(struct region *region, struct pd *pd, const struct region_attr *attr,
 		    struct refusal *why)
 {
@@ -85,6 +85,8 @@ static int describe(struct region *region, struct pd *pd, const struct region_at
 	if (!attr->is_unchanged || pages)
 		region->lost_begin = region->lost_end = 0;
 	count_user(region->pd, 1);
+	address_map_move(&pd->nic->regions, region->extent, attr->memory,
+			 attr->memory + (attr->is_null || attr->device ? 0 : attr->length));
 
 	key->pd = pd->id;
 	key->access = attr->access;
@@ -111,19 +113,25 @@ int region_create(struct pd *pd, const struct region_attr *attr, struct region *
 
 	if (!fresh)
 		return refuse_out_of_memory(why);
+	fresh->extent = address_map_take(&nic->regions, fresh);
+	if (!fresh->extent) {
+		error = refuse_out_of_memory(why);
+		goto free_region;
+	}
 	error = key_allocate(nic, &fresh->key, why);
 	if (error)
-		goto free_region;
+		goto free_extent;
 	error = describe(fresh, pd, attr, why);
 	if (error)
 		goto free_key;
-	list_append(&nic->regions, &fresh->link);
 	emit_activity(nic, EVENT_CREATED, .region = fresh);
 	*region = fresh;
 	return 0;
 
 free_key:
 	key_free(nic, fresh->key);
+free_extent:
+	address_map_give_back(&nic->regions, fresh->extent);
 free_region:
 	free(fresh);
 	return error;
@@ -163,7 +171,7 @@ int region_destroy(struct region *region, struct refusal *why)
 		return error;
 	emit_activity(region->nic, EVENT_DESTROYING, .region = region);
 	key_free(region->nic, region->key);
-	list_remove(&region->link);
+	address_map_give_back(&region->nic->regions, region->extent);
 	page_table_destroy(region->pages);
 	count_user(region->pd, -1);
 	free(region);
@@ -216,26 +224,21 @@ static void lose_memory(struct nic *nic, struct region *region, uintptr_t begin,
 	region->lost_end = MAX(region->lost_end, end);
 }
 
-/* The part of a range that the region's memory covers. False if there is none. */
-static bool overlap(const struct region *region, uintptr_t address, size_t length, uintptr_t *begin,
-		    uintptr_t *end)
+static uintptr_t end_of(uintptr_t address, size_t length)
 {
-	const struct key_entry *key = region->key;
-
-	*begin = MAX(address, key->memory);
-	*end = MIN(address + MIN(length, UINTPTR_MAX - address), key->memory + key->length);
-	return *begin < *end && !region->is_null && !region->device;
+	return address + MIN(length, UINTPTR_MAX - address);
 }
 
 void nic_memory_unmapped(struct nic *nic, uintptr_t address, size_t length)
 {
-	uintptr_t begin, end;
+	uintptr_t limit = end_of(address, length);
 
-	list_for_each(node, &nic->regions) {
-		struct region *region = container_of(node, struct region, link);
+	for (const struct extent *extent = NULL;
+	     (extent = address_map_next(&nic->regions, extent, address, limit));) {
+		struct region *region = extent->region;
+		uintptr_t begin = MAX(address, extent->copies[0].begin);
+		uintptr_t end = MIN(limit, extent->copies[0].end);
 
-		if (!overlap(region, address, length, &begin, &end))
-			continue;
 		emit_activity(nic, EVENT_MEMORY_LOST, .region = region,
 			      .access = &(struct access_report){ .address = begin,
 								 .length = end - begin });
@@ -246,21 +249,7 @@ void nic_memory_unmapped(struct nic *nic, uintptr_t address, size_t length)
 	}
 }
 
-#define PEEK(field) __atomic_load_n(&(field), __ATOMIC_RELAXED)
-
-/* Entries never move, and one that changes meanwhile is of a verb that races with the caller. */
 bool nic_memory_is_registered(const struct nic *nic, uintptr_t address, size_t length)
 {
-	uintptr_t limit = address + MIN(length, UINTPTR_MAX - address);
-
-	for (uint32_t slot = PEEK(nic->keys_touched); slot--;) {
-		const struct key_entry *key = &nic->keys[slot];
-		uintptr_t memory = PEEK(key->memory);
-		bool is_null = !memory && !(PEEK(key->access) & IBV_ACCESS_ON_DEMAND);
-
-		if (PEEK(key->kind) >= KEY_ORDINARY && !is_null && memory < limit &&
-		    address < memory + PEEK(key->length))
-			return true;
-	}
-	return false;
+	return address_map_overlaps(&nic->regions, address, end_of(address, length));
 }

@@ -47,7 +47,7 @@ struct region {
 	struct nic *nic;
 	struct pd *pd;	       /* NULL for a null region, which does not keep its PD alive */
 	struct key_entry *key; /* holds the lkey and the rkey */
-	struct list link;
+	struct extent *extent;
 	uint32_t window_count;
 	bool is_null;
 	struct device_handlers *device; /* or NULL */

@@ -7,20 +7,15 @@
 
 void xrc_domain_init(struct xrc_domain *domain)
 {
-	list_init(&domain->srqs);
+	*domain = (struct xrc_domain){ 0 };
 	list_init(&domain->qps);
-	domain->users = 0;
 }
 
 struct srq *xrc_domain_find(struct xrc_domain *domain, uint32_t number)
 {
-	list_for_each(node, &domain->srqs) {
-		struct srq *srq = container_of(node, struct srq, domain_link);
+	struct interval *place = intervals_find(&domain->srqs, number, number + UINT64_C(1));
 
-		if (srq->number == number)
-			return srq;
-	}
-	return NULL;
+	return place ? container_of(place, struct srq, domain_place) : NULL;
 }
 
 static int check_depth(const struct nic *nic, uint32_t depth, struct refusal *why)
@@ -40,7 +35,8 @@ static void join_domain(struct srq *srq, struct xrc_domain *domain, struct cq *c
 	while (!srq->number || xrc_domain_find(domain, srq->number));
 	srq->domain = domain;
 	srq->cq = cq;
-	list_append(&domain->srqs, &srq->domain_link);
+	srq->domain_place = (struct interval){ srq->number, srq->number + 1 };
+	intervals_insert(&domain->srqs, &srq->domain_place);
 	list_append(&cq->xrc_srqs, &srq->cq_link);
 	domain->users++;
 	cq->users++;
@@ -143,8 +139,8 @@ int srq_destroy(struct srq *srq, struct refusal *why)
 		return refuse(why, EBUSY, "%u QPs still receive from it", srq->users);
 	emit_activity(srq->pd->nic, EVENT_DESTROYING, .srq = srq);
 	if (srq->domain) {
-		cq_purge(srq->cq, 0, &srq->queue.released);
-		list_remove(&srq->domain_link);
+		cq_purge(srq->cq, 0, &srq->queue.released, srq->queue.taken - srq->queue.released);
+		intervals_remove(&srq->domain->srqs, &srq->domain_place);
 		list_remove(&srq->cq_link);
 		srq->domain->users--;
 		srq->cq->users--;

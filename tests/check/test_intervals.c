@@ -22,15 +22,17 @@ static void agrees_with_a_search(void **state)
 		uint64_t begin = nrand48(seed) % 2000;
 		uint64_t end = begin + 1 + nrand48(seed) % (step % 50 ? 8 : 200);
 		const struct interval *found = intervals_find(&set, begin, end);
-		bool has_overlap = false;
+		bool is_found[COUNT] = { 0 };
 
+		hits += found != NULL;
+		for (uint64_t last = 0; found; found = intervals_find_next(found, begin, end)) {
+			assert_true(found->begin >= last && !is_found[found - intervals]);
+			is_found[found - intervals] = true;
+			last = found->begin;
+		}
 		for (unsigned i = 0; i < COUNT; i++)
-			has_overlap |=
-				is_in[i] && intervals[i].begin < end && begin < intervals[i].end;
-		assert_int_equal(found != NULL, has_overlap);
-		assert_true(!found ||
-			    (is_in[found - intervals] && found->begin < end && begin < found->end));
-		hits += has_overlap;
+			assert_int_equal(is_found[i], is_in[i] && intervals[i].begin < end &&
+							      begin < intervals[i].end);
 
 		if (is_in[chosen]) {
 			intervals_remove(&set, &intervals[chosen]);

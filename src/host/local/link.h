@@ -44,6 +44,8 @@ struct local_link {
 	struct list strangers; /* connections that have not said who they are */
 	struct listener listeners[UINT8_MAX];
 	unsigned listener_count;
+	struct holder *owners; /* of blocks of QP numbers, as last listed */
+	size_t owner_count;
 	bool has_met_everyone;
 	bool is_out_of_descriptors; /* a connection waits that could not be accepted */
 	struct {

@@ -333,17 +333,28 @@ static void add_route(struct local_link *link, const struct holder *holder)
 		link->routes[block] = peer;
 }
 
+static void list_owners(struct local_link *link)
+{
+	struct refusal why;
+
+	free(link->owners);
+	if (registry_list(BLOCK_PREFIX, &link->owners, &link->owner_count, &why))
+		log_line("%s", why.text);
+}
+
+/* By the last listing. */
 static void add_routes(struct local_link *link, const char *prefix)
 {
-	struct holder *holders;
-	struct refusal why;
-	size_t count;
+	for (size_t i = 0; i < link->owner_count; i++) {
+		if (!strncmp(link->owners[i].name, prefix, strlen(prefix)))
+			add_route(link, &link->owners[i]);
+	}
+}
 
-	if (registry_list(prefix, &holders, &count, &why))
-		log_line("%s", why.text);
-	for (size_t i = 0; i < count; i++)
-		add_route(link, &holders[i]);
-	free(holders);
+static void meet_everyone(struct local_link *link)
+{
+	list_owners(link);
+	add_routes(link, BLOCK_PREFIX);
 }
 
 struct block_name {
@@ -358,6 +369,10 @@ static struct block_name name_block(uint32_t block)
 	return name;
 }
 
+/*
+ * A listing costs time for each socket of the host, and each meeting adds two. So one is kept for
+ * as long as it serves. An owner that has gone since refuses the connection, thanks to its nonce.
+ */
 COLD struct peer *peer_discover(struct local_link *link, uint32_t block)
 {
 	UNDISTURBED_SCOPE;
@@ -366,6 +381,10 @@ COLD struct peer *peer_discover(struct local_link *link, uint32_t block)
 	if (miss->block == block && host_now() < miss->until)
 		return NULL;
 	add_routes(link, name_block(block).text);
+	if (!link->routes[block]) {
+		list_owners(link);
+		add_routes(link, name_block(block).text);
+	}
 	if (!link->routes[block]) {
 		miss->block = block;
 		miss->until = host_now() + MISS_LIFETIME;
@@ -383,7 +402,7 @@ void local_want_multicast(struct local_link *link, bool wanted)
 
 	link->home->wants_multicast = wanted;
 	if (wanted)
-		add_routes(link, BLOCK_PREFIX);
+		meet_everyone(link);
 }
 
 void peer_meet_multicast_members(struct local_link *link)
@@ -391,7 +410,7 @@ void peer_meet_multicast_members(struct local_link *link)
 	UNDISTURBED_SCOPE;
 
 	if (!link->has_met_everyone)
-		add_routes(link, BLOCK_PREFIX);
+		meet_everyone(link);
 	link->has_met_everyone = true;
 
 	/* A join has returned as soon as it has connected, which our thread may not have seen yet.
@@ -498,6 +517,7 @@ void local_close(struct local_link *link)
 		close_connection(container_of(node, struct connection, stranger_link));
 	list_for_each(node, &link->peers)
 		remove_peer(link, container_of(node, struct peer, link));
+	free(link->owners);
 	direct_close(&link->greeting);
 	munmap(link->home, link->home_size);
 	close(link->home_fd);
