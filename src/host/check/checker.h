@@ -123,6 +123,7 @@ struct checker {
 	uint32_t enabled; /* a bit for each enum check */
 	struct stacks *stacks;
 	struct hash_table objects;
+	struct notes *recent_objects[OBJECT_KINDS]; /* where the last lookups led */
 	struct list oldest_objects;
 	struct intervals receive_buffers;
 	struct list spare_work;
@@ -171,7 +172,30 @@ void report_folded(struct checker *checker);
 
 /* objects.c. An object has no notes if memory ran out, and then goes unchecked. */
 
-void *notes_of(const struct checker *checker, const void *object);
+void *find_notes(struct checker *checker, const void *object);
+
+static inline void *notes_of_kind(struct checker *checker, enum object_kind kind,
+				  const void *object)
+{
+	struct notes *recent = checker->recent_objects[kind];
+
+	return likely(recent && recent->node.key.low == (uintptr_t)object) ?
+		       recent :
+		       find_notes(checker, object);
+}
+
+#define DEFINE_NOTES_OF(type, kind)                                                   \
+	static inline struct type##_notes *notes_of_##type(struct checker *checker,   \
+							   const struct type *object) \
+	{                                                                             \
+		return notes_of_kind(checker, kind, object);                          \
+	}
+
+DEFINE_NOTES_OF(qp, OBJECT_QP)
+DEFINE_NOTES_OF(srq, OBJECT_SRQ)
+DEFINE_NOTES_OF(cq, OBJECT_CQ)
+DEFINE_NOTES_OF(region, OBJECT_REGION)
+
 void object_created(struct checker *checker, const struct event *event);
 void object_destroying(struct checker *checker, const struct event *event);
 void report_leaks(struct checker *checker);

@@ -131,7 +131,7 @@ void qp_ending(struct checker *checker, struct qp_notes *notes)
 void qp_changing(struct checker *checker, const struct event *event)
 {
 	const struct qp *qp = event->qp;
-	struct qp_notes *notes = notes_of(checker, qp);
+	struct qp_notes *notes = notes_of_qp(checker, qp);
 
 	if (!notes)
 		return;
@@ -163,7 +163,7 @@ void qp_changing(struct checker *checker, const struct event *event)
 
 void stale_refused(struct checker *checker, const struct event *event)
 {
-	const struct qp_notes *notes = notes_of(checker, event->qp);
+	const struct qp_notes *notes = notes_of_qp(checker, event->qp);
 
 	if (notes)
 		report_finding(

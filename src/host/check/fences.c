@@ -96,7 +96,7 @@ bool check_fence(struct checker *checker, struct qp_notes *notes, struct work *w
 
 void check_inline_data(struct checker *checker, const struct qp *qp, const struct ibv_send_wr *wr)
 {
-	const struct qp_notes *notes = notes_of(checker, qp);
+	const struct qp_notes *notes = notes_of_qp(checker, qp);
 
 	for (int i = 0; notes && i < wr->num_sge; i++) {
 		const struct ibv_sge *sge = &wr->sg_list[i];

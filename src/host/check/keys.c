@@ -88,14 +88,14 @@ void access_refused(struct checker *checker, const struct event *event)
 		return;
 
 	const struct key_entry *entry = region_key(checker->nic->config.aperture, access->key);
-	const struct notes *region =
-		is_only_lkey(entry, access->key) ? notes_of(checker, entry->region) : NULL;
+	const struct region_notes *region =
+		is_only_lkey(entry, access->key) ? notes_of_region(checker, entry->region) : NULL;
 
 	if (region)
 		report_finding(
 			checker,
 			FINDING(CHECK_KEY_MIXUP,
-				{ { "the region was registered", region->created } }),
+				{ { "the region was registered", region->notes.created } }),
 			"QP %#x: its peer was given a region's lkey, %#x, in place of its rkey, "
 			"%#x. " KEYS_DIFFER,
 			qp->qpn, access->key, entry->rkey);

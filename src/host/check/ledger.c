@@ -102,7 +102,7 @@ struct span *work_add_sge(struct checker *checker, struct work *work, const stru
 		return NULL;
 
 	uintptr_t memory = key_translate(key, sge->addr);
-	struct region_notes *region = notes_of(checker, key->region);
+	struct region_notes *region = notes_of_region(checker, key->region);
 
 	if (!region || !has_memory(key->region, memory, sge->length))
 		return NULL;

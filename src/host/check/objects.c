@@ -31,11 +31,17 @@ static struct hash_key key_of(const void *object)
 	return (struct hash_key){ .low = (uintptr_t)object };
 }
 
-void *notes_of(const struct checker *checker, const void *object)
+void *find_notes(struct checker *checker, const void *object)
 {
 	struct hash_node *node = hash_table_find(&checker->objects, key_of(object));
 
-	return node ? container_of(node, struct notes, node) : NULL;
+	if (!node)
+		return NULL;
+
+	struct notes *notes = container_of(node, struct notes, node);
+
+	checker->recent_objects[notes->kind] = notes;
+	return notes;
 }
 
 static void queue_init(struct checker *checker, struct queue *queue, const struct qp *qp,
@@ -47,8 +53,8 @@ static void queue_init(struct checker *checker, struct queue *queue, const struc
 
 static void qp_created(struct checker *checker, const struct qp *qp, struct qp_notes *notes)
 {
-	queue_init(checker, &notes->sends, qp, NULL, notes_of(checker, qp->send_cq));
-	queue_init(checker, &notes->receives, qp, NULL, notes_of(checker, qp->receive_cq));
+	queue_init(checker, &notes->sends, qp, NULL, notes_of_cq(checker, qp->send_cq));
+	queue_init(checker, &notes->receives, qp, NULL, notes_of_cq(checker, qp->receive_cq));
 	queue_init(checker, &notes->answered, qp, NULL, NULL);
 }
 
@@ -78,7 +84,7 @@ void object_destroying(struct checker *checker, const struct event *event)
 {
 	enum object_kind kind;
 	const void *object = object_of(event, &kind);
-	struct notes *notes = notes_of(checker, object);
+	struct notes *notes = find_notes(checker, object);
 
 	if (!notes)
 		return;
@@ -88,6 +94,7 @@ void object_destroying(struct checker *checker, const struct event *event)
 		queue_end_all(&((struct srq_notes *)notes)->receives);
 	else if (kind == OBJECT_REGION)
 		region_deregistering(checker, object, (struct region_notes *)notes);
+	checker->recent_objects[kind] = NULL;
 	hash_table_remove(&checker->objects, &notes->node);
 	list_remove(&notes->link);
 	free(notes);

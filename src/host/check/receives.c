@@ -1,14 +1,14 @@
 /* Receives, from their post until a message takes them. */
 #include "host/check/checker.h"
 
-static struct queue *queue_of(const struct checker *checker, const struct event *event)
+static struct queue *queue_of(struct checker *checker, const struct event *event)
 {
-	void *notes = notes_of(checker, event->srq ?: (const void *)event->qp);
+	struct srq_notes *srq = event->srq ? notes_of_srq(checker, event->srq) : NULL;
+	struct qp_notes *qp = event->srq ? NULL : notes_of_qp(checker, event->qp);
 
-	if (!notes)
-		return NULL;
-	return event->srq ? &((struct srq_notes *)notes)->receives :
-			    &((struct qp_notes *)notes)->receives;
+	if (srq)
+		return &srq->receives;
+	return qp ? &qp->receives : NULL;
 }
 
 static void check_overlap(struct checker *checker, const struct span *span)
@@ -77,7 +77,7 @@ void receive_posted(struct checker *checker, const struct event *event)
 
 void srq_catch_up(struct checker *checker, const struct srq *srq)
 {
-	struct srq_notes *notes = notes_of(checker, srq);
+	struct srq_notes *notes = notes_of_srq(checker, srq);
 
 	if (notes)
 		queue_end_before(&notes->receives, srq->queue.taken);
@@ -85,7 +85,7 @@ void srq_catch_up(struct checker *checker, const struct srq *srq)
 
 void receive_ended(struct checker *checker, const struct event *event)
 {
-	struct qp_notes *notes = notes_of(checker, event->qp);
+	struct qp_notes *notes = notes_of_qp(checker, event->qp);
 
 	if (event->srq)
 		srq_catch_up(checker, event->srq);

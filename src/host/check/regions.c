@@ -146,7 +146,7 @@ void region_deregistering(struct checker *checker, const struct region *region,
 void region_unmapped(struct checker *checker, const struct event *event)
 {
 	const struct access_report *lost = event->access;
-	struct region_notes *notes = notes_of(checker, event->region);
+	struct region_notes *notes = notes_of_region(checker, event->region);
 	struct victims victims = { 0 };
 
 	if (notes)

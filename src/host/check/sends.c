@@ -165,7 +165,7 @@ void send_posted(struct checker *checker, const struct event *event)
 {
 	const struct qp *qp = event->qp;
 	const struct send_wqe *wqe = event->send;
-	struct qp_notes *notes = notes_of(checker, qp);
+	struct qp_notes *notes = notes_of_qp(checker, qp);
 	uint32_t index = index_of(&qp->sq, wqe);
 	unsigned count = count_sges(wqe);
 	enum cause cause;
@@ -205,7 +205,7 @@ void send_posted(struct checker *checker, const struct event *event)
 
 void sends_polled(struct checker *checker, const struct qp *qp)
 {
-	struct qp_notes *notes = notes_of(checker, qp);
+	struct qp_notes *notes = notes_of_qp(checker, qp);
 
 	if (!notes)
 		return;
@@ -234,7 +234,7 @@ void sends_answered(struct checker *checker, struct qp_notes *notes)
 
 void sends_retried(struct checker *checker, const struct event *event)
 {
-	struct qp_notes *notes = notes_of(checker, event->qp);
+	struct qp_notes *notes = notes_of_qp(checker, event->qp);
 	struct list later;
 
 	if (!notes)
