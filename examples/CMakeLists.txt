@@ -9,3 +9,6 @@ foreach(name fetch-and-add fifo memory-error page-stall reset-in-flight shared-v
   add_executable(${name} ${name}.c)
   target_link_libraries(${name} example)
 endforeach()
+
+add_executable(rds-async rds-async.c)
+target_link_libraries(rds-async preload)

@@ -129,8 +129,8 @@ static int flush(uint64_t patience)
 		return fail(EXIT_FAILURE, "rds flush: %s", answer.reply.why.text);
 	if (answer.reply.value)
 		return fail(EXIT_FAILURE,
-			    "rds flush: the node has lost %" PRIu64 " messages; the last: %s",
-			    answer.reply.value, answer.reply.why.text);
+			    "rds flush: the node has lost %" PRIu64 " message%s; the last: %s",
+			    answer.reply.value, answer.reply.value > 1 ? "s" : "", answer.reply.why.text);
 	return EXIT_SUCCESS;
 }
 

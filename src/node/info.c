@@ -185,7 +185,11 @@ static void list_sockets(struct listing *listing)
 		put_socket(listing, container_of(link, struct node_socket, link)->shared);
 }
 
-/* Those of TCP are missing, as in a kernel without that transport. */
+/* There is no TCP transport. */
+static void list_nothing(struct listing *listing)
+{
+}
+
 static const struct source {
 	int option;
 	size_t record_size;
@@ -197,12 +201,14 @@ static const struct source {
 	{ RDS_INFO_RETRANS_MESSAGES, sizeof(struct rds_info_message), list_sent },
 	{ RDS_INFO_RECV_MESSAGES, sizeof(struct rds_info_message), list_unread },
 	{ RDS_INFO_SOCKETS, sizeof(struct rds_info_socket), list_sockets },
+	{ RDS_INFO_TCP_SOCKETS, sizeof(struct rds_info_tcp_socket), list_nothing },
 	{ RDS_INFO_IB_CONNECTIONS, sizeof(struct rds_info_rdma_connection), list_paths },
 	{ RDS6_INFO_CONNECTIONS, sizeof(struct rds6_info_connection), list_connections },
 	{ RDS6_INFO_SEND_MESSAGES, sizeof(struct rds6_info_message), list_unsent },
 	{ RDS6_INFO_RETRANS_MESSAGES, sizeof(struct rds6_info_message), list_sent },
 	{ RDS6_INFO_RECV_MESSAGES, sizeof(struct rds6_info_message), list_unread },
 	{ RDS6_INFO_SOCKETS, sizeof(struct rds6_info_socket), list_sockets },
+	{ RDS6_INFO_TCP_SOCKETS, sizeof(struct rds6_info_tcp_socket), list_nothing },
 	{ RDS6_INFO_IB_CONNECTIONS, sizeof(struct rds6_info_rdma_connection), list_paths },
 };
 
