@@ -401,17 +401,31 @@ static void rdma_and_atomics_reach_a_program_on_another_host(void **state)
 	child_join(user);
 }
 
-static void qperf_runs_on_nodes_that_start_and_leave_by_themselves(void **state)
+/* False if qperf has lost a race of its own: its server names a TCP port, and only then listens. */
+static bool try_qperf(const char *test, const char *figure)
 {
-	struct command server;
-	const char *out;
+	struct command server, client;
+	bool has_raced, has_figure;
 
 	command_start(&server, PLAIN "exec on h2 " RUN "qperf");
 	assert_true(tcp_wait_for_listener(&server, QPERF_PORT, PATIENCE_SECONDS));
-	out = shell("on h1 " RUN "qperf -t 1 192.0.2.2 rds_lat rds_bw");
-	assert_true(text_matches(out, "latency *= *[1-9]") && text_matches(out, "bw *= *[1-9]"));
+	command_run(&client, PATIENCE_SECONDS, PLAIN "on h1 " RUN "qperf -t 1 192.0.2.2 %s 2>&1",
+		    test);
+	has_raced = text_matches(client.out, "^connect failed: Connection refused");
+	has_figure = !client.status && text_matches(client.out, figure);
+	if (!has_raced && !has_figure)
+		command_report(&client);
 	command_finish(&server, 0);
 	command_free(&server);
+	command_free(&client);
+	assert_true(has_raced || has_figure);
+	return has_figure;
+}
+
+static void qperf_runs_on_nodes_that_start_and_leave_by_themselves(void **state)
+{
+	await(try_qperf("rds_lat", "latency *= *[1-9]"));
+	await(try_qperf("rds_bw", "bw *= *[1-9]"));
 	await(!open_ports(1) && !open_ports(2));
 }
 
