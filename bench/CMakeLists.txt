@@ -19,3 +19,5 @@ if(VERBATIM_TESTS)
   add_test(NAME bench COMMAND bench --rounds 1 --unpinned send-bw wr-rate connect wire-udp)
   set_tests_properties(bench PROPERTIES TIMEOUT 120 PROCESSORS 2)
 endif()
+
+add_subdirectory(scale)

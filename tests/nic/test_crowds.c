@@ -103,3 +103,19 @@ TEST(a_reset_leaves_the_completions_of_others_in_order)
 	for (unsigned trial = 0; trial < 200; trial++)
 		purge_at_random(trial % 2);
 }
+
+/* Their halves are each other's, so a digest of the two cannot tell these apart. */
+TEST(groups_that_look_alike_are_kept_apart)
+{
+	const union ibv_gid gids[] = { { .raw = { 0xff, 0x0e, [8] = 0xff, 0x05 } },
+				       { .raw = { 0xff, 0x05, [8] = 0xff, 0x0e } } };
+	struct qp *qp = make_qp(&a, IBV_QPT_UD);
+
+	for_each_row(gid, gids)
+		must(qp_attach_multicast(qp, gid, 0, &why));
+	assert_int_equal(qp->multicast_count, ARRAY_SIZE(gids));
+	for_each_row(gid, gids) {
+		must(qp_detach_multicast(qp, gid, 0, &why));
+		expect_refusal(EINVAL, qp_detach_multicast(qp, gid, 0, &why));
+	}
+}
