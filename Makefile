@@ -1,7 +1,7 @@
 # make        builds build/bin/verbatim and build/lib/libverbatim.so; installs no package
 # make demo   runs stock RDMA programs over verbatim
 # make test   runs every test
-# make bench  compares verbatim with UCX; BENCH='--rounds 3 send-lat' picks rounds and rows
+# make bench  compares verbatim with its peers in two minutes; BENCH=--full measures everything
 # The last three first install the Debian or Ubuntu packages that they need and that are missing.
 
 BUILD ?= build
@@ -33,6 +33,9 @@ bench:
 	@scripts/install-packages bench
 	$(call build,-DVERBATIM_BENCH=ON)
 	@$(BUILD)/bin/bench $(BENCH)
+ifeq ($(filter-out --full,$(BENCH)),)
+	@$(BUILD)/bin/bench-scale $(if $(BENCH),,--quick)
+endif
 
 clean:
 	rm -rf $(BUILD)

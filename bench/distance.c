@@ -1,80 +1,93 @@
 #include "distance.h"
 
+#include "figures.h"
+
 #include <err.h>
 #include <errno.h>
 #include <pthread.h>
 #include <sched.h>
-#include <stdatomic.h>
 #include <stdlib.h>
-#include <time.h>
 
 #define BATCHES 8
-#define ROUND_TRIPS 500
-#define FAR_NANOSECONDS 150
+#define ROUND_TRIPS 100
+#define FAR_SECONDS 150e-9
 
-static _Alignas(128) _Atomic long ball;
-
-static void *answer(void *unused)
+/* The ball is odd on its way out, and even on its way back. */
+void distance_answer(_Atomic long *ball)
 {
-	for (long count = 1; count < 2L * BATCHES * ROUND_TRIPS; count += 2) {
-		while (ball != count)
+	for (int trip = 0; trip < BATCHES * ROUND_TRIPS; trip++) {
+		long count;
+
+		while ((count = *ball) % 2 == 0)
 			;
-		ball = count + 1;
+		*ball = count + 1;
 	}
-	return NULL;
 }
 
 /* The quickest batch counts: the others may have been interrupted. */
-static void *serve(void *result)
+enum distance distance_serve(_Atomic long *ball)
 {
-	enum distance *distance = result;
-	long count = 0;
+	enum distance distance = DISTANCE_FAR;
+	long count = *ball;
 
 	for (int batch = 0; batch < BATCHES; batch++) {
-		struct timespec start, end;
+		double start = seconds_now();
 
-		clock_gettime(CLOCK_MONOTONIC, &start);
 		for (int trip = 0; trip < ROUND_TRIPS; trip++) {
-			ball = count + 1;
+			*ball = count + 1;
 			count += 2;
-			while (ball != count)
+			while (*ball != count)
 				;
 		}
-		clock_gettime(CLOCK_MONOTONIC, &end);
-		if ((end.tv_sec - start.tv_sec) * 1000000000 + end.tv_nsec - start.tv_nsec <
-		    2L * ROUND_TRIPS * FAR_NANOSECONDS)
-			*distance = DISTANCE_NEAR;
+		if (seconds_now() - start < 2 * ROUND_TRIPS * FAR_SECONDS)
+			distance = DISTANCE_NEAR;
 	}
-	return NULL;
+	return distance;
 }
 
-static pthread_t start_on(int cpu, void *(*run)(void *), void *argument)
+void move_to_cpu(int cpu)
 {
-	pthread_attr_t attributes;
-	pthread_t thread;
 	cpu_set_t cpus;
 
 	CPU_ZERO(&cpus);
 	CPU_SET(cpu, &cpus);
-	pthread_attr_init(&attributes);
-	pthread_attr_setaffinity_np(&attributes, sizeof(cpus), &cpus);
-	errno = pthread_create(&thread, &attributes, run, argument);
-	if (errno)
-		err(EXIT_FAILURE, "cannot start a thread on CPU %d", cpu);
-	pthread_attr_destroy(&attributes);
-	return thread;
+	if (sched_setaffinity(0, sizeof(cpus), &cpus))
+		err(EXIT_FAILURE, "cannot move to CPU %d", cpu);
+}
+
+struct game {
+	_Alignas(128) _Atomic long ball;
+	int cpus[2];
+	enum distance distance;
+};
+
+static void *serve(void *argument)
+{
+	struct game *game = argument;
+
+	move_to_cpu(game->cpus[0]);
+	game->distance = distance_serve(&game->ball);
+	return NULL;
+}
+
+static void *answer(void *argument)
+{
+	struct game *game = argument;
+
+	move_to_cpu(game->cpus[1]);
+	distance_answer(&game->ball);
+	return NULL;
 }
 
 enum distance distance_between(int first_cpu, int second_cpu)
 {
-	enum distance distance = DISTANCE_FAR;
+	struct game game = { .cpus = { first_cpu, second_cpu } };
+	pthread_t first, second;
 
-	ball = 0;
-
-	pthread_t first = start_on(first_cpu, serve, &distance);
-	pthread_t second = start_on(second_cpu, answer, NULL);
-
+	if ((errno = pthread_create(&first, NULL, serve, &game)) ||
+	    (errno = pthread_create(&second, NULL, answer, &game)))
+		err(EXIT_FAILURE, "cannot start a thread");
 	pthread_join(first, NULL);
 	pthread_join(second, NULL);
-	return distance;
+	return game.distance;
 }

@@ -1,252 +1,249 @@
 /*
- * Compares verbatim with its peers. A machine's speed drifts, so the two sides of a row take turns,
- * and the result is the ratio of their medians.
+ * Compares verbatim with its peers and with the machine's limits. A machine's speed drifts, so the
+ * workloads of a path take turns, round after round, and a result is a ratio of medians.
  */
-#include "distance.h"
+#include "cliffs.h"
 #include "measure.h"
+#include "report.h"
 
-#include <fnmatch.h>
+#include <err.h>
 #include <getopt.h>
-#include <math.h>
 #include <sched.h>
-#include <stdio.h>
 #include <stdlib.h>
 
-#define DEFAULT_ROUNDS 5
-#define MAX_ROUNDS 99
+#define QUICK_ROUNDS 1
+#define FULL_ROUNDS 3
+#define MAX_ROUNDS 40
+#define EXTRA_ROUNDS 2
+#define MILLISECONDS 10
+#define MAX_MILLISECONDS 3000
 #define EXIT_USAGE 2
 
-static const char *const units[METRIC_COUNT] = {
-	[METRIC_LATENCY] = "us",
-	[METRIC_RATE] = "M/s",
-	[METRIC_BANDWIDTH] = "GB/s",
-	[METRIC_CONNECTIONS] = "/s",
+struct request {
+	struct method method;
+	bool is_full, only_lists;
+	int rounds;
+	FILE *markdown, *data;
 };
 
-static int usage(FILE *stream, int status)
+static _Noreturn void usage(FILE *stream, int status)
 {
 	fprintf(stream,
-		"Usage: bench [--rounds N] [--unpinned] [--verbose] [ROW]...\n"
-		"  -r, --rounds N   runs of each workload, 1 to %d (%d)\n"
-		"  -u, --unpinned   leave the choice of cores to the kernel, on both sides\n"
-		"  -v, --verbose    show each command and its figure\n"
-		"VERBATIM_SET applies. A ROW may be a pattern, such as 'send-*'. The rows:\n",
-		MAX_ROUNDS, DEFAULT_ROUNDS);
-	for (size_t i = 0; i < row_count; i++)
-		fprintf(stream, "  %-10s %s\n", rows[i].name, rows[i].subject.label);
-	return status;
+		"Usage: bench [OPTION]... [ROW]...\n"
+		"  -f, --full           every row, in %d rounds; the default is most rows, in %d\n"
+		"  -r, --rounds N       runs of each workload, up to %d\n"
+		"  -t, --time MS        the length of a sample, up to %d (%d)\n"
+		"  -u, --unpinned       leave the choice of cores to the kernel, on both sides\n"
+		"  -m, --markdown FILE  also write the tables there\n"
+		"  -d, --data FILE      also write the sweeps there\n"
+		"  -l, --list           name the rows, and run nothing\n"
+		"  -v, --verbose        show each command and what it prints\n"
+		"A row is PATH/COMPARISON/SIZE. ROW is a pattern for its first parts, such as "
+		"host,\n"
+		"'*/send-lat/8' or 'wire/ib_*'. VERBATIM_SET applies. The paths:\n",
+		FULL_ROUNDS, QUICK_ROUNDS, MAX_ROUNDS, MAX_MILLISECONDS, MILLISECONDS);
+	for (int path = 0; path < PATHS; path++)
+		fprintf(stream, "  %-6s %s\n", paths[path].name, paths[path].title);
+	exit(status);
 }
 
-static int compare_figures(const void *a, const void *b)
+static void make_due(struct series *series)
 {
-	double first = *(const double *)a, second = *(const double *)b;
-
-	return (first > second) - (first < second);
+	if (series && !series->has_failed)
+		series->is_due = true;
 }
 
-/* Prints the median and, as a share of it, half the distance between the extremes. */
-static double print_median(const char *label, double *figures, int rounds, enum metric metric)
+static void make_row_due(const struct row *row)
 {
-	double median;
-
-	qsort(figures, rounds, sizeof(*figures), compare_figures);
-	median = (figures[(rounds - 1) / 2] + figures[rounds / 2]) / 2;
-	printf(" %-19s %7.*f %-4s ~%2.0f%% /%-2d", label,
-	       median < 10   ? 3 :
-	       median < 1000 ? 1 :
-			       0,
-	       median, units[metric], 50 * (figures[rounds - 1] - figures[0]) / median, rounds);
-	return median;
+	make_due(row->subject);
+	make_due(row->peer);
+	make_due(row->limit);
 }
 
-static void print_verdict(const struct row *row, double result)
+/* Another look at a row whose sides never ran at one distance, and at both edges of a cliff. */
+static void doubt(const struct plan *plan, const struct row *row)
 {
-	bool is_ceiling = row->metric == METRIC_LATENCY;
-	bool is_met = is_ceiling ? result <= row->target : result >= row->target;
+	if (!row_has_failed(row) && !row_has_result(row, DISTANCE_NEAR) &&
+	    !row_has_result(row, DISTANCE_FAR))
+		make_row_due(row);
+	for (enum distance distance = 0; distance < DISTANCES; distance++) {
+		const struct row *top =
+			row->comparison->kind == KIND_SWEEP ? cliff_top(plan, row, distance) : NULL;
 
-	if (row->target)
-		printf("  %s %-4g %s", is_ceiling ? "<=" : ">=", row->target,
-		       is_met ? "met" : "MISSED");
-	putchar('\n');
-}
-
-struct sample {
-	double figures[MAX_ROUNDS];
-	int count;
-};
-
-/* Files the figure by the distance between the CPUs, unless that changed during the run. */
-static bool take_sample(const struct workload *workload, enum metric metric,
-			const struct method *method, struct sample samples[DISTANCES])
-{
-	enum distance before = method->is_pinned ?
-				       distance_between(method->server_cpu, method->client_cpu) :
-				       DISTANCE_NEAR;
-	double figure = measure(workload, metric, method);
-	struct sample *sample = &samples[before];
-
-	if (!method->is_pinned ||
-	    distance_between(method->server_cpu, method->client_cpu) == before)
-		sample->figures[sample->count++] = figure;
-	return !isnan(figure);
-}
-
-static void print_row(const struct row *row, const char *distance, struct sample *subject,
-		      struct sample *peer)
-{
-	printf("%-10s %-4s", row->name, distance);
-
-	double result =
-		print_median(row->subject.label, subject->figures, subject->count, row->metric);
-
-	if (row->peer.tool != TOOL_NONE) {
-		result /= print_median(row->peer.label, peer->figures, peer->count, row->metric);
-		printf(" %5.2f", result);
-	} else {
-		printf("%48s", "");
-	}
-	print_verdict(row, result);
-}
-
-static bool run_row(const struct row *row, int rounds, const struct method *method)
-{
-	static const char *const names[DISTANCES] = { "near", "far" };
-	struct sample subject[DISTANCES] = { 0 }, peer[DISTANCES] = { 0 };
-	bool has_peer = row->peer.tool != TOOL_NONE, has_result = false;
-
-	for (int round = 1; round <= MAX_ROUNDS && !has_result; round++) {
-		if (!take_sample(&row->subject, row->metric, method, subject) ||
-		    (has_peer && !take_sample(&row->peer, row->metric, method, peer)))
-			break;
-		for (int distance = 0; distance < DISTANCES && round >= rounds; distance++) {
-			if (!subject[distance].count || (has_peer && !peer[distance].count))
-				continue;
-			print_row(row, method->is_pinned ? names[distance] : "", &subject[distance],
-				  &peer[distance]);
-			has_result = true;
+		if (top) {
+			make_due(top->subject);
+			make_due(top->limit);
+			make_due(row->subject);
+			make_due(row->limit);
 		}
 	}
-	if (!has_result)
-		printf("%-10s FAILED\n", row->name);
-	return has_result;
 }
 
-static bool run_wire_row(const struct row *row, int rounds, struct method method)
+static void run_rounds(struct plan *plan, int rounds, const struct method *method)
+{
+	for (int round = 0; round < rounds + EXTRA_ROUNDS; round++) {
+		for (const struct row *row = plan->rows; row < plan->rows + plan->row_count;
+		     row++) {
+			if (round < rounds)
+				make_row_due(row);
+			else
+				doubt(plan, row);
+		}
+		for (size_t i = 0; i < plan->series_count; i++) {
+			if (plan->series[i].is_due)
+				measure(plan, &plan->series[i], method);
+		}
+	}
+}
+
+static bool run_path(struct plan *plan, int rounds, struct method method)
 {
 	struct netns hosts[2];
 
-	if (!netns_open_pair(hosts, row->mtu)) {
-		printf("%-10s FAILED\n", row->name);
-		return false;
+	if (plan->path->mtu) {
+		if (!netns_open_pair(hosts, plan->path->mtu)) {
+			printf("\n%s: FAILED\n", plan->path->title);
+			return false;
+		}
+		method.hosts = hosts;
 	}
-	method.hosts = hosts;
-
-	bool has_run = run_row(row, rounds, &method);
-
-	netns_close_pair(hosts);
-	return has_run;
+	plan->is_unpinned = !method.is_pinned;
+	run_rounds(plan, rounds, &method);
+	if (method.hosts)
+		netns_close_pair(hosts);
+	return report_text(plan);
 }
 
 /* The first two CPUs that we may use: `taskset -c 2,6 bench` chooses others. */
-static bool choose_cpus(struct method *method)
+static void choose_cpus(struct method *method)
 {
 	int *next = &method->server_cpu;
 	cpu_set_t allowed;
 
-	if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0)
-		return false;
+	require(!sched_getaffinity(0, sizeof(allowed), &allowed), "sched_getaffinity");
 	for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) {
 		if (!CPU_ISSET(cpu, &allowed))
 			continue;
 		*next = cpu;
 		if (next == &method->client_cpu)
-			return true;
+			return;
 		next = &method->client_cpu;
 	}
-	return false;
+	errx(EXIT_FAILURE, "pinning needs two CPUs; try --unpinned");
 }
 
-static bool is_selected(const struct row *row, char **patterns)
+static void require_a_row(char *pattern)
 {
-	for (char **pattern = patterns; *pattern; pattern++) {
-		if (fnmatch(*pattern, row->name, 0) == 0)
-			return true;
+	size_t rows = 0;
+
+	for (enum path_id path = 0; path < PATHS; path++) {
+		struct plan *plan = plan_make(path, (char *[]){ pattern, NULL }, true);
+
+		rows += plan->row_count;
+		free(plan);
 	}
-	return !*patterns;
+	if (!rows)
+		errx(EXIT_USAGE, "no row matches '%s'; --full --list names them all", pattern);
 }
 
-static bool selects_a_row(char *pattern)
+static int run_paths(struct request *request, struct plan *const plans[PATHS])
 {
-	for (size_t i = 0; i < row_count; i++) {
-		if (is_selected(&rows[i], (char *[]){ pattern, NULL }))
-			return true;
-	}
-	fprintf(stderr, "bench: no row is called '%s'\n", pattern);
-	return false;
-}
+	struct method *method = &request->method;
+	double start = seconds_now();
+	bool has_run = true;
 
-static int run_rows(char **patterns, int rounds, struct method *method)
-{
-	int status = EXIT_SUCCESS;
-
-	for (char **pattern = patterns; *pattern; pattern++) {
-		if (!selects_a_row(*pattern))
-			return usage(stderr, EXIT_USAGE);
-	}
-	if (method->is_pinned && !choose_cpus(method)) {
-		fprintf(stderr, "bench: pinning needs two CPUs; try --unpinned\n");
-		return EXIT_FAILURE;
-	}
 	setlinebuf(stdout);
-	printf("%d rounds: the median, ~ half the range, / the runs in it", rounds);
-	if (method->is_pinned)
-		printf("; server on CPU %d, client on CPU %d", method->server_cpu,
+	if (method->is_pinned) {
+		choose_cpus(method);
+		printf("The server is on CPU %d and the client on CPU %d. ", method->server_cpu,
 		       method->client_cpu);
-	printf("\n%-10s %-4s %-41s %-41s %s  %s\n", "row", "CPUs", "verbatim", "against", "ratio",
-	       "target");
-	for (size_t i = 0; i < row_count; i++) {
-		const struct row *row = &rows[i];
-
-		if (is_selected(row, patterns) &&
-		    !(row->mtu ? run_wire_row(row, rounds, *method) : run_row(row, rounds, method)))
-			status = EXIT_FAILURE;
+	}
+	puts("ns/B is the CPU time of both.");
+	for (int path = 0; path < PATHS; path++) {
+		if (plans[path]->row_count)
+			has_run &= run_path(plans[path], request->rounds, *method);
 	}
 	remove(BENCH_TRACE);
-	return status;
+	printf("\n%.0f seconds\n", seconds_now() - start);
+	if (request->markdown)
+		report_markdown(request->markdown, plans);
+	if (request->data)
+		report_data(request->data, plans);
+	require(!fflush(NULL), "cannot write the results");
+	return has_run ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-int main(int argc, char **argv)
+static int number_up_to(int most, const char *text)
+{
+	char *end;
+	long number = strtol(text, &end, 10);
+
+	if (*end || number < 1 || number > most)
+		errx(EXIT_USAGE, "'%s' is not a number from 1 to %d", text, most);
+	return (int)number;
+}
+
+static FILE *create(const char *path)
+{
+	FILE *file = fopen(path, "we");
+
+	require(file, path);
+	return file;
+}
+
+static void read_options(struct request *request, int argc, char **argv)
 {
 	static const struct option options[] = {
+		{ "full", no_argument, NULL, 'f' },
 		{ "rounds", required_argument, NULL, 'r' },
+		{ "time", required_argument, NULL, 't' },
 		{ "unpinned", no_argument, NULL, 'u' },
+		{ "markdown", required_argument, NULL, 'm' },
+		{ "data", required_argument, NULL, 'd' },
+		{ "list", no_argument, NULL, 'l' },
 		{ "verbose", no_argument, NULL, 'v' },
 		{ "help", no_argument, NULL, 'h' },
 		{ NULL },
 	};
-	struct method method = { .is_pinned = true };
-	long rounds = DEFAULT_ROUNDS;
-	char *end;
-	int option;
 
-	while ((option = getopt_long(argc, argv, "r:uvh", options, NULL)) != -1) {
-		switch (option) {
-		case 'r':
-			rounds = strtol(optarg, &end, 10);
-			if (*end || rounds < 1 || rounds > MAX_ROUNDS)
-				return usage(stderr, EXIT_USAGE);
-			break;
-		case 'u':
-			method.is_pinned = false;
-			break;
-		case 'v':
-			method.is_verbose = true;
-			break;
-		case 'h':
-			return usage(stdout, EXIT_SUCCESS);
-		default:
-			return usage(stderr, EXIT_USAGE);
-		}
+	for (int option;
+	     (option = getopt_long(argc, argv, "fr:t:um:d:lvh", options, NULL)) != -1;) {
+		if (option == 'f')
+			request->is_full = true;
+		else if (option == 'r')
+			request->rounds = number_up_to(MAX_ROUNDS, optarg);
+		else if (option == 't')
+			request->method.milliseconds = number_up_to(MAX_MILLISECONDS, optarg);
+		else if (option == 'u')
+			request->method.is_pinned = false;
+		else if (option == 'm')
+			request->markdown = create(optarg);
+		else if (option == 'd')
+			request->data = create(optarg);
+		else if (option == 'l')
+			request->only_lists = true;
+		else if (option == 'v')
+			request->method.is_verbose = true;
+		else if (option == 'h')
+			usage(stdout, EXIT_SUCCESS);
+		else
+			usage(stderr, EXIT_USAGE);
 	}
-	return run_rows(argv + optind, (int)rounds, &method);
+	request->rounds = request->rounds ?: request->is_full ? FULL_ROUNDS : QUICK_ROUNDS;
+}
+
+int main(int argc, char **argv)
+{
+	static struct plan *plans[PATHS];
+	struct request request = { .method = { MILLISECONDS, .is_pinned = true } };
+
+	read_options(&request, argc, argv);
+	for (char **pattern = argv + optind; *pattern; pattern++)
+		require_a_row(*pattern);
+	for (enum path_id path = 0; path < PATHS; path++) {
+		plans[path] = plan_make(path, argv + optind, request.is_full);
+		for (size_t i = 0; request.only_lists && i < plans[path]->row_count; i++)
+			puts(plans[path]->rows[i].name);
+	}
+	return request.only_lists ? EXIT_SUCCESS : run_paths(&request, plans);
 }

@@ -1,160 +1,277 @@
 #include "measure.h"
 
+#include "stock.h"
 #include "support/tcp.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define START_SECONDS 10
 #define RUN_SECONDS 60
+#define METER_SAMPLES 3
+/* A stock tool's run is this many of the meter's samples long: it has no warm-up of its own. */
+#define STOCK_LENGTH 15
+#define MAX_ATTEMPTS 10
+#define LINE_SIZE 2048
 
-/* Both perftest and UCX mean 2^20 bytes by MB. */
-#define GB_PER_MIB (1048576 / 1e9)
+#define MPIRUN                                                                                    \
+	"mpirun --allow-run-as-root --oversubscribe --bind-to none --mca pml ucx --mca btl self " \
+	"--mca pml_ucx_tls any --mca pml_ucx_devices any"
+/* The rank on the other host reaches mpirun over the wire. */
+#define PMIX_ON_THE_WIRE \
+	"PMIX_MCA_ptl_base_remote_connections=1 PMIX_MCA_ptl_base_if_include=" NETNS_INTERFACE
 
-/* Where each tool puts a metric, and the factor that turns it into our unit. */
-static const struct reading {
-	const char *perftest_output;
-	double perftest_factor;
-	int ucx_column;
-	double ucx_factor;
-	const char *qperf_label; /* of a datagram test's figures, the receiver's comes last */
-	double qperf_factor;
-} readings[METRIC_COUNT] = {
-	[METRIC_LATENCY] = { "latency", 1, 3, 1, "latency ", 1e-3 },
-	[METRIC_RATE] = { "message_rate", 1, 7, 1e-6, "msg_rate ", 1e-6 },
-	[METRIC_BANDWIDTH] = { "bandwidth", GB_PER_MIB, 5, GB_PER_MIB, "bw ", 1e-9 },
+enum role {
+	SERVER,
+	CLIENT
 };
 
+struct run {
+	struct plan *plan;
+	const struct workload *workload;
+	const struct method *method;
+	struct command ends[2];
+	bool has_server; /* as a command of its own */
+	int port;
+};
+
+static const char *address_of(const struct run *run, enum role role)
+{
+	if (!run->method->hosts)
+		return "127.0.0.1";
+	return role == CLIENT ? NETNS_IPV4 "2" : NETNS_IPV4 "1";
+}
+
+static const char *ucx_transports(const struct run *run)
+{
+	if (!run->workload->is_native)
+		return "rc_verbs,ud_verbs";
+	return run->method->hosts ? "tcp UCX_NET_DEVICES=" NETNS_INTERFACE : "sm,self";
+}
+
 /*
- * Every end is pinned the same way: the whole process, as `ucx_perftest -c` does it. Untouched
- * heap pages are all the one zero page, which would inflate bandwidth: MALLOC_PERTURB_ fills them.
+ * What comes before an end's program. The whole process is pinned, as `ucx_perftest -c` does it.
+ * Untouched heap pages are all the one zero page, which would inflate bandwidth: MALLOC_PERTURB_
+ * fills them for the stock tools, and the meter fills its own.
  */
-static void start_end(struct command *end, const struct workload *workload, enum metric metric,
-		      const struct method *method, int port, bool is_client)
+static void write_launcher(FILE *line, const struct run *run, enum role role)
 {
-	const char *server = method->hosts ? NETNS_IPV4 "1" : "127.0.0.1";
-	const char *host = is_client ? server : "";
-	char launch[320], verbatim[512], pin[32] = "";
+	const struct workload *workload = run->workload;
+	const struct method *method = run->method;
 
+	if (method->hosts)
+		fprintf(line, "%s ", method->hosts[role].prefix);
 	if (method->is_pinned)
-		snprintf(pin, sizeof(pin), "taskset -c %d",
-			 is_client ? method->client_cpu : method->server_cpu);
-	snprintf(launch, sizeof(launch), "MALLOC_PERTURB_=85 exec %s %s",
-		 method->hosts ? method->hosts[is_client].prefix : "", pin);
-	snprintf(verbatim, sizeof(verbatim), VERBATIM_COMMAND " run --fabric bench-%d%s%s%s %s --",
-		 getpid(), method->hosts ? " --net " NETNS_INTERFACE : "",
-		 workload->settings ? " --set " : "", workload->settings ?: "",
-		 workload->options ?: "");
-	if (workload->tool == TOOL_UCX)
-		command_start(end, "%s UCX_ALLOC_PRIO=heap %s ucx_perftest %s %s -p %d -f -v",
-			      method->hosts ? "UCX_TLS=tcp UCX_NET_DEVICES=" NETNS_INTERFACE :
-					      "UCX_TLS=sm,self",
-			      launch, host, workload->arguments, port);
-	else if (workload->tool == TOOL_QPERF)
-		command_start(end, "%s %s qperf -lp %d %s %s %s", launch,
-			      strstr(workload->arguments, "rds_") ? verbatim : "", port, host,
-			      is_client ? "-t 1 -uu -vs -e 5" : "",
-			      is_client ? workload->arguments : "");
-	else if (workload->tool == TOOL_PERFTEST)
-		command_start(end, "%s %s %s -F --output=%s -p %d %s", launch, verbatim,
-			      workload->arguments, readings[metric].perftest_output, port, host);
-	else
-		command_start(end, "%s %s " PROGRAM_FOLDER "/%s %s", launch,
-			      workload->tool == TOOL_OWN ? verbatim : "", workload->arguments,
-			      host);
-	if (method->is_verbose)
-		fprintf(stderr, "$ %s\n", end->line);
+		fprintf(line, "taskset -c %d ",
+			role == CLIENT ? method->client_cpu : method->server_cpu);
+	fprintf(line, "env UCX_ALLOC_PRIO=heap UCX_TLS=%s ", ucx_transports(run));
+	if (workload->tool > TOOL_MPI)
+		fputs("MALLOC_PERTURB_=85 ", line);
+	if (!workload->is_native)
+		fprintf(line, VERBATIM_COMMAND " run --fabric bench-%d-%s %s %s %s -- ", getpid(),
+			run->plan->path->name, method->hosts ? "--net " NETNS_INTERFACE : "",
+			run->plan->path->options, workload->options ?: "");
 }
 
-static bool wait_for_server(const struct command *server, enum tool tool, int port)
+static FILE *begin_line(char *text)
 {
-	if (tool == TOOL_OWN || tool == TOOL_PLAIN)
-		return command_wait_for_text(server, "listening", START_SECONDS);
-	return tcp_wait_for_listener(server, port, START_SECONDS);
+	FILE *line = fmemopen(text, LINE_SIZE, "w");
+
+	require(line, "fmemopen");
+	return line;
 }
 
-/* The positive number in a comma-separated column of the last line, or NAN. */
-static double last_line_column(const char *output, int column)
+static void start(struct run *run, enum role role, FILE *line, const char *text)
 {
-	const char *field = output + strlen(output);
-	double figure;
+	require(fclose(line) == 0, "a command is too long");
+	command_start(&run->ends[role], "exec %s", text);
+	if (run->method->is_verbose)
+		fprintf(stderr, "$ %s\n", text);
+}
 
-	while (field > output && field[-1] == '\n')
-		field--;
-	while (field > output && field[-1] != '\n')
-		field--;
-	for (; column; column--, field++) {
-		field = strchr(field, ',');
-		if (!field)
-			return NAN;
+static bool has_failed(const struct run *run, enum role role)
+{
+	return run->ends[role].status && run->ends[role].status != run->workload->status;
+}
+
+static bool has_ended(const void *command)
+{
+	return !command_is_running(command);
+}
+
+/* An end whose peer has gone may wait for ever. */
+static bool finish(struct run *run)
+{
+	struct command *server = &run->ends[SERVER], *client = &run->ends[CLIENT];
+
+	if (!run->has_server) {
+		command_finish(client, RUN_SECONDS);
+		return !has_failed(run, CLIENT);
 	}
-	figure = strtod(field, NULL);
-	return figure > 0 ? figure : NAN;
+	command_wait_until(client, has_ended, server, RUN_SECONDS);
+	command_finish(client, has_ended(server) ? START_SECONDS : 0);
+	command_finish(server, has_failed(run, CLIENT) ? 0 : START_SECONDS);
+	return !has_failed(run, CLIENT) && !has_failed(run, SERVER);
 }
 
-/* The positive number in the last line that has "LABEL = NUMBER", or NAN. */
-static double labelled_figure(const char *output, const char *label)
+/* The next series after @series that is due in the same run of the meter. */
+static struct series *next_in_run(const struct run *run, struct series *series)
 {
-	double figure = 0;
-
-	for (; (output = strstr(output, label)); output++)
-		figure =
-			strtod(output + strlen(label) + strspn(output + strlen(label), " ="), NULL);
-	return figure > 0 ? figure : NAN;
+	while (++series < run->plan->series + run->plan->series_count) {
+		if (series->is_due && is_same_workload(series->workload, run->workload))
+			return series;
+	}
+	return NULL;
 }
 
-static double read_figure(const char *output, enum tool tool, enum metric metric)
+static void write_meter(FILE *line, const struct run *run, enum role role, struct series *first,
+			int meeting)
 {
-	const struct reading *reading = &readings[metric];
+	static const char *const names[] = { "server", "client" };
+	const struct method *method = run->method;
+	const struct path *path = run->plan->path;
 
-	if (tool == TOOL_UCX)
-		return last_line_column(output, reading->ucx_column) * reading->ucx_factor;
-	if (tool == TOOL_QPERF)
-		return labelled_figure(output, reading->qperf_label) * reading->qperf_factor;
-	return last_line_column(output, 0) * (tool == TOOL_PERFTEST ? reading->perftest_factor : 1);
+	write_launcher(line, run, role);
+	fprintf(line, PROGRAM_FOLDER "/bench-%s %s meeting=/proc/%d/fd/%d ms=%d samples=%d",
+		run->workload->arguments, path == &paths[PATH_SELF] ? "both" : names[role],
+		getpid(), meeting, method->milliseconds, METER_SAMPLES);
+	fprintf(line, " server-ip=%s client-ip=%s port=%d mtu=%d", address_of(run, SERVER),
+		address_of(run, CLIENT), run->port, path->payload);
+	if (method->is_pinned)
+		fprintf(line, " server-cpu=%d client-cpu=%d", method->server_cpu,
+			method->client_cpu);
+	for (struct series *series = first; series; series = next_in_run(run, series))
+		fprintf(line, "%s%zu", series == first ? " sizes=" : ",", series->size);
 }
 
-static bool set_loss(const struct netns *hosts, int percent)
+/* Libraries write to standard output too, so other lines are passed over. */
+static bool read_meter(const struct run *run, struct series *first)
+{
+	bool has_samples = false;
+
+	for (char *line = run->ends[CLIENT].out; (line = strstr(line, "sample "));) {
+		size_t size = strtoul(line + strlen("sample "), &line, 10);
+		enum distance distance = strtoul(line, &line, 10);
+		struct sample sample;
+
+		sample.time = strtod(line, &line);
+		sample.tail = strtod(line, &line);
+		sample.cpu = strtod(line, &line);
+		for (struct series *series = first; series; series = next_in_run(run, series)) {
+			if (series->size == size)
+				series_add(series, distance, sample);
+		}
+		has_samples = true;
+	}
+	return has_samples;
+}
+
+static bool run_meter(struct run *run, struct series *first)
+{
+	const struct netns *hosts = run->method->hosts;
+	int meeting = memfd_create("meeting", MFD_CLOEXEC);
+	char text[LINE_SIZE];
+	FILE *line = begin_line(text);
+
+	require(meeting >= 0, "memfd_create");
+	if (run->workload->tool == TOOL_MPI) {
+		if (hosts)
+			fprintf(line, "nsenter --net=%s env " PMIX_ON_THE_WIRE " ",
+				hosts[SERVER].path);
+		fputs(MPIRUN " -np 1 ", line);
+		write_meter(line, run, SERVER, first, meeting);
+		fputs(" : -np 1 ", line);
+	} else if (run->plan->path != &paths[PATH_SELF]) {
+		write_meter(line, run, SERVER, first, meeting);
+		start(run, SERVER, line, text);
+		run->has_server = true;
+		line = begin_line(text);
+	}
+	write_meter(line, run, CLIENT, first, meeting);
+	start(run, CLIENT, line, text);
+
+	bool has_run = finish(run) && read_meter(run, first);
+
+	close(meeting);
+	return has_run;
+}
+
+static enum distance distance_now(const struct method *method)
+{
+	return method->is_pinned ? distance_between(method->server_cpu, method->client_cpu) :
+				   DISTANCE_NEAR;
+}
+
+static bool run_stock(struct run *run, struct series *series)
+{
+	double seconds = run->workload->seconds ?: STOCK_LENGTH * run->method->milliseconds / 1e3;
+	long count = stock_count(series, run->plan->path, seconds);
+	enum distance before = distance_now(run->method);
+
+	for (enum role role = SERVER; role <= CLIENT; role++) {
+		char text[LINE_SIZE];
+		FILE *line = begin_line(text);
+
+		write_launcher(line, run, role);
+		stock_write_command(line, series, count, run->port,
+				    role == CLIENT ? address_of(run, SERVER) : NULL);
+		start(run, role, line, text);
+		if (role == SERVER) /* if it never listens, the client says so */
+			tcp_wait_for_listener(&run->ends[SERVER], run->port, START_SECONDS);
+	}
+	run->has_server = true;
+	if (!finish(run))
+		return false;
+
+	struct sample sample = stock_read(series, run->ends[CLIENT].out);
+
+	if (!isnormal(sample.time))
+		return false;
+	series_add(series, distance_now(run->method) == before ? before : DISTANCES, sample);
+	return true;
+}
+
+static void set_loss(const struct netns *hosts, int percent)
 {
 	char rule[64] = "";
 
 	if (percent)
 		snprintf(rule, sizeof(rule), "numgen random mod 100 < %d drop", percent);
-	return netns_filter(&hosts[0], rule) && netns_filter(&hosts[1], rule);
+	if (!netns_filter(&hosts[SERVER], rule) || !netns_filter(&hosts[CLIENT], rule))
+		exit(EXIT_FAILURE);
 }
 
-static bool has_failed(const struct command *end, const struct workload *workload)
+void measure(struct plan *plan, struct series *series, const struct method *method)
 {
-	return end->status && end->status != workload->status;
-}
+	struct run run = { plan, series->workload, method, .port = tcp_free_port() };
+	bool is_meter = run.workload->tool <= TOOL_MPI, has_run;
 
-double measure(const struct workload *workload, enum metric metric, const struct method *method)
-{
-	struct command server, client;
-	int port = tcp_free_port();
-	double figure = NAN;
-	bool is_ready;
-
-	if (method->hosts && !set_loss(method->hosts, workload->loss_percent))
-		return NAN;
-	start_end(&server, workload, metric, method, port, false);
-	is_ready = wait_for_server(&server, workload->tool, port);
-	start_end(&client, workload, metric, method, port, true);
-	command_finish(&client, is_ready ? RUN_SECONDS : 0);
-	command_finish(&server, has_failed(&client, workload) ? 0 : START_SECONDS);
-	if (!has_failed(&client, workload) && !has_failed(&server, workload))
-		figure = read_figure(workload->is_lossy ? server.out : client.out, workload->tool,
-				     metric);
-	if (isnan(figure)) {
-		command_report(&server);
-		command_report(&client);
-	} else if (method->is_verbose) {
-		fprintf(stderr, "%g\n", figure);
+	if (run.workload->loss_percent)
+		set_loss(method->hosts, run.workload->loss_percent);
+	for (int attempt = 1;; attempt++) {
+		has_run = is_meter ? run_meter(&run, series) : run_stock(&run, series);
+		if (has_run || attempt == MAX_ATTEMPTS ||
+		    !stock_has_raced(series, &run.ends[CLIENT]))
+			break;
+		command_free(&run.ends[SERVER]);
+		command_free(&run.ends[CLIENT]);
+		run.port = tcp_free_port();
 	}
-	command_free(&server);
-	command_free(&client);
-	return figure;
+	if (run.workload->loss_percent)
+		set_loss(method->hosts, 0);
+	for (; series; series = is_meter ? next_in_run(&run, series) : NULL) {
+		series->is_due = false;
+		series->has_failed = !has_run;
+	}
+	for (enum role role = run.has_server ? SERVER : CLIENT; role <= CLIENT; role++) {
+		if (!has_run)
+			command_report(&run.ends[role]);
+		else if (method->is_verbose)
+			fputs(run.ends[role].out, stderr);
+		command_free(&run.ends[role]);
+	}
 }
