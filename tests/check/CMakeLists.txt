@@ -7,6 +7,12 @@ foreach(name buffers queues keys)
 endforeach()
 target_link_libraries(test_check_queues preload)
 
+# On the wire an ACK comes later, and may ride behind the answer.
+add_test(NAME check.buffers.wire
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/../net/in-network 1 sh -c [[on h1 "$@" || exit]] -
+                 env VERBATIM_NET=eth0 VERBATIM_SET=local-link=off $<TARGET_FILE:test_check_buffers>)
+set_tests_properties(check.buffers.wire PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77)
+
 add_executable(test_check_intervals test_intervals.c)
 add_executable(test_check_digest test_digest.c ${PROJECT_SOURCE_DIR}/src/host/check/digest.c)
 foreach(name intervals digest)
