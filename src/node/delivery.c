@@ -261,14 +261,6 @@ static void set_word(_Atomic uint64_t *word, uint64_t value)
 		*word = value;
 }
 
-void sockets_set_peer_map(const union ibv_gid *address, const uint64_t *stalled)
-{
-	_Atomic uint64_t *map = peer_map(address);
-
-	for (unsigned i = 0; map && i < RDS_MAP_WORDS; i++)
-		set_word(&map[i], stalled ? stalled[i] : 0);
-}
-
 void sockets_set_peer_port(const union ibv_gid *address, uint16_t port, bool is_stalled)
 {
 	_Atomic uint64_t *map = peer_map(address);

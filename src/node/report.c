@@ -108,6 +108,7 @@ static void put_connection(void *context, const struct connection_report *connec
 	put_number(page, "next_expected", connection->next_expected);
 	put_number(page, "queued", connection->queued);
 	put_number(page, "unacknowledged", connection->unacknowledged);
+	put_text(page, "obstacle", connection->obstacle);
 }
 
 static void put_socket(struct page *page, const struct node_socket *socket)

@@ -76,9 +76,7 @@ bool sockets_deliver(const struct envelope *envelope, const struct iovec *pieces
 
 /* The map to send to peers, for an address of this host. Never NULL. */
 const uint64_t *sockets_stalled_ports(const union ibv_gid *address);
-/* A peer's map for one of its addresses, which is copied. NULL clears it. */
-void sockets_set_peer_map(const union ibv_gid *address, const uint64_t *map);
-/* One bit of that map. */
+/* A peer has said that a port of one of its addresses is stalled, or no longer is. */
 void sockets_set_peer_port(const union ibv_gid *address, uint16_t port, bool is_stalled);
 
 /*

@@ -125,7 +125,8 @@ void connection_resume(struct rds_connection *connection, const struct rds_hello
 		count(rds, RDS_FAILOVERS);
 	connection->last_route = session->route;
 	connection->suspects_last_route = connection->owes_call = false;
-	connection->attempts = 0;
+	connection->attempts = connection->mtu_halvings = 0;
+	connection->obstacle = NULL;
 	list_remove(&connection->link);
 	list_append(&rds->connections, &connection->link);
 
@@ -191,6 +192,7 @@ static void call(struct rds_connection *connection)
 	if (!routes || !session_call(connection, &route,
 				     FIRST_PATIENCE << MIN(connection->attempts / routes,
 							   PATIENCE_DOUBLINGS))) {
+		connection->obstacle = "no-route";
 		count_failed_attempt(connection);
 		connection_wake(connection);
 	}
@@ -203,8 +205,10 @@ static uint64_t attend_down(struct rds_connection *connection)
 
 	if (!connection->session && wants_session(connection) && now >= connection->next_attempt)
 		call(connection);
-	if (connection->session && now >= connection->session->deadline)
+	if (connection->session && now >= connection->session->deadline) {
+		connection->obstacle = connection->obstacle ?: "no-answer";
 		connection_part(connection, PARTING_ROUTE);
+	}
 	if (connection->session)
 		return MIN(next_check, connection->session->deadline);
 	return wants_session(connection) ? MIN(next_check, connection->next_attempt) : NEVER;
@@ -291,6 +295,7 @@ static struct connection_report describe(const struct rds_connection *connection
 		.path_local = route->port ? route->local : connection->local,
 		.path_remote = route->port ? route->remote : connection->remote,
 		.state = is_up ? "up" : (is_connecting ? "connecting" : "down"),
+		.obstacle = is_connecting && connection->obstacle ? connection->obstacle : "none",
 		.is_up = is_up,
 		.is_connecting = is_connecting,
 		.next_sent = connection->next_sequence,

@@ -43,7 +43,9 @@ struct rds_connection {
 	bool suspects_last_route;
 	unsigned attempts; /* since then */
 
-	bool owes_call; /* the peer may not know that the route has failed */
+	unsigned mtu_halvings;
+	const char *obstacle; /* what the last attempt met, or NULL */
+	bool owes_call;	      /* the peer may not know that the route has failed */
 	uint64_t next_attempt, down_since, next_orphan_check;
 };
 

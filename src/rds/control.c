@@ -22,10 +22,11 @@ void control_stamp(struct rds_session *session, struct rds_header *header, uint8
 void control_heed(struct rds_session *session, const struct rds_header *header)
 {
 	session->credits += header->credits;
-	if (header->ack > session->peer_ack && session->state == SESSION_UP) {
-		session->peer_ack = MIN(header->ack, session->connection->next_sequence - 1);
-		messages_retire(session->connection, session->peer_ack);
-	}
+	if (unlikely(session->state != SESSION_UP))
+		return;
+	if (header->ack < session->connection->next_sequence)
+		session->peer_ack = MAX(session->peer_ack, header->ack);
+	messages_retire(session->connection, session->peer_ack);
 }
 
 static uint8_t *next_body(const struct rds_session *session)

@@ -69,6 +69,7 @@ struct connection_report {
 	union ibv_gid local, remote;	       /* as sockets name them */
 	union ibv_gid path_local, path_remote; /* those in use, which a failover changes */
 	const char *state;		       /* "up", "connecting", or another word */
+	const char *obstacle;		       /* why it is not up yet, in a word, or "none" */
 	bool is_up, is_connecting;
 	uint64_t next_sent, next_expected; /* sequence numbers */
 	uint32_t queued, unacknowledged;   /* messages */

@@ -43,6 +43,7 @@ struct rds_route {
 /* What a REQ or a REP says. */
 struct rds_terms {
 	uint32_t qpn;
+	unsigned mtu_halvings; /* of the path MTU that a REQ would otherwise ask for */
 	size_t length;
 	uint8_t data[RDS_TERMS_SIZE];
 };
@@ -51,6 +52,7 @@ struct rds_terms {
 enum rds_ending {
 	RDS_REFUSED, /* no node runs there */
 	RDS_REJECTED,
+	RDS_MTU_REJECTED,
 	RDS_UNREACHABLE,
 	RDS_DISCONNECTED,
 };

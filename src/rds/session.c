@@ -111,6 +111,7 @@ bool session_call(struct rds_connection *connection, const struct rds_route *rou
 	if (!session)
 		return false;
 	terms = terms_of(session, PROTOCOL_MAJOR, PROTOCOL_MINOR);
+	terms.mtu_halvings = connection->mtu_halvings;
 	session->handshake = session->rds->ops->connect(session->rds, route, &terms, session);
 	if (!session->handshake) {
 		session_free(session);
@@ -236,9 +237,17 @@ void rds_take_confirmation(struct rds_session *session)
 
 void rds_take_ending(struct rds_session *session, enum rds_ending ending)
 {
+	static const char *const obstacles[] = {
+		[RDS_REFUSED] = "no-node",	    [RDS_REJECTED] = "rejected",
+		[RDS_MTU_REJECTED] = "smaller-mtu", [RDS_UNREACHABLE] = "unreachable",
+		[RDS_DISCONNECTED] = "rejected",
+	};
 	struct rds_connection *connection = session->connection;
 	bool is_goodbye = ending == RDS_DISCONNECTED && session->state == SESSION_UP;
 
+	if (session->state == SESSION_CALLING)
+		connection->obstacle = obstacles[ending];
+	connection->mtu_halvings += ending == RDS_MTU_REJECTED;
 	/* Its sockets have gone with it. */
 	if (ending == RDS_REFUSED && gid_equal(&session->route.remote, &connection->remote))
 		stalls_forget(connection);

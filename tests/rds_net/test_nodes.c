@@ -4,9 +4,8 @@
 #include "support/sandbox.h"
 #include "support/tcp.h"
 
+#include <arpa/inet.h>
 #include <errno.h>
-#include <poll.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -101,6 +100,16 @@ static void ipv6_carries_long_messages(void **state)
 	assert_int_equal(node_info_count(1, ",remote:2001:db8::2,state:up"), 1);
 }
 
+static void smaller_mtu_at_the_peer_is_followed(void **state)
+{
+	shell("ip -netns h2 link set eth0 mtu 1500");
+	node_start(1, "--net eth0");
+	node_start(2, "--net eth0");
+	stream->size = LONGEST;
+	start_stream();
+	shell("ip -netns h2 link set eth0 mtu 4200");
+}
+
 static void ping(unsigned host, void *argument)
 {
 	int fd = socket_at(name_of(AF_INET, host, PORT));
@@ -185,7 +194,6 @@ static void key_mtu(void **state)
 	start_stream();
 	assert_true(node_counter(1, "net_sends_posted") < 20);
 	node_configure(2, "mtu=1000");
-	await(node_info_count(1, "state:down"));
 	pass(1);
 	assert_int_equal(node_info_count(1, "mtu:1000,"), 1);
 	assert_true(node_counter(1, "net_sends_posted") > LONGEST / 1000);
@@ -252,7 +260,7 @@ static void key_orphan_timeout(void **state)
 {
 	node_kill(2);
 	child_join(child_start(1, send_one, NULL));
-	await(node_counter(1, "net_connects_failed") > 2);
+	await(node_info_count(1, "obstacle:no-node"));
 	assert_int_equal(node_counter(1, "send_lost"), 0);
 	node_configure(1, "orphan-timeout=50");
 	await(node_counter(1, "send_lost") == 1);
@@ -287,7 +295,7 @@ static void peer_that_restarts_is_a_loud_error(void **state)
 	pid_t sender = child_start(1, send_until_it_fails, NULL);
 
 	stream->ordered = 1;
-	await(node_counter(2, "net_messages_received") == 1);
+	await(node_info_count(1, "next_sent:2,next_expected:1,queued:0,unacknowledged:0"));
 	set_silent(2, 0, true);
 	node_kill(2);
 	stream->ordered = 2;
@@ -319,6 +327,27 @@ static void interfaces_come_and_go_with_their_sockets(void **state)
 	stream->sent = 1;
 	child_start(1, send_stream, NULL);
 	pass(1);
+}
+
+static void fail_to_bind(unsigned host, void *argument)
+{
+	union name name = name_of(AF_INET, host, PORT);
+
+	assert_int_equal(bind(socket(AF_RDS, SOCK_SEQPACKET, 0), &name.any, sizeof(name.ipv4)), -1);
+}
+
+static void interface_that_is_taken_costs_no_other(void **state)
+{
+	struct command rival;
+
+	command_start(&rival, PLAIN "exec " VERBATIM_COMMAND
+				    " run --fabric rival --net eth0 -- ibv_asyncwatch");
+	await(open_ports(1));
+	node_start(1, "");
+	child_join(child_start(1, fail_to_bind, NULL));
+	shell(VERBATIM_COMMAND " run --net eth1 -- /proc/%d/exe --bind-eth1", getpid());
+	command_finish(&rival, 0);
+	command_free(&rival);
 }
 
 static uint64_t words[1000];
@@ -436,6 +465,7 @@ int main(int argc, char **argv)
 {
 	static const struct CMUnitTest tests[] = {
 		TEST(ipv6_carries_long_messages),
+		TEST_WITHOUT_NODES(smaller_mtu_at_the_peer_is_followed),
 		TEST(node_without_sockets_answers_pings),
 		TEST(rdma_and_atomics_reach_a_program_on_another_host),
 		TEST(sender_link_goes_down),
@@ -452,9 +482,13 @@ int main(int argc, char **argv)
 		TEST(message_outlives_its_sender_and_a_dead_path),
 		TEST(peer_that_restarts_is_a_loud_error),
 		TEST_WITHOUT_NODES(interfaces_come_and_go_with_their_sockets),
+		TEST_WITHOUT_NODES(interface_that_is_taken_costs_no_other),
 		TEST_WITHOUT_NODES(qperf_runs_on_nodes_that_start_and_leave_by_themselves),
 	};
 
+	if (argc > 1 && !strcmp(argv[1], "--bind-eth1"))
+		return socket_at((union name){
+			       .ipv4 = { AF_INET, 0, { inet_addr("198.51.100.1") } } }) < 0;
 	if (argc > 1)
 		cmocka_set_test_filter(argv[1]);
 	return cmocka_run_group_tests(tests, NULL, NULL);

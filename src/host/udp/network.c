@@ -89,7 +89,8 @@ int network_open(struct host *host, struct refusal *why)
 	host->link.receive_parcel = parcel_receive;
 	network->device_count = device_count;
 	error = udp_open(&host->udp, host, &network->owner, why);
-	for (unsigned device = 0; !error && device < device_count; device++)
+	/* The RDS node asks for each, so that one that is taken does not cost it the others. */
+	for (unsigned device = 0; !error && !host->has_no_thread && device < device_count; device++)
 		error = serve(network, device, why);
 	if (error)
 		network_close(host);

@@ -42,6 +42,13 @@ static void note_ending(struct rds_handshake *handshake, enum rds_ending ending)
 	note(handshake, TIDING_ENDING);
 }
 
+static enum rds_ending ending_for(enum cm_reject_reason reason)
+{
+	if (reason == CM_REJECT_INVALID_SERVICE_ID)
+		return RDS_REFUSED;
+	return reason == CM_REJECT_INVALID_MTU ? RDS_MTU_REJECTED : RDS_REJECTED;
+}
+
 static void report(struct endpoint *endpoint, const struct endpoint_event *event)
 {
 	struct rds_handshake *handshake = handshake_of(endpoint);
@@ -57,9 +64,7 @@ static void report(struct endpoint *endpoint, const struct endpoint_event *event
 		note(handshake, TIDING_CONFIRMATION);
 		break;
 	case ENDPOINT_EVENT_REJECTED:
-		note_ending(handshake, event->status == CM_REJECT_INVALID_SERVICE_ID ?
-					       RDS_REFUSED :
-					       RDS_REJECTED);
+		note_ending(handshake, ending_for(event->status));
 		break;
 	case ENDPOINT_EVENT_UNREACHABLE:
 		note_ending(handshake, RDS_UNREACHABLE);
@@ -159,16 +164,20 @@ struct rds_handshake *handshake_connect(struct handshakes *handshakes,
 	struct endpoint_terms request = endpoint_terms_of(terms, READ_DEPTH);
 	struct cm_address from = service_at(&route->local, route->port->ifindex);
 	struct cm_address to = service_at(&route->remote, route->port->ifindex);
+	struct endpoint *endpoint;
 	struct refusal why;
 
 	if (!handshake)
 		return NULL;
+	endpoint = &handshake->endpoint;
 	from.port = 0;
 	handshake->session = session;
-	if (!endpoint_resolve_address(&handshake->endpoint, &from, &to, &why) &&
-	    !endpoint_resolve_route(&handshake->endpoint, NULL, &why) &&
-	    !endpoint_connect(&handshake->endpoint, &request, &why))
-		return handshake;
+	if (!endpoint_resolve_address(endpoint, &from, &to, &why) &&
+	    !endpoint_resolve_route(endpoint, NULL, &why)) {
+		endpoint->mtu -= MIN(terms->mtu_halvings, endpoint->mtu - IBV_MTU_256);
+		if (!endpoint_connect(endpoint, &request, &why))
+			return handshake;
+	}
 	handshake_release(handshake);
 	return NULL;
 }
