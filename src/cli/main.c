@@ -114,7 +114,7 @@ int command_help(void)
 	     "       verbatim explore [--runs N] [--fatal] [OPTION]... -- PROGRAM [ARG]...\n"
 	     "       verbatim stat [--json] [--pid N] [--fabric NAME] [--interval SECONDS]\n"
 	     "       verbatim top [--pid N] [--fabric NAME] [--interval SECONDS]\n"
-	     "       verbatim view TRACE... [-o PAGE.html]\n"
+	     "       verbatim view TRACE... [--last N] [-o PAGE.html | --lines]\n"
 	     "       verbatim ping HOST\n"
 	     "       verbatim rds info | stats | config | flush | node\n"
 	     "       verbatim settings | checks\n"

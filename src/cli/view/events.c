@@ -11,32 +11,56 @@
 #define BLANKS " \t\r"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define LARGEST_EXACT_DOUBLE (UINT64_C(1) << 53)
-#define ADVICE "; docs/trace.md shows how to cut a trace down"
 
-static int read_all(FILE *in, FILE *out, const char *name, struct trace_totals *totals)
+static int refuse_too_many(const char *name)
+{
+	return fail(EXIT_FAILURE, "%s: a page holds at most %d events; try --last 100000", name,
+		    VIEW_MOST_EVENTS);
+}
+
+/* Each line is an event, and so is every third comma in the array of a run. */
+struct counter {
+	bool is_in_line, is_in_array, is_in_text, is_escaped;
+	unsigned commas;
+};
+
+static bool begins_event(struct counter *counter, char c)
+{
+	if (c == '\n' || !counter->is_in_line) {
+		*counter = (struct counter){ .is_in_line = c > ' ' };
+		return counter->is_in_line;
+	}
+	if (counter->is_in_array)
+		return c == ',' && ++counter->commas % 3 == 0;
+	counter->is_in_array = c == '[' && !counter->is_in_text;
+	counter->is_in_text ^= c == '"' && !counter->is_escaped;
+	counter->is_escaped = c == '\\' && !counter->is_escaped;
+	return false;
+}
+
+static int read_all(FILE *in, FILE *out, const char *name, struct reading *reading)
 {
 	static char block[READ_SIZE];
-	bool is_blank = true;
+	struct counter counter = { 0 };
 
 	for (size_t size; (size = fread(block, 1, sizeof(block), in));) {
-		for (size_t i = 0; i < size; i++) {
-			totals->lines += is_blank && block[i] > ' ';
-			is_blank = block[i] == '\n' || (is_blank && block[i] <= ' ');
-		}
-		totals->bytes += size;
-		if (totals->lines > VIEW_MOST_LINES)
-			return fail(EXIT_FAILURE, "%s: a page holds at most %d events" ADVICE, name,
-				    VIEW_MOST_LINES);
-		if (totals->bytes > VIEW_MOST_BYTES)
-			return fail(EXIT_FAILURE, "%s: a page holds at most %d MiB of trace" ADVICE,
-				    name, VIEW_MOST_BYTES >> 20);
+		for (size_t i = 0; i < size; i++)
+			reading->events += begins_event(&counter, block[i]);
+		reading->bytes += size;
+		if (reading->events > VIEW_MOST_EVENTS && !reading->last && !reading->wants_lines)
+			return refuse_too_many(name);
+		if (memchr(block, '\0', MIN(size, 4)) && reading->bytes == size)
+			return fail(EXIT_FAILURE, "%s is not text in UTF-8, as a trace is", name);
+		if (reading->bytes > VIEW_MOST_BYTES)
+			return fail(EXIT_FAILURE, "%s: view reads at most %d MiB", name,
+				    VIEW_MOST_BYTES >> 20);
 		if (fwrite(block, 1, size, out) != size)
 			return fail(EXIT_FAILURE, "out of memory");
 	}
 	return ferror(in) ? fail(EXIT_FAILURE, "cannot read %s: %s", name, strerror(errno)) : 0;
 }
 
-int trace_read(struct trace_text *trace, struct trace_totals *totals)
+int trace_read(struct trace_text *trace, struct reading *reading)
 {
 	FILE *in = strcmp(trace->name, "-") != 0 ? fopen(trace->name, "re") : stdin;
 
@@ -44,8 +68,10 @@ int trace_read(struct trace_text *trace, struct trace_totals *totals)
 		return fail(EXIT_FAILURE, "cannot read %s: %s", trace->name, strerror(errno));
 
 	FILE *out = must(open_memstream(&trace->bytes, &trace->size));
-	int status = read_all(in, out, trace->name, totals);
+	size_t before = reading->events;
+	int status = read_all(in, out, trace->name, reading);
 
+	trace->events = reading->events - before;
 	fclose(out);
 	fclose(in);
 	return status;
@@ -53,19 +79,22 @@ int trace_read(struct trace_text *trace, struct trace_totals *totals)
 
 struct process {
 	int64_t number;
-	uint64_t shift; /* what to add to its times; it may wrap */
+	uint64_t shift;	    /* what to add to its times; it may wrap */
+	json_object *slots; /* an array */
 };
 
 struct merger {
+	const struct reading *reading;
 	FILE *out;
 	json_tokener *tokener;
 	json_object *shifts; /* by boot, since the processes of one share a clock */
 	uint64_t origin;     /* on the wall clock */
 	int64_t process_count;
-	size_t event_count, damaged;
+	size_t written, damaged, earlier;
 
 	/* Of the trace at hand. */
 	const char *name;
+	size_t early;		    /* the events that are left before the last ones */
 	struct lh_table *processes; /* by "p" */
 };
 
@@ -88,7 +117,10 @@ static void *process_key(const json_object *event)
 
 static void free_process(struct lh_entry *entry)
 {
-	free(lh_entry_v(entry));
+	struct process *process = lh_entry_v(entry);
+
+	json_object_put(process->slots);
+	free(process);
 }
 
 /* It takes over the number of an earlier one, as after exec(). */
@@ -103,6 +135,7 @@ static void add_process(struct merger *merger, const json_object *header)
 	if (!merger->process_count)
 		merger->origin = wall;
 	process->number = merger->process_count++;
+	process->slots = must(json_object_new_array());
 	process->shift = known ? json_object_get_uint64(known) : wall - time - merger->origin;
 	json_object_object_add(merger->shifts, boot, json_object_new_uint64(process->shift));
 	lh_table_delete(merger->processes, process_key(header));
@@ -134,10 +167,78 @@ static void write_safely(const char *json, FILE *out)
 	}
 }
 
-/* False if it is no event. */
-static bool write_event(struct merger *merger, json_object *event)
+static void set_number(json_object *event, const char *key, uint64_t number)
 {
-	json_object *time = member(event, "t", json_type_int);
+	json_object_object_add(event, key, json_object_new_uint64(number));
+}
+
+static bool is_routine(const json_object *event)
+{
+	return has_text(event, "e", "tx") || has_text(event, "e", "rx") ||
+	       has_text(event, "e", "post") ||
+	       (has_text(event, "e", "done") && !member(event, "status", json_type_int));
+}
+
+/* For each event in turn; NULL for one of a run. */
+static bool is_left_out(struct merger *merger, const json_object *event)
+{
+	if (!merger->early)
+		return false;
+	merger->early--;
+	if (event && !is_routine(event))
+		return false;
+	merger->earlier++;
+	return true;
+}
+
+static void write_event(struct merger *merger, const struct process *process, json_object *event,
+			uint64_t time)
+{
+	const int style = JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE;
+
+	if (merger->reading->wants_lines) {
+		set_number(event, "t", time);
+		fprintf(merger->out, "%s\n", json_object_to_json_string_ext(event, style));
+	} else if (merger->written < VIEW_MOST_EVENTS) {
+		json_object_object_add(event, "t",
+				       json_object_new_int64((int64_t)(time + process->shift)));
+		set_number(event, "p", process->number);
+		simplify(event);
+		fputs(merger->written ? ",\n" : "\n", merger->out);
+		write_safely(json_object_to_json_string_ext(event, style), merger->out);
+	}
+	merger->written++;
+}
+
+/* False if it names a slot that has no line. A last event that lacks a number was cut short. */
+static bool take_run(struct merger *merger, const struct process *process, const json_object *run,
+		     uint64_t time)
+{
+	for (size_t i = 0; i + 2 < json_object_array_length(run); i += 3) {
+		uint64_t slot = json_object_get_uint64(json_object_array_get_idx(run, i));
+		json_object *event = json_object_array_get_idx(process->slots, slot);
+		uint64_t step = json_object_get_uint64(json_object_array_get_idx(run, i + 2));
+
+		if (!event)
+			return false;
+
+		const char *key = member(event, "psn", json_type_int) ? "psn" : "wr";
+
+		time += json_object_get_uint64(json_object_array_get_idx(run, i + 1));
+		set_number(event, key,
+			   json_object_get_uint64(json_object_object_get(event, key)) + step);
+		if (!is_left_out(merger, NULL))
+			write_event(merger, process, event, time);
+	}
+	return true;
+}
+
+/* False if it is no event. */
+static bool take_event(struct merger *merger, json_object *event)
+{
+	json_object *time = member(event, "t", json_type_int),
+		    *run = member(event, "run", json_type_array);
+	json_object *slot = member(event, "slot", json_type_int);
 	struct process *process;
 
 	if (!time || !member(event, "p", json_type_int) || !member(event, "e", json_type_string))
@@ -146,11 +247,15 @@ static bool write_event(struct merger *merger, json_object *event)
 		add_process(merger, event);
 	if (!lh_table_lookup_ex(merger->processes, process_key(event), (void **)&process))
 		return false;
-	json_object_set_int64(time, (int64_t)(json_object_get_uint64(time) + process->shift));
-	json_object_set_int64(member(event, "p", json_type_int), process->number);
-	simplify(event);
-	fputs(merger->event_count++ ? ",\n" : "\n", merger->out);
-	write_safely(json_object_to_json_string_ext(event, JSON_C_TO_STRING_PLAIN), merger->out);
+	if (run)
+		return take_run(merger, process, run, json_object_get_uint64(time));
+	if (slot && json_object_get_uint64(slot) < TRACE_SLOTS) {
+		json_object_array_put_idx(process->slots, json_object_get_uint64(slot),
+					  json_object_get(event));
+		json_object_object_del(event, "slot");
+	}
+	if (!is_left_out(merger, event))
+		write_event(merger, process, event, json_object_get_uint64(time));
 	return true;
 }
 
@@ -182,7 +287,7 @@ static int take_line(struct merger *merger, const char *line, const char *end, b
 		json_object *event = json_tokener_parse_ex(merger->tokener, line, end - line);
 
 		status = check_format(merger, event);
-		*is_whole = !status && write_event(merger, event);
+		*is_whole = !status && take_event(merger, event);
 		json_object_put(event);
 	}
 	return status;
@@ -214,23 +319,32 @@ static int take_trace(struct merger *merger, const struct trace_text *trace)
 	return 0;
 }
 
-int traces_write_events(const struct trace_text *traces, size_t count, FILE *out)
+int traces_write_events(const struct trace_text *traces, size_t count,
+			const struct reading *reading, FILE *out)
 {
-	struct merger merger = { out, must(json_tokener_new()), must(json_object_new_object()) };
+	struct merger merger = { reading, out, must(json_tokener_new()),
+				 must(json_object_new_object()) };
 	int status = 0;
 
-	fputs("{\"events\":[", out);
+	if (!reading->wants_lines)
+		fputs("{\"events\":[", out);
 	for (size_t i = 0; i < count && !status; i++) {
 		merger.name = traces[i].name;
+		merger.early =
+			reading->last ? traces[i].events - MIN(reading->last, traces[i].events) : 0;
 		merger.processes = must(lh_kptr_table_new(16, free_process));
 		status = take_trace(&merger, &traces[i]);
 		lh_table_free(merger.processes);
 	}
-	fprintf(out, "\n],\"damaged\":%zu}\n", merger.damaged);
+	if (!reading->wants_lines)
+		fprintf(out, "\n],\"damaged\":%zu,\"earlier\":%zu}\n", merger.damaged,
+			merger.earlier);
 	json_object_put(merger.shifts);
 	json_tokener_free(merger.tokener);
-	if (!status && !merger.event_count)
+	if (!status && !merger.written)
 		return fail(EXIT_FAILURE, "%s is empty: no traced process opened a device",
 			    traces->name);
+	if (!status && merger.written > VIEW_MOST_EVENTS && !reading->wants_lines)
+		return refuse_too_many(traces->name);
 	return status;
 }

@@ -5,26 +5,29 @@
 
 #include <stdio.h>
 
-#define VIEW_MOST_LINES 1000000
-#define VIEW_MOST_BYTES (512 << 20)
+#define VIEW_MOST_EVENTS 1000000
+#define VIEW_MOST_BYTES (1 << 30)
 
 struct trace_text {
 	const char *name;
 	char *bytes;
-	size_t size;
+	size_t size, events;
 };
 
-/* What the traces that have been read so far add up to. */
-struct trace_totals {
-	size_t lines, bytes;
+/* All the traces of one command. */
+struct reading {
+	uint64_t last;	  /* routine events before the last so many of a trace are left out; or 0 */
+	bool wants_lines; /* and not a page's data */
+	size_t events, bytes; /* that have been read */
 };
 
 /* Parses nothing, so that too much is refused at once. "-" is the standard input. */
-int trace_read(struct trace_text *trace, struct trace_totals *totals);
+int trace_read(struct trace_text *trace, struct reading *reading);
 
 /*
- * Writes a JSON object that is safe inside a script element. In its "events", "p" counts the
- * processes of all the traces from 0, "t" is on one clock, and numbers too large for JavaScript are
- * strings. "damaged" counts the lines that were left out.
+ * Writes a trace without runs, or else a JSON object that is safe inside a script element. In its
+ * "events", "p" counts the processes of all the traces from 0, "t" is on one clock, and numbers too
+ * large for JavaScript are strings. "damaged" and "earlier" count what was left out.
  */
-int traces_write_events(const struct trace_text *traces, size_t count, FILE *out);
+int traces_write_events(const struct trace_text *traces, size_t count,
+			const struct reading *reading, FILE *out);

@@ -122,6 +122,7 @@ function welcome() {
     error && button(`Go there, at ${duration(error.time)}`, () => choose(error)),
     data.damaged && element("p", "explanation trouble",
       `Left out: ${plural(data.damaged, "line")} of the trace, damaged or cut short.`),
+    data.earlier && element("p", "hint", `Left out by --last: ${plural(data.earlier, "event")}.`),
     element("p", "hint", hint),
   ].filter(Boolean));
 }

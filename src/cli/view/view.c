@@ -1,4 +1,5 @@
 /* `verbatim view`: puts traces into one page. The page's own source is in this folder. */
+#include "base/words.h"
 #include "cli/cli.h"
 #include "cli/view/events.h"
 
@@ -8,7 +9,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define USAGE "verbatim view TRACE... [-o PAGE.html]"
+#define USAGE "verbatim view TRACE... [--last N] [-o PAGE.html | --lines]"
 
 #define EMBED(name, file)                                                                 \
 	__asm__(".pushsection .rodata\n" #name ": .incbin \"" PAGE_FOLDER "/" file "\"\n" \
@@ -64,29 +65,56 @@ static bool is_same_file(const char *one, const char *other)
 }
 
 /* The page is not touched until all the traces have proved good. */
-static int view(char **names, size_t count, const char *page)
+static int make_page(const struct trace_text *traces, size_t count, const struct reading *reading,
+		     const char *page)
 {
-	struct trace_text *traces = must(calloc(count, sizeof(*traces)));
-	struct trace_totals totals = { 0 };
 	char *events;
 	size_t size;
 	FILE *out = must(open_memstream(&events, &size));
-	int status = 0;
+	int status = traces_write_events(traces, count, reading, out);
 
-	for (size_t i = 0; i < count && !status; i++) {
-		traces[i].name = names[i];
-		status = is_same_file(names[i], page) ?
-				 fail(EXIT_USAGE, "the page would overwrite the trace %s", page) :
-				 trace_read(&traces[i], &totals);
-	}
-	status = status ?: traces_write_events(traces, count, out);
 	if (ferror(out) | fclose(out))
 		status = fail(EXIT_FAILURE, "out of memory");
 	status = status ?: save_page(events, page);
+	free(events);
+	return status;
+}
+
+static int view(char **names, struct reading *reading, const char *page)
+{
+	size_t count = 1;
+	int status = 0;
+
+	while (names[count])
+		count++;
+
+	struct trace_text *traces = must(calloc(count, sizeof(*traces)));
+
+	for (size_t i = 0; i < count && !status; i++) {
+		traces[i].name = names[i];
+		status = page && is_same_file(names[i], page) ?
+				 fail(EXIT_USAGE, "the page would overwrite the trace %s", page) :
+				 trace_read(&traces[i], reading);
+	}
+	if (!status)
+		status = page ? make_page(traces, count, reading, page) :
+				traces_write_events(traces, count, reading, stdout);
 	for (size_t i = 0; i < count; i++)
 		free(traces[i].bytes);
 	free(traces);
-	free(events);
+	return status;
+}
+
+static int view_beside(char **names, struct reading *reading)
+{
+	char page[PATH_MAX];
+
+	snprintf(page, sizeof(page), "%s.html", strcmp(*names, "-") != 0 ? *names : "trace");
+
+	int status = view(names, reading, page);
+
+	if (!status)
+		puts(page);
 	return status;
 }
 
@@ -94,29 +122,28 @@ int command_view(char **arguments)
 {
 	static const struct option options[] = {
 		{ "output", required_argument, NULL, 'o' },
+		{ "last", required_argument, NULL, 'n' },
+		{ "lines", no_argument, NULL, 'l' },
 		{ "help", no_argument, NULL, 'h' },
 		{ NULL },
 	};
-	char beside[PATH_MAX], **names;
+	struct reading reading = { 0 };
 	const char *page = NULL;
-	size_t count = 0;
 
 	for (int option; (option = next_option(arguments, ":o:h", options, USAGE)) != -1;) {
-		if (option != 'o')
+		if (option == 'h' || option == '?')
 			return option == 'h' ? command_help() : EXIT_USAGE;
-		page = optarg;
+		if (option == 'n' && !word_to_number(optarg, 1, UINT32_MAX, &reading.last))
+			return fail(EXIT_USAGE, "--last must be a number of events, not '%s'",
+				    optarg);
+		page = option == 'o' ? optarg : page;
+		reading.wants_lines |= option == 'l';
 	}
-	for (names = arguments + optind - 1; names[count];)
-		count++;
-	if (!count)
-		return fail(EXIT_USAGE, "no trace given; usage: " USAGE);
-	if (page)
-		return view(names, count, page);
-	snprintf(beside, sizeof(beside), "%s.html", strcmp(*names, "-") != 0 ? *names : "trace");
 
-	int status = view(names, count, beside);
+	char **names = arguments + optind - 1;
 
-	if (!status)
-		puts(beside);
-	return status;
+	if (!*names || (page && reading.wants_lines))
+		return fail(EXIT_USAGE, "usage: " USAGE);
+	return page || reading.wants_lines ? view(names, &reading, page) :
+					     view_beside(names, &reading);
 }

@@ -33,102 +33,63 @@ static const char *nak_name(uint8_t syndrome)
 	return code < ARRAY_SIZE(names) ? names[code] : "other";
 }
 
-static char *describe_header(char *end, const struct packet_header *header)
+static char *describe_packet(char *end, enum operation operation, uint8_t syndrome, uint32_t psn)
 {
-	if (unlikely(header->operation == OP_ACK && header->syndrome & SYNDROME_KIND_MASK))
-		end = line_word(line_word(end, "op", "NAK"), "nak", nak_name(header->syndrome));
+	if (operation == OP_ACK && syndrome & SYNDROME_KIND_MASK)
+		end = line_word(line_word(end, "op", "NAK"), "nak", nak_name(syndrome));
 	else
-		end = line_word(end, "op", operation_names[header->operation]);
-	return line_number(end, "psn", header->psn);
+		end = line_word(end, "op", operation_names[operation]);
+	return line_number(end, "psn", psn);
 }
 
-static char *describe_burst(char *end, const struct event *event)
+static char *describe_burst(char *end, const struct routine *burst)
 {
 	static const char *const parts[] = {
-		[0] = "middle",
-		[PACKET_FIRST] = "first",
-		[PACKET_LAST] = "last",
+		"middle", [PACKET_FIRST] = "first", [PACKET_LAST] = "last"
 	};
-	const struct packet_header *header = event->header;
-	uint32_t length = event->bytes_landed;
-	uint32_t packets = header->mtu_shift ? psn_count(length, header->mtu_shift) : 1;
-	unsigned part = header->flags & (length < header->length ? PACKET_FIRST : PACKET_ONLY);
+	unsigned part = burst->flags & PACKET_ONLY;
 
-	end = describe_header(end, header);
-	if (header->operation == OP_ACK)
+	end = describe_packet(end, burst->operation, burst->syndrome, burst->number);
+	if (burst->operation == OP_ACK)
 		return end;
-	end = line_number(end, "len", header->operation == OP_READ ? header->total_length : length);
-	if (packets > 1)
-		end = line_number(end, "packets", packets);
-	return part == PACKET_ONLY ? end : line_word(end, "part", parts[part]);
+	end = line_number(end, "len", burst->length);
+	if (burst->packets > 1)
+		end = line_number(end, "packets", burst->packets);
+	if (part != PACKET_ONLY)
+		end = line_word(end, "part", parts[part]);
+	if (burst->flags & ROUTINE_HAS_PEER)
+		end = line_number(end, "peer", burst->other);
+	return burst->flags & ROUTINE_AGAIN ? line_literal(line_key(end, "again"), "true") : end;
 }
 
-static char *describe_departure(char *end, const struct event *event)
+char *describe_routine(char *end, const struct routine *routine)
 {
-	const struct packet_header *header = event->header;
-	const struct requester *requester = &event->qp->requester;
+	static const char *const names[ROUTINE_KINDS] = {
+		[ROUTINE_POSTED_SEND] = "post",	   [ROUTINE_POSTED_RECEIVE] = "post",
+		[ROUTINE_SENT_REQUEST] = "tx",	   [ROUTINE_SENT_RESPONSE] = "tx",
+		[ROUTINE_RECEIVED_REQUEST] = "rx", [ROUTINE_RECEIVED_RESPONSE] = "rx",
+		[ROUTINE_ENDED_SEND] = "done",	   [ROUTINE_ENDED_RECEIVE] = "done",
+	};
 
-	end = describe_burst(end, event);
-	if (header->transport == TRANSPORT_UD)
-		return line_number(end, "peer", header->dest_qpn);
-	/* The requester has yet to count this burst as sent. */
-	return line_flag(end, "again",
-			 !operation_is_response(header->operation) &&
-				 requester->next_psn != requester->new_psn);
-}
-
-static char *describe_arrival(char *end, const struct event *event)
-{
-	end = describe_burst(end, event);
-	if (event->header->transport == TRANSPORT_UD)
-		end = line_number(end, "peer", event->header->source_qpn);
+	end = line_word(end, "e", names[routine->kind]);
+	end = routine->flags & ROUTINE_IS_SHARED ? line_number(end, "srq", routine->queue) :
+						   line_number(end, "qp", routine->queue);
+	if (routine_is_burst(routine))
+		return describe_burst(end, routine);
+	end = line_number(line_word(end, "op", routine->work_name), "wr", routine->number);
+	end = line_number(end, "len", routine->length);
+	if (routine->flags & ROUTINE_IS_REMOTE)
+		end = line_number(line_number(end, "addr", routine->address), "rkey",
+				  routine->other);
 	return end;
-}
-
-static char *describe_work(char *end, const char *name, uint64_t wr_id, uint32_t length)
-{
-	return line_number(line_number(line_word(end, "op", name), "wr", wr_id), "len", length);
-}
-
-static char *describe_posted_send(char *end, const struct event *event)
-{
-	const struct send_wqe *wqe = event->send;
-
-	end = describe_work(end, wqe->rule->name, wqe->wr_id, wqe->length);
-	if (wqe->rule->operation != OP_SEND && !wqe->rule->is_local)
-		end = line_number(line_number(end, "addr", wqe->header.address), "rkey",
-				  wqe->header.rkey);
-	return end;
-}
-
-static char *describe_posted_receive(char *end, const struct event *event)
-{
-	if (event->srq)
-		end = line_number(end, "srq", event->srq->serial);
-	return describe_work(end, "receive", event->receive->wr_id, event->receive->capacity);
-}
-
-/* Work that fails has an event of its own, which knows the cause. */
-static char *describe_ended_send(char *end, const struct event *event)
-{
-	const struct send_wqe *wqe = event->send;
-
-	if (event->status || !(wqe->flags & IBV_SEND_SIGNALED))
-		return NULL;
-	return describe_work(end, wqe->rule->name, wqe->wr_id, wqe->length);
-}
-
-static char *describe_ended_receive(char *end, const struct event *event)
-{
-	const struct ibv_wc *wc = event->completion;
-
-	return wc->status ? NULL : describe_work(end, "receive", wc->wr_id, wc->byte_len);
 }
 
 static char *describe_cause(char *end, const struct event *event)
 {
-	if (event->header)
-		end = describe_header(end, event->header);
+	const struct packet_header *header = event->header;
+
+	if (header)
+		end = describe_packet(end, header->operation, header->syndrome, header->psn);
 	return event->cause ? line_text(end, "cause", cause_text(event->cause)) : end;
 }
 
@@ -190,51 +151,39 @@ static char *describe_object(char *end, const struct event *event)
 }
 
 /* The names are part of the stored format. */
-#define ROW(name, describe)                                       \
-	{                                                         \
-		",\"e\":\"" name "\"", sizeof(name) + 6, describe \
-	}
-
 static const struct row {
-	char member[23];
-	uint8_t length;
+	const char *name;
 	char *(*describe)(char *end, const struct event *event);
 } rows[EVENT_KINDS] = {
-	[EVENT_CREATED] = ROW("create", describe_object),
-	[EVENT_DESTROYING] = ROW("destroy", describe_object),
-	[EVENT_MEMORY_LOST] = ROW("unmap", describe_object),
-	[EVENT_QP_CHANGING] = ROW("state", describe_change),
-	[EVENT_SEND_POSTED] = ROW("post", describe_posted_send),
-	[EVENT_RECEIVE_POSTED] = ROW("post", describe_posted_receive),
-	[EVENT_BURST_SENT] = ROW("tx", describe_departure),
-	[EVENT_BURST_RECEIVED] = ROW("rx", describe_arrival),
-	[EVENT_SEND_ENDED] = ROW("done", describe_ended_send),
-	[EVENT_RECEIVE_ENDED] = ROW("done", describe_ended_receive),
-	[EVENT_SEND_FAILED] = ROW("done", describe_failed_work),
-	[EVENT_RECEIVE_FAILED] = ROW("done", describe_failed_work),
-	[EVENT_FLUSHED] = ROW("done", describe_failed_work),
-	[EVENT_QP_FAILED] = ROW("failure", describe_cause),
-	[EVENT_RULE_FIRED] = ROW("rule", describe_rule),
-	[EVENT_DROPPED] = ROW("drop", describe_cause),
-	[EVENT_UNROUTABLE] = ROW("no-route", describe_cause),
-	[EVENT_REFUSING] = ROW("refuse", describe_cause),
-	[EVENT_DUPLICATE_REQUEST] = ROW("duplicate", describe_cause),
-	[EVENT_SEQUENCE_NAK_SENT] = ROW("gap", describe_cause),
-	[EVENT_RNR_NAK_SENT] = ROW("not-ready", describe_cause),
-	[EVENT_TIMEOUT] = ROW("timeout", describe_retry),
-	[EVENT_DELAYED] = ROW("delayed", describe_retry),
-	[EVENT_PROBE] = ROW("probe", describe_retry),
-	[EVENT_SEQUENCE_NAK_RECEIVED] = ROW("retry", describe_retry),
-	[EVENT_RESPONSE_LOST] = ROW("retry", describe_retry),
-	[EVENT_RNR_NAK_RECEIVED] = ROW("rnr-wait", describe_retry),
-	[EVENT_PAGE_FAULT] = ROW("stall", describe_cause),
-	[EVENT_HELD_BACK] = ROW("stall", describe_cause),
-	[EVENT_RESUMED] = ROW("resume", describe_cause),
-	[EVENT_STALE_REFUSED] = ROW("stale", describe_cause),
-	[EVENT_ECN_MARKED] = ROW("ecn", describe_cause),
-	[EVENT_CNP_SENT] = ROW("cnp-tx", describe_cause),
-	[EVENT_CNP_RECEIVED] = ROW("cnp-rx", describe_cause),
-	[EVENT_FRAME_RESENT] = ROW("replay", describe_cause),
+	[EVENT_CREATED] = { "create", describe_object },
+	[EVENT_DESTROYING] = { "destroy", describe_object },
+	[EVENT_MEMORY_LOST] = { "unmap", describe_object },
+	[EVENT_QP_CHANGING] = { "state", describe_change },
+	[EVENT_SEND_FAILED] = { "done", describe_failed_work },
+	[EVENT_RECEIVE_FAILED] = { "done", describe_failed_work },
+	[EVENT_FLUSHED] = { "done", describe_failed_work },
+	[EVENT_QP_FAILED] = { "failure", describe_cause },
+	[EVENT_RULE_FIRED] = { "rule", describe_rule },
+	[EVENT_DROPPED] = { "drop", describe_cause },
+	[EVENT_UNROUTABLE] = { "no-route", describe_cause },
+	[EVENT_REFUSING] = { "refuse", describe_cause },
+	[EVENT_DUPLICATE_REQUEST] = { "duplicate", describe_cause },
+	[EVENT_SEQUENCE_NAK_SENT] = { "gap", describe_cause },
+	[EVENT_RNR_NAK_SENT] = { "not-ready", describe_cause },
+	[EVENT_TIMEOUT] = { "timeout", describe_retry },
+	[EVENT_DELAYED] = { "delayed", describe_retry },
+	[EVENT_PROBE] = { "probe", describe_retry },
+	[EVENT_SEQUENCE_NAK_RECEIVED] = { "retry", describe_retry },
+	[EVENT_RESPONSE_LOST] = { "retry", describe_retry },
+	[EVENT_RNR_NAK_RECEIVED] = { "rnr-wait", describe_retry },
+	[EVENT_PAGE_FAULT] = { "stall", describe_cause },
+	[EVENT_HELD_BACK] = { "stall", describe_cause },
+	[EVENT_RESUMED] = { "resume", describe_cause },
+	[EVENT_STALE_REFUSED] = { "stale", describe_cause },
+	[EVENT_ECN_MARKED] = { "ecn", describe_cause },
+	[EVENT_CNP_SENT] = { "cnp-tx", describe_cause },
+	[EVENT_CNP_RECEIVED] = { "cnp-rx", describe_cause },
+	[EVENT_FRAME_RESENT] = { "replay", describe_cause },
 };
 
 uint64_t described_events(void)
@@ -250,8 +199,7 @@ char *describe_event(char *end, const struct event *event)
 {
 	const struct row *row = &rows[event->kind];
 
-	memcpy(end, row->member, sizeof(row->member));
-	end += row->length;
+	end = line_word(end, "e", row->name);
 	if (event->qp)
 		end = line_number(end, "qp", event->qp->qpn);
 	return row->describe(end, event);

@@ -1,6 +1,5 @@
 #include "host/trace/file.h"
 
-#include "host/guard.h"
 #include "host/system.h"
 #include "host/trace/format.h"
 
@@ -129,7 +128,7 @@ static COLD int start_chunk(struct trace_file *file, const char *line, size_t le
 
 int trace_file_add(struct trace_file *file, const char *line, size_t length)
 {
-	if (unlikely((uintptr_t)file->next + length > (uintptr_t)file->limit))
+	if (unlikely(!trace_file_has_room(file, length)))
 		return start_chunk(file, line + 1, length - 1);
 	/* Somebody has cut the file short, or its file system found no room after all. */
 	if (unlikely(guard_copy(file->next, line, length)))

@@ -11,6 +11,8 @@
 #pragma once
 
 #include "base/refusal.h"
+#include "host/guard.h"
+#include "host/trace/line.h"
 
 #include <sys/types.h>
 
@@ -34,3 +36,17 @@ int trace_file_add(struct trace_file *file, const char *line, size_t length);
 /* Adds a last line if it can, and closes the file. */
 void trace_file_end(struct trace_file *file, const char *line, size_t length);
 void trace_file_close(struct trace_file *file);
+
+static inline bool trace_file_has_room(const struct trace_file *file, size_t length)
+{
+	return (uintptr_t)file->next + length <= (uintptr_t)file->limit;
+}
+
+/* To the last line, if there is room. False stands for EIO. */
+static inline bool trace_file_add_item(struct trace_file *file, struct line_item item)
+{
+	if (guard_copy(file->next - strlen("]}"), &item.word, sizeof(item.word)))
+		return false;
+	file->next += item.growth;
+	return true;
+}

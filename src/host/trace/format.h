@@ -11,6 +11,9 @@
 /* How each process's first line begins, and so the file. */
 #define TRACE_OPENING "{\"format\":\"" TRACE_FORMAT "\","
 
+/* The lines that a process remembers for its runs. */
+#define TRACE_SLOTS 1024
+
 /*
  * Locks on single bytes of the file say who is writing. All writers share byte 0, which whoever
  * would empty the file must have alone. Each also has the byte with its own number.

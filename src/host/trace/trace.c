@@ -1,3 +1,8 @@
+/*
+ * A line takes longer to write than a small message to send. So once a process has written many, it
+ * remembers its routine lines in slots, and an event that repeats one adds only three numbers to a
+ * run: see docs/trace.md.
+ */
 #include "host/trace/trace.h"
 
 #include "host/engine.h"
@@ -7,27 +12,33 @@
 #include "host/trace/file.h"
 #include "host/trace/format.h"
 #include "host/trace/line.h"
-#include "nic/qp.h"
 
 #include <unistd.h>
+
+#define PLAIN_LINES 10000
 
 /* The caller may hold a mutex that the holder of the lock is waiting for. */
 #define LOCK_PATIENCE (100 * MILLISECOND)
 
 /* Under the host's lock. */
 static struct trace {
-	struct host *_Atomic host; /* NULL until there is a file */
-	struct observer observer;
+	struct observer routine_observer, other_observer;
 	struct trace_file file;
 	bool has_ended;
-	/* A burst's line bears the time before it left, which is before the peer's line. */
-	uint64_t offered_at;
+	bool is_in_run;	       /* the last line is one */
+	bool may_prompt_burst; /* the last event is a post or a request, to be acted on at once */
+	uint64_t lines;
+	uint64_t time;		   /* of the last event */
+	uint64_t offered_at;	   /* a burst's time, which has to be before its arrival's */
+	struct host *_Atomic host; /* NULL until there is a file */
 	char last_failed_call[256];
 	char line[LINE_SIZE];
+	struct routine slots[TRACE_SLOTS];
 } trace;
 
 static char *stamp(char *end, uint64_t time)
 {
+	trace.time = time;
 	return line_number(line_digits(line_literal(end, "\"t\":"), time), "p", trace.file.writer);
 }
 
@@ -49,41 +60,127 @@ static COLD void give_up(int error)
 
 	trace_file_end(&trace.file, trace.line, close_line(end));
 	trace.has_ended = true;
+	trace.routine_observer.events = trace.other_observer.events = 0;
 	log_line("--trace: the trace of pid %d ends here: %s", getpid(), cause);
 }
 
 static void add_line(char *end)
 {
-	int error = trace_file_add(&trace.file, trace.line, close_line(end));
+	int error = trace.has_ended ? 0 : trace_file_add(&trace.file, trace.line, close_line(end));
 
+	trace.lines++;
+	trace.is_in_run = trace.may_prompt_burst = false;
 	if (unlikely(error))
 		give_up(error);
 }
 
-static void record(struct observer *observer, struct nic *nic, const struct event *event)
+static bool is_packing(void)
 {
-	if (unlikely(trace.has_ended))
-		return;
-	if (event->kind == EVENT_BURST_OFFERED) {
-		trace.offered_at = host_now();
+	return trace.lines >= PLAIN_LINES;
+}
+
+static OUT_OF_LINE void add_routine_line(struct routine routine, uint32_t slot, uint64_t time)
+{
+	char *end = describe_routine(begin_line(time), &routine);
+
+	if (is_packing()) {
+		trace.slots[slot] = routine;
+		end = line_number(end, "slot", slot);
+	}
+	add_line(end);
+}
+
+static OUT_OF_LINE void begin_run(uint32_t slot, uint64_t time, uint32_t step)
+{
+	char *end = line_literal(line_word(begin_line(time), "e", "run"), ",\"run\":[");
+
+	add_line(line_literal(line_digits(line_literal(line_digits(end, slot), ",0,"), step), "]"));
+	trace.is_in_run = !trace.has_ended;
+}
+
+static void add_to_run(uint32_t slot, uint64_t time, uint32_t step)
+{
+	uint64_t pause = time - trace.time;
+
+	if (unlikely(!trace.is_in_run || pause > LINE_LARGEST_ITEM ||
+		     !trace_file_has_room(&trace.file, 3 * sizeof(uint64_t)))) {
+		begin_run(slot, time, step);
 		return;
 	}
-	/* Most sends are not signalled, and are spared the clock. */
-	if (event->kind == EVENT_SEND_ENDED && !(event->send->flags & IBV_SEND_SIGNALED))
-		return;
+	trace.time = time;
+	if (unlikely(!trace_file_add_item(&trace.file, line_item(slot)) ||
+		     !trace_file_add_item(&trace.file, line_item(pause)) ||
+		     !trace_file_add_item(&trace.file, line_item(step))))
+		give_up(EIO);
+}
 
-	uint64_t time = event->kind == EVENT_BURST_SENT ? trace.offered_at : host_now();
-	char *end = describe_event(begin_line(time), event);
+static void add_routine(struct routine routine, uint64_t time)
+{
+	uint32_t slot = (routine.queue * ROUTINE_KINDS + routine.kind) % TRACE_SLOTS;
+	struct routine *last = &trace.slots[slot];
+	uint64_t step = routine.number - last->number;
 
+	if (likely(step <= LINE_LARGEST_ITEM && routine_repeats(&routine, last))) {
+		last->number = routine.number;
+		add_to_run(slot, time, step);
+	} else {
+		add_routine_line(routine, slot, time);
+	}
+	trace.may_prompt_burst =
+		routine.kind == ROUTINE_POSTED_SEND || routine.kind == ROUTINE_RECEIVED_REQUEST;
+}
+
+/* Reading the clock is most of the cost of a run. */
+static uint64_t time_of_consequence(bool follows_at_once)
+{
+	return likely(follows_at_once && is_packing()) ? trace.time : host_now();
+}
+
+/* Work that fails has another event, which knows the cause. */
+static FLAT void record_routine(struct observer *observer, struct nic *nic,
+				const struct event *event)
+{
+	switch (event->kind) {
+	case EVENT_SEND_POSTED:
+		add_routine(routine_of_send(ROUTINE_POSTED_SEND, event), host_now());
+		break;
+	case EVENT_RECEIVE_POSTED:
+		add_routine(routine_of_receive(ROUTINE_POSTED_RECEIVE, event), host_now());
+		break;
+	case EVENT_BURST_OFFERED:
+		trace.offered_at = time_of_consequence(trace.may_prompt_burst);
+		trace.may_prompt_burst = false;
+		break;
+	case EVENT_BURST_SENT:
+		add_routine(routine_of_burst(true, event), trace.offered_at);
+		break;
+	case EVENT_BURST_RECEIVED:
+		add_routine(routine_of_burst(false, event), host_now());
+		break;
+	case EVENT_SEND_ENDED:
+		if (!event->status && event->send->flags & IBV_SEND_SIGNALED)
+			add_routine(routine_of_send(ROUTINE_ENDED_SEND, event),
+				    time_of_consequence(true));
+		break;
+	default:
+		if (!event->completion->status)
+			add_routine(routine_of_receive(ROUTINE_ENDED_RECEIVE, event),
+				    time_of_consequence(true));
+	}
+}
+
+static void record_other(struct observer *observer, struct nic *nic, const struct event *event)
+{
+	char *end = describe_event(begin_line(host_now()), event);
+
+	/* Even without a line, the time has moved. */
+	trace.is_in_run = false;
 	if (end)
 		add_line(end);
 }
 
 static void record_explanation(const struct qp *qp, const char *text)
 {
-	if (trace.has_ended || !trace.host)
-		return;
-
 	char *end = line_word(begin_line(host_now()), "e", "explanation");
 
 	add_line(line_text(qp ? line_number(end, "qp", qp->qpn) : end, "text", text));
@@ -127,19 +224,20 @@ static int open_trace(const char *pattern, struct refusal *why)
 int trace_start(struct host *host, struct refusal *why)
 {
 	const char *pattern = process_settings()->trace;
+	int error = *pattern && !trace.host ? open_trace(pattern, why) : 0;
 
-	if (!*pattern || trace.has_ended)
-		return 0;
-
-	int error = trace.host ? 0 : open_trace(pattern, why);
-
-	if (error)
+	if (error || !*pattern)
 		return error;
 	trace.host = host;
+	if (trace.has_ended)
+		return 0;
+	trace.routine_observer.events = ROUTINE_EVENTS | EVENT_BIT(EVENT_BURST_OFFERED);
+	trace.routine_observer.observe = record_routine;
+	trace.other_observer.events = described_events();
+	trace.other_observer.observe = record_other;
+	host_add_observer(host, &trace.routine_observer);
+	host_add_observer(host, &trace.other_observer);
 	explain_set_reader(record_explanation);
-	trace.observer.events = described_events() | EVENT_BIT(EVENT_BURST_OFFERED);
-	trace.observer.observe = record;
-	host_add_observer(host, &trace.observer);
 	return 0;
 }
 
@@ -147,6 +245,7 @@ void trace_disown(void)
 {
 	if (!trace.host)
 		return;
+	explain_set_reader(NULL);
 	trace_file_close(&trace.file);
-	trace = (struct trace){ 0 };
+	memset(&trace, 0, sizeof(trace));
 }
