@@ -1,7 +1,7 @@
 add_executable(cli inject.c main.c ping.c probe.c program.c run.c supervise.c
                explore/aims.c explore/command.c explore/report.c explore/schedule.c
                explore/search.c explore/shrink.c explore/trial.c
-               stat/ask.c stat/json.c stat/sample.c stat/stat.c stat/tables.c stat/top.c
+               stat/ask.c stat/json.c stat/node.c stat/sample.c stat/stat.c stat/tables.c stat/top.c
                view/events.c view/view.c
                rds.c ../socket/launch.c ../socket/report.c ../socket/request.c
                ../host/process.c ../host/registry.c ../host/system.c)

@@ -9,15 +9,16 @@
 #define SERVER ".processes[] | select(.name == \"server\")"
 
 #define TMUX "tmux -f /dev/null -S tmux "
-#define TOP(size) \
-	"trap '" TMUX "kill-server 2>/dev/null' EXIT; SHELL=/bin/sh " TMUX "new -d " size " \"verbatim top " OURS " --interval 50ms; echo \\$? >status\";"
+#define TOP(size)                                                                         \
+	"trap '" TMUX "kill-server 2>/dev/null' EXIT; SHELL=/bin/sh " TMUX "new -d " size \
+	" \"verbatim top " OURS " --interval 50ms; echo \\$? >status\";"
 #define SEE(pattern) UNTIL(TMUX "capture-pane -p | grep -Eq '" pattern "'")
 #define PRESS(key) TMUX "send-keys " key ";"
 #define QUIT PRESS("q") UNTIL("[ -s status ]") "cat status"
 
 static const struct shell_case cases[] = {
 	/* clang-format off */
-	{ "nobody", STAT "&&" ASK(".processes"), 0, "^No program has a verbatim device open.\n\\[\\]$" },
+	{ "nobody", STAT "&&" ASK(".processes"), 0, "^No program has a verbatim device or an RDS socket open.\n\\[\\]$" },
 	{ "queues, peers and waits", START(OURS, "stuck") UNTIL(STAT "| tee shown | grep -q receiver") "cat shown", 0,
 	  "^ *[0-9]+  client +verbatim0 +1 .* f[0-9]+\n(.*\n)*"
 	  " *[0-9]+ +0x[0-9a-f]+  RC +RTS +0x[0-9a-f]+ in [0-9]+  3/64  5/64  0/[0-9]+ +0 +0  receiver +0 +[1-9]" },
@@ -44,8 +45,11 @@ static const struct shell_case cases[] = {
 	{ "a dead one", START(OURS, "crowd 1") "kill -KILL $!; wait;" STAT, 0, "^No program" },
 	{ "any name is text", "name=$(printf 'a\"\\033[2J\\377'); cp \"$STORY\" \"$name\"; STORY=./$name;" START(OURS, "crowd 1")
 	  STAT ";" ASK(".processes[0].name | explode"), 0, "  a\"\\?\\[2J\\?  verbatim0(.*\n)*\\[97,34,27,91,50,74,63\\]$" },
-	{ "RDS", START(OURS, "rds 4000") STAT "&&" ASK(".rds | map([.fabric[:1], .sockets[0].local_port, (.counters | length > 0)])"), 0,
-	  "^.* 127.0.0.1:4000 (.*\n)*\\[\\[\"f\",4000,true\\]\\]$" },
+	{ "RDS", START(OURS, "rds 4000") STAT "&&" ASK(".rds | [.state, .sockets[0].port, .counters.send_bytes, .sent_per_second]")
+	  "&& verbatim stat --json " OURS " --pid $! | jq '.rds.sockets | length'", 0,
+	  "^RDS-NODE.*\n *[0-9]+  running (.*\n)*.* 127.0.0.1 +4000  host +1 .*\n\\[\"running\",4000,5,0\\]\n1$" },
+	{ "a stopped node", START(OURS, "rds 4000") "node=$(" ASK(".rds.pid") "); kill -STOP $node;" STAT "--interval 0; kill -CONT $node", 0,
+	  "^RDS-NODE.*\n +-  no answer " },
 	{ "a bad interval", "verbatim stat --interval soon", 2, NULL, "--interval must be from 0 to 3600 seconds, not 'soon'" },
 
 	{ "top follows programs as they come, stop and go", TOP("-x 120 -y 24") SEE("No program") START(OURS, "stuck")

@@ -5,6 +5,7 @@
 #include "host/tap/protocol.h"
 #include "wire/psn.h"
 
+#include <json-c/json.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -58,21 +59,17 @@ static const struct qp_sample *find_qp(const struct process_sample *process, uin
 	return bsearch(&key, process->qps, process->qp_count, sizeof(key), by_number);
 }
 
-static double rate(uint64_t count, uint64_t nanoseconds)
-{
-	return (double)count * SECOND / (double)nanoseconds;
-}
-
 static void rate_device(struct device_sample *device, const struct device_status *before,
 			uint64_t time)
 {
 	const struct device_status *after = device->status;
 
-	device->sent_byte_rate = rate(after->sent_bytes - before->sent_bytes, time);
-	device->received_byte_rate = rate(after->received_bytes - before->received_bytes, time);
-	device->sent_packet_rate = rate(after->sent_packets - before->sent_packets, time);
+	device->sent_byte_rate = sample_rate(after->sent_bytes - before->sent_bytes, time);
+	device->received_byte_rate =
+		sample_rate(after->received_bytes - before->received_bytes, time);
+	device->sent_packet_rate = sample_rate(after->sent_packets - before->sent_packets, time);
 	device->received_packet_rate =
-		rate(after->received_packets - before->received_packets, time);
+		sample_rate(after->received_packets - before->received_packets, time);
 }
 
 /* Counts begin again at a reset. */
@@ -83,10 +80,12 @@ static void rate_qp(struct qp_sample *qp, const struct qp_sample *earlier)
 	qp->sent_rate = qp->received_rate = NAN;
 	if (!before || before->serial != after->serial || before->incarnation != after->incarnation)
 		return;
-	qp->sent_rate = rate(after->sends_done - before->sends_done, qp->time - earlier->time);
-	qp->received_rate = rate(MAX(after->receives_taken - before->receives_taken,
-				     (after->requests_served - before->requests_served) & PSN_MASK),
-				 qp->time - earlier->time);
+	qp->sent_rate =
+		sample_rate(after->sends_done - before->sends_done, qp->time - earlier->time);
+	qp->received_rate =
+		sample_rate(MAX(after->receives_taken - before->receives_taken,
+				(after->requests_served - before->requests_served) & PSN_MASK),
+			    qp->time - earlier->time);
 }
 
 static void work_out_rates(struct process_sample *process, const struct process_sample *earlier)
@@ -192,6 +191,7 @@ int sample_take(struct sample *sample, const struct sample *earlier,
 		work_out_rates(process, sample_find(earlier, &process->holder));
 		find_peers(sample, process);
 	}
+	sample_node(sample, earlier, selection->pid);
 	return 0;
 }
 
@@ -200,5 +200,6 @@ void sample_free(struct sample *sample)
 	for (size_t i = 0; i < sample->count; i++)
 		free(sample->processes[i].qps);
 	free(sample->processes);
+	json_object_put(sample->rds);
 	*sample = (struct sample){ 0 };
 }

@@ -46,6 +46,8 @@ struct process_sample {
 struct sample {
 	struct process_sample *processes; /* by pid */
 	size_t count;
+	struct json_object *rds; /* the node of process_settings()->fabric, or NULL */
+	uint64_t rds_time;
 };
 
 const char *health_name(enum health health);
@@ -58,4 +60,10 @@ void sample_free(struct sample *sample);
 
 /* The parts of sample_take(). The first fills in what each process says, and its health. */
 void sample_ask(struct sample *sample, const struct sample *earlier, pid_t ancestor);
+void sample_node(struct sample *sample, const struct sample *earlier, pid_t ancestor);
 const struct process_sample *sample_find(const struct sample *sample, const struct holder *holder);
+
+static inline double sample_rate(uint64_t count, uint64_t nanoseconds)
+{
+	return (double)count * SECOND / (double)nanoseconds;
+}

@@ -4,6 +4,7 @@
 #include "base/words.h"
 #include "cli/cli.h"
 #include "cli/stat/tables.h"
+#include "host/process.h"
 #include "host/system.h"
 
 #include <getopt.h>
@@ -37,6 +38,7 @@ int stat_parse_options(char **arguments, const char *usage, struct stat_options 
 		{ "help", no_argument, NULL, 'h' },
 		{ NULL },
 	};
+	struct refusal why;
 	uint64_t pid = 0;
 
 	for (int option; (option = next_option(arguments, ":h", names, usage)) != -1;) {
@@ -57,7 +59,9 @@ int stat_parse_options(char **arguments, const char *usage, struct stat_options 
 		return fail(EXIT_USAGE, "unexpected '%s'; usage: %s", arguments[optind - 1], usage);
 	options->selection.pid = (pid_t)pid;
 	setlocale(LC_CTYPE, "");
-	return 0;
+	if (options->selection.fabric)
+		set_joined("VERBATIM_FABRIC", options->selection.fabric, "", NULL);
+	return process_check_settings(&why) ? fail(EXIT_USAGE, "%s", why.text) : 0;
 }
 
 static void print_tables(const struct sample *sample)
@@ -91,7 +95,7 @@ int command_stat(char **arguments)
 		return command_help();
 	if (options.interval)
 		error = sample_take(&earlier, &(struct sample){ 0 }, &options.selection, &why);
-	if (earlier.count)
+	if (earlier.count || earlier.rds)
 		sleep_for(options.interval);
 	error = error ?: sample_take(&sample, &earlier, &options.selection, &why);
 	sample_free(&earlier);

@@ -3,7 +3,7 @@
 
 #include "cli/stat/sample.h"
 
-#define NOBODY "No program has a verbatim device open."
+#define NOBODY "No program has a verbatim device or an RDS socket open."
 
 struct stat_options {
 	struct selection selection;

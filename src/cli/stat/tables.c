@@ -3,7 +3,7 @@
 #include "cli/cli.h"
 #include "wire/ip_address.h"
 
-#include <inttypes.h>
+#include <json-c/json.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,8 +14,9 @@
 
 struct row {
 	const struct process_sample *process;
-	const struct device_sample *device; /* one of these two */
+	const struct device_sample *device; /* one of these three */
 	const struct qp_sample *qp;
+	json_object *rds;
 	size_t place;
 	double weight;
 };
@@ -151,6 +152,31 @@ static void write_completions(char *cell, const struct row *row, size_t unused)
 				     offsetof(struct qp_sample, status.receive_cq));
 }
 
+/* The RDS columns' argument is a key: of the row, or else of the node's counters. */
+static json_object *rds_member(const struct row *row, size_t key)
+{
+	return json_object_object_get(row->rds, (const char *)key) ?:
+		       json_object_object_get(json_object_object_get(row->rds, "counters"),
+					      (const char *)key);
+}
+
+static void write_member(char *cell, const struct row *row, size_t key)
+{
+	if (rds_member(row, key))
+		set_cell(cell, "%s", json_object_get_string(rds_member(row, key)));
+}
+
+static void write_count(char *cell, const struct row *row, size_t key)
+{
+	json_object *member = rds_member(row, key);
+
+	if (json_object_is_type(member, json_type_array))
+		write_amount(cell, (double)json_object_array_length(member));
+	else if (member)
+		write_amount(cell, json_object_get_double(member));
+}
+
+#define KEY(key) ((size_t)(key))
 #define OF_DEVICE(member) offsetof(struct device_sample, member)
 #define OF_QP(member) offsetof(struct qp_sample, member)
 
@@ -189,6 +215,39 @@ static const struct column qp_columns[MOST_COLUMNS] = {
 	{ "WAITS",   true,  write_word, OF_QP(status.waits_for) },
 	TROUBLE_COLUMNS,
 };
+
+static const struct column node_columns[MOST_COLUMNS] = {
+	{ "RDS-NODE",    false, write_member, KEY("pid") },
+	{ "STATE",       true,  write_member, KEY("state") },
+	{ "TX-B/s",      false, write_count,  KEY("sent_bytes_per_second") },
+	{ "RX-B/s",      false, write_count,  KEY("received_bytes_per_second") },
+	{ "OUT/s",       false, write_count,  KEY("sent_per_second") },
+	{ "IN/s",        false, write_count,  KEY("received_per_second") },
+	{ "UNDELIVERED", false, write_count,  KEY("undelivered_messages") },
+	{ "STALLED",     false, write_count,  KEY("stalled_ports") },
+	{ "DROP",        false, write_count,  KEY("recv_drop_no_sock") },
+	{ "LOST",        false, write_count,  KEY("send_lost") },
+	{ "FABRIC",      true,  write_member, KEY("fabric") },
+};
+
+static const struct column connection_columns[MOST_COLUMNS] = {
+	{ "RDS-FROM",  true,  write_member, KEY("local") },
+	{ "TO",        true,  write_member, KEY("remote") },
+	{ "STATE",     true,  write_member, KEY("state") },
+	{ "VIA",       true,  write_member, KEY("path_remote") },
+	{ "QUEUED",    false, write_count,  KEY("queued") },
+	{ "UNACKED",   false, write_count,  KEY("unacknowledged") },
+};
+
+static const struct column socket_columns[MOST_COLUMNS] = {
+	{ "PID",        false, write_member, KEY("pid") },
+	{ "RDS-SOCKET", true,  write_member, KEY("address") },
+	{ "PORT",       false, write_member, KEY("port") },
+	{ "REACH",      true,  write_member, KEY("reach") },
+	{ "UNREAD",     false, write_count,  KEY("unread_messages") },
+	{ "UNREAD-B",   false, write_count,  KEY("unread_bytes") },
+	{ "UNACKED-B",  false, write_count,  KEY("unacknowledged_bytes") },
+};
 /* clang-format on */
 
 static double weigh(const struct row *row, enum order order)
@@ -218,14 +277,29 @@ static void add_row(struct table *table, struct row row, enum order order)
 	if (!(table->count & (table->count - 1)))
 		table->rows = must(reallocarray(table->rows, 2 * table->count + 1, sizeof(row)));
 	row.place = table->count;
-	row.weight = weigh(&row, order);
+	row.weight = row.rds ? 0 : weigh(&row, order);
 	table->rows[table->count++] = row;
+}
+
+static void add_rds_rows(struct table *table, json_object *list)
+{
+	for (size_t i = 0; list && i < json_object_array_length(list); i++)
+		add_row(table, (struct row){ .rds = json_object_array_get_idx(list, i) },
+			ORDER_PID);
 }
 
 void tables_make(struct table tables[TABLES], const struct sample *sample, enum order order)
 {
 	tables[TABLE_DEVICES] = (struct table){ "Devices", device_columns };
 	tables[TABLE_QPS] = (struct table){ "QPs", qp_columns };
+	tables[TABLE_NODE] = (struct table){ "RDS nodes", node_columns };
+	tables[TABLE_CONNECTIONS] = (struct table){ "RDS connections", connection_columns };
+	tables[TABLE_SOCKETS] = (struct table){ "RDS sockets", socket_columns };
+	if (sample->rds)
+		add_row(&tables[TABLE_NODE], (struct row){ .rds = sample->rds }, order);
+	add_rds_rows(&tables[TABLE_CONNECTIONS],
+		     json_object_object_get(sample->rds, "connections"));
+	add_rds_rows(&tables[TABLE_SOCKETS], json_object_object_get(sample->rds, "sockets"));
 	for (size_t i = 0; i < sample->count; i++) {
 		const struct process_sample *process = &sample->processes[i];
 
