@@ -3,6 +3,7 @@
 #include "cli/rds.h"
 #include "cli/stat/sample.h"
 #include "host/process.h"
+#include "socket/launch.h"
 
 #include <json-c/json.h>
 #include <stdlib.h>

@@ -18,7 +18,7 @@ static int refuse_too_many(const char *name)
 		    VIEW_MOST_EVENTS);
 }
 
-/* Each line is an event, and so is every third comma in the array of a run. */
+/* Each line is an event, and so is each whole triple of a run after its first. */
 struct counter {
 	bool is_in_line, is_in_array, is_in_text, is_escaped;
 	unsigned commas;
@@ -31,7 +31,7 @@ static bool begins_event(struct counter *counter, char c)
 		return counter->is_in_line;
 	}
 	if (counter->is_in_array)
-		return c == ',' && ++counter->commas % 3 == 0;
+		return c == ',' && ++counter->commas > 3 && counter->commas % 3 == 2;
 	counter->is_in_array = c == '[' && !counter->is_in_text;
 	counter->is_in_text ^= c == '"' && !counter->is_escaped;
 	counter->is_escaped = c == '\\' && !counter->is_escaped;
