@@ -1,6 +1,7 @@
 /* Parcels are copied into the data QP's buffers, and leave as credits allow. */
 #include "rds/session.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 static void open_parcel(struct parcel *parcel, struct rds_header header, const void *body)
@@ -115,23 +116,18 @@ static bool start_next(struct rds_session *session)
 		   (session->ack_due <= session->rds->now || session->owes_heartbeat)) {
 		count(session->rds, RDS_ACKS_SENT);
 		session->owes_heartbeat = false;
-		open_parcel(parcel, (struct rds_header){ 0 }, NULL);
+		open_parcel(parcel, (struct rds_header){ 0 }, "");
 	} else {
 		return false;
 	}
 	return true;
 }
 
-static bool is_message(const struct parcel *parcel)
-{
-	return parcel->message && !parcel->body;
-}
-
 static void close_parcel(struct rds_session *session)
 {
 	struct parcel *parcel = &session->parcel;
 
-	if (likely(is_message(parcel))) {
+	if (likely(!parcel->body)) {
 		list_append(&session->connection->sent, &parcel->message->link);
 		parcel->message = NULL;
 	} else {
@@ -142,18 +138,23 @@ static void close_parcel(struct rds_session *session)
 	parcel->offset = 0;
 }
 
+static const uint8_t *body_of(const struct parcel *parcel)
+{
+	assert(parcel->body || parcel->message);
+	return parcel->body ?: parcel->message->payload;
+}
+
 /* Returns its size. */
 static uint32_t write_fragment(struct rds_session *session, uint8_t *to, uint32_t room)
 {
 	struct parcel *parcel = &session->parcel;
-	const uint8_t *body = is_message(parcel) ? parcel->message->payload : parcel->body;
 	uint32_t length = MIN(parcel->header.length - parcel->offset, room - RDS_HEADER_SIZE);
 
 	control_stamp(session, &parcel->header, to);
 	if (parcel->header.sequence)
 		session->last_traffic = session->rds->now;
 	if (length)
-		memcpy(to + RDS_HEADER_SIZE, body + parcel->offset, length);
+		memcpy(to + RDS_HEADER_SIZE, body_of(parcel) + parcel->offset, length);
 	parcel->offset += length;
 	if (parcel->offset == parcel->header.length)
 		close_parcel(session);

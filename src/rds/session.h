@@ -34,7 +34,7 @@ struct parcel {
 	bool is_open;
 	struct rds_header header;
 	uint32_t offset;
-	const void *body;	  /* unless it is the message's payload, which may move */
+	const void *body;	  /* NULL for the message's payload, which may move */
 	struct outgoing *message; /* from its transfer, if it has one, to its own last fragment */
 	struct answer *answer;
 	union {

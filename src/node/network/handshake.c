@@ -236,12 +236,12 @@ bool handshakes_report(struct handshakes *handshakes)
 
 	while (!list_is_empty(&handshakes->tidings)) {
 		struct rds_handshake *handshake =
-			container_of(handshakes->tidings.next, struct rds_handshake, link);
+			container_of(list_pop(&handshakes->tidings), struct rds_handshake, link);
 		unsigned tiding = handshake->tidings & -handshake->tidings;
 
 		handshake->tidings -= tiding;
-		if (!handshake->tidings)
-			list_pop(&handshakes->tidings);
+		if (handshake->tidings)
+			list_append(&handshakes->tidings, &handshake->link);
 		if (tiding == TIDING_REQUEST)
 			take_request(handshake);
 		else if (tiding == TIDING_REPLY)
