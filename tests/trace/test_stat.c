@@ -9,9 +9,10 @@
 #define SERVER ".processes[] | select(.name == \"server\")"
 
 #define TMUX "tmux -f /dev/null -S tmux "
-#define TOP(size)                                                                         \
-	"trap '" TMUX "kill-server 2>/dev/null' EXIT; SHELL=/bin/sh " TMUX "new -d " size \
-	" \"verbatim top " OURS " --interval 50ms; echo \\$? >status\";"
+/* The server stays in the case's process group, and ends with it. */
+#define TOP(size)                                                                               \
+	"SHELL=/bin/sh " TMUX "-D 2>/dev/null &" UNTIL(TMUX "-N start-server 2>/dev/null") TMUX \
+		"new -d " size " \"verbatim top " OURS " --interval 50ms; echo \\$? >status\";"
 #define SEE(pattern) UNTIL(TMUX "capture-pane -p | grep -Eq '" pattern "'")
 #define PRESS(key) TMUX "send-keys " key ";"
 #define QUIT PRESS("q") UNTIL("[ -s status ]") "cat status"
@@ -56,7 +57,7 @@ static const struct shell_case cases[] = {
 	  SEE("RTS .* 3/64 .* receiver") "kill -STOP $!;" SEE("\\(stopped\\)") "kill -KILL $!;" SEE("No program") QUIT, 0, "^0$" },
 	{ "top scrolls, sorts, pauses and fits the window", START(OURS, "crowd 100") TOP("-x 80 -y 16")
 	  SEE("QPs: 100 \\(1 to 10\\)") PRESS("NPage") SEE("11 to 20") PRESS("End") SEE("91 to 100") PRESS("s") SEE("by trouble")
-	  PRESS("Right Right") SEE("DROP +ERR") PRESS("Space") SEE("PAUSED") TMUX "resize-window -x 9 -y 2;"
+	  PRESS("Right Right") SEE("DROP +ERR") PRESS("Space") SEE("PAUSED") TMUX "resize-window -x 9 -y 2;" SEE("^q quit")
 	  TMUX "resize-window -x 100 -y 26;" SEE("81 to 100") QUIT, 0, "^0$" },
 	{ "top needs a terminal", "verbatim top", 2, NULL, "top is for a terminal" },
 	/* clang-format on */

@@ -75,8 +75,12 @@ static int draw_table(const struct top *top, int which, WINDOW *sheet, int y)
 	fclose(out);
 	wattrset(sheet, A_REVERSE);
 	mvwhline(sheet, y, 0, ' ' | A_REVERSE, SHEET_WIDTH);
-	for (rest = text; *rest; wattrset(sheet, A_NORMAL))
-		mvwaddstr(sheet, y++, 0, strsep(&rest, "\n"));
+	for (rest = text; *rest; y++) {
+		const char *line = strsep(&rest, "\n");
+
+		mvwaddstr(sheet, y, 0, line);
+		wattrset(sheet, A_NORMAL);
+	}
 	free(text);
 	return y;
 }
@@ -156,8 +160,9 @@ static bool attend_until(struct top *top, uint64_t deadline)
 		time = now();
 		if (key == 'q' || (time >= deadline && !top->is_paused))
 			return key != 'q';
+		/* A resize just before this shows when it returns. */
 		poll(&terminal, 1,
-		     top->is_paused ? -1 : (int)((deadline - time) / MILLISECOND + 1));
+		     (int)((top->is_paused ? SECOND : deadline - time) / MILLISECOND + 1));
 		if (terminal.revents & ~POLLIN)
 			return false;
 	}
