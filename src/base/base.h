@@ -26,6 +26,13 @@
 #define SECOND (1000 * MILLISECOND)
 #define NEVER UINT64_MAX
 
+/* Not roundup(), which loses the high bits of a value that is wider than an unsigned step. */
+static inline uint64_t round_up(uint64_t value, uint64_t step)
+{
+	return (value + step - 1) / step * step;
+}
+#undef roundup
+
 static inline uint32_t round_up_to_power_of_two(uint32_t n)
 {
 	return n <= 1 ? 1 : UINT32_C(2) << (31 - __builtin_clz(n - 1));

@@ -30,13 +30,21 @@ static INLINE UNSANITIZED void copy_lines(char *to, const char *from, size_t len
 
 #include <immintrin.h>
 
+UNSANITIZED void *copy_string(void *to, const void *from, size_t length)
+{
+	void *next = to;
+
+	__asm__ volatile("rep movsb" : "+D"(next), "+S"(from), "+c"(length) : : "memory");
+	return to;
+}
+
 static __attribute__((target("avx2"))) UNSANITIZED void copy_avx2(char *to, const char *from,
 								  size_t length)
 {
 	copy_lines(to, from, length);
 }
 
-UNSANITIZED void *copy_bulk(void *to, const void *from, size_t length)
+UNSANITIZED void *copy_vector(void *to, const void *from, size_t length)
 {
 	if (__builtin_cpu_supports("avx2"))
 		copy_avx2(to, from, length);
@@ -62,16 +70,21 @@ UNSANITIZED void *copy_streaming(void *to, const void *from, size_t length)
 
 #else
 
-UNSANITIZED void *copy_bulk(void *to, const void *from, size_t length)
+UNSANITIZED void *copy_vector(void *to, const void *from, size_t length)
 {
 	copy_lines(to, from, length);
 	return to;
 }
 
-/* These processors switch to streaming stores by themselves. */
+/* These processors have one way, and switch to streaming stores by themselves. */
+void *copy_string(void *to, const void *from, size_t length)
+{
+	return copy_vector(to, from, length);
+}
+
 void *copy_streaming(void *to, const void *from, size_t length)
 {
-	return copy_bulk(to, from, length);
+	return copy_vector(to, from, length);
 }
 
 #endif

@@ -367,6 +367,7 @@ void attendance_review(struct host *host, uint64_t now)
 
 	if (now >= attendance->look_again_at)
 		attendance->look_again_at = NEVER;
+	local_review(&host->link, now);
 	attendance->is_fickle = now < attendance->trust.until;
 	attendance->is_forgetful = now < attendance->corking.until;
 	publish_attendance(host);

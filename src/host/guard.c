@@ -6,8 +6,8 @@
  */
 #include "host/guard.h"
 
-#include "host/copy.h"
 #include "host/guard_signals.h"
+#include "host/habit.h"
 #include "host/next.h"
 
 #include <pthread.h>
@@ -121,6 +121,7 @@ _Static_assert(CAUSE_NONE == 0, "guard_call() returns 0 after an access that did
 
 /* The stack pointer of guard_call() while this thread is in it, or 0. */
 static THREAD_LOCAL uintptr_t frame;
+static THREAD_LOCAL struct habit copying, placing;
 static access_function *plain_memcpy = memcpy;
 
 static uintptr_t target_of(const int32_t *offset)
@@ -171,9 +172,9 @@ static inline enum cause guarded(void *to, const void *from, size_t length, acce
 	return guard_call(to, from, length, access, &frame);
 }
 
-static inline access_function *copy_for(size_t length)
+static inline enum cause copy_by(access_function *bulk, void *to, const void *from, size_t length)
 {
-	return length < BULK_COPY_MIN ? plain_memcpy : copy_bulk;
+	return guarded(to, from, length, length < BULK_COPY_MIN ? plain_memcpy : bulk);
 }
 
 /*
@@ -195,17 +196,38 @@ failure:
 	return false;
 }
 
-enum cause guard_copy(void *to, const void *from, size_t length)
+enum cause guard_copy_string(void *to, const void *from, size_t length)
 {
-	return copy_one_word(to, from, length) ? CAUSE_NONE :
-						 guarded(to, from, length, copy_for(length));
+	return copy_by(copy_string, to, from, length);
 }
 
-enum cause guard_stream(void *to, const void *from, size_t length)
+enum cause guard_copy_vector(void *to, const void *from, size_t length)
 {
-	if (length < BULK_COPY_MIN || (uintptr_t)to % CACHE_LINE)
-		return guard_copy(to, from, length);
-	return guarded(to, from, length, copy_streaming);
+	return copy_by(copy_vector, to, from, length);
+}
+
+enum cause guard_copy_streaming(void *to, const void *from, size_t length)
+{
+	return copy_by((uintptr_t)to % CACHE_LINE ? copy_vector : copy_streaming, to, from, length);
+}
+
+static OUT_OF_LINE enum cause copy_by_habit(struct habit *habit, void *to, const void *from,
+					    size_t length)
+{
+	access_function *const ways[] = { [WAY_STRING] = copy_string, [WAY_VECTOR] = copy_vector };
+	enum cause cause = guarded(to, from, length, ways[habit_begin(habit)]);
+
+	habit_end(habit, length, ARRAY_SIZE(ways));
+	return cause;
+}
+
+enum cause guard_copy(void *to, const void *from, size_t length)
+{
+	if (copy_one_word(to, from, length))
+		return CAUSE_NONE;
+	if (length >= BULK_COPY_MIN)
+		return copy_by_habit(&copying, to, from, length);
+	return guarded(to, from, length, plain_memcpy);
 }
 
 /* Replaces some bytes of an aligned word at one stroke, and keeps the rest as others write them. */
@@ -259,16 +281,31 @@ static ACCESS void *copy_then_store(void *to, const void *from, size_t length)
 {
 	size_t tail = final_word_bytes(to, length), body = length - tail;
 
-	copy_for(body)(to, from, body);
+	plain_memcpy(to, from, body);
 	return store_whole((char *)to + body, (const char *)from + body, tail);
+}
+
+static inline enum cause place_small(void *to, const void *from, size_t length)
+{
+	return guarded(to, from, length,
+		       length <= final_word_bytes(to, length) ? store_whole : copy_then_store);
+}
+
+/* The bulk goes in whole cache lines, for the string instruction's sake. */
+static OUT_OF_LINE enum cause place_bulk(char *to, const char *from, size_t length)
+{
+	size_t rest = ((uintptr_t)to + length - 1) % CACHE_LINE + 1, bulk = length - rest;
+
+	return copy_by_habit(&placing, to, from, bulk) ?: place_small(to + bulk, from + bulk, rest);
 }
 
 enum cause guard_place(void *to, const void *from, size_t length)
 {
 	if (copy_one_word(to, from, length) || unlikely(!length))
 		return CAUSE_NONE;
-	return guarded(to, from, length,
-		       length <= final_word_bytes(to, length) ? store_whole : copy_then_store);
+	if (length >= BULK_COPY_MIN + CACHE_LINE)
+		return place_bulk(to, from, length);
+	return place_small(to, from, length);
 }
 
 struct atomic_access {

@@ -17,5 +17,7 @@ typedef void *access_function(void *to, const void *from, size_t length);
 
 enum cause guard_access(void *to, const void *from, size_t length, access_function *access);
 
-/* guard_copy(), past the caches where that can be done. */
-enum cause guard_stream(void *to, const void *from, size_t length);
+/* guard_copy() in each of the ways of copy.h. */
+enum cause guard_copy_string(void *to, const void *from, size_t length);
+enum cause guard_copy_vector(void *to, const void *from, size_t length);
+enum cause guard_copy_streaming(void *to, const void *from, size_t length);

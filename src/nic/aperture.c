@@ -3,7 +3,7 @@
 /* The table is at most half full, so that QP numbers are reused late. */
 static uint32_t qp_slots(const struct nic_limits *limits)
 {
-	return roundup(2 * limits->max_qp, QPN_BLOCK_SIZE);
+	return round_up(2 * limits->max_qp, QPN_BLOCK_SIZE);
 }
 
 size_t aperture_size(const struct nic_limits *limits)

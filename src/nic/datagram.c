@@ -19,7 +19,7 @@ static const uint8_t *grh_for(struct nic *nic, const struct packet_header *heade
 {
 	struct recent_grh *recent = &nic->recent_grh;
 	uint32_t immediate = header->flags & PACKET_IMMEDIATE ? sizeof(header->immediate) : 0;
-	uint32_t length = DATAGRAM_OVERHEAD + immediate + roundup(header->length, 4);
+	uint32_t length = DATAGRAM_OVERHEAD + immediate + round_up(header->length, 4);
 
 	if (unlikely(length != recent->length || !path_equals(path, &recent->path))) {
 		recent->length = length;

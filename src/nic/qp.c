@@ -99,7 +99,7 @@ static int allocate_send_queue(struct qp *qp, struct ibv_qp_cap *cap, struct ref
 		sizeof(struct send_wqe) + (qp->transport == TRANSPORT_UD ? sizeof(struct path) : 0);
 	uint32_t slots = round_up_to_power_of_two(cap->max_send_wr);
 
-	qp->sq.stride = roundup(fixed + MAX(data, sizeof(struct window_bind)), CACHE_LINE);
+	qp->sq.stride = round_up(fixed + MAX(data, sizeof(struct window_bind)), CACHE_LINE);
 	qp->sq.mask = slots - 1;
 	cap->max_inline_data = MIN(qp->sq.stride - fixed, limits->max_inline);
 	qp->sq.wqes = aligned_alloc(CACHE_LINE, (size_t)slots * qp->sq.stride);

@@ -41,7 +41,8 @@ static int open_queues(struct rds *rds, const struct rds_config *config, struct 
 {
 	struct srq_attr srq = { .sizes = { config->receive_ring, 1 } };
 	struct cq_attr cq = { .size = config->receive_ring };
-	uint32_t size = roundup(MAX(config->mtu, RDS_HEADER_SIZE + RDS_LINUX_FRAGMENT), CACHE_LINE);
+	uint32_t size =
+		round_up(MAX(config->mtu, RDS_HEADER_SIZE + RDS_LINUX_FRAGMENT), CACHE_LINE);
 	int error;
 
 	*queues = (struct rds_queues){

@@ -99,7 +99,7 @@ static void init_device(struct sim *sim, unsigned index)
 
 	config.limits.max_qp = MAX_QPS;
 	config.limits.max_mr = MAX_KEYS;
-	size = roundup(aperture_size(&config.limits), CACHE_LINE);
+	size = round_up(aperture_size(&config.limits), CACHE_LINE);
 	config.aperture = aligned_alloc(CACHE_LINE, size);
 	if (!config.aperture)
 		abort();

@@ -115,7 +115,7 @@ static uint32_t find_place(uint32_t tail, uint32_t floor, uint32_t size)
 int queue_reserve(struct queue *queue, enum writer writer, const struct record *model,
 		  struct reservation *room)
 {
-	uint32_t size = sizeof(*model) + roundup(model->length + model->annex_length, CACHE_LINE);
+	uint32_t size = sizeof(*model) + round_up(model->length + model->annex_length, CACHE_LINE);
 	unsigned lane = writer == WRITER_NODE ? NODE_LANE : 0;
 
 	while (!try_lane(queue, lane)) {

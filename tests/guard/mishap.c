@@ -15,7 +15,7 @@ struct victim {
 static void register_and_spoil(struct side *side, void *argument)
 {
 	struct victim *victim = argument;
-	size_t page = getpagesize(), length = roundup(victim->mishap.length, page);
+	size_t page = getpagesize(), length = round_up(victim->mishap.length, page);
 
 	victim->memory = fragile_create(length);
 	victim->mr = ibv_reg_mr(side->pd, victim->memory.bytes, length, ACCESS_ALL);

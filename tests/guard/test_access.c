@@ -16,7 +16,8 @@
 
 typedef enum cause copy_function(void *to, const void *from, size_t length);
 
-static copy_function *const copies[] = { guard_copy, guard_place, guard_stream };
+static copy_function *const copies[] = { guard_copy, guard_place, guard_copy_string,
+					 guard_copy_vector, guard_copy_streaming };
 static _Alignas(64) uint8_t source[2 * LARGE], target[2 * LARGE];
 
 static void every_length_and_alignment_is_copied_exactly(void **state)

@@ -212,7 +212,7 @@ static void create_target(struct side *side, void *argument)
 	struct target *target = argument;
 
 	target->memory = target->fate->obtain();
-	target->page = (uint8_t *)roundup((uintptr_t)target->memory + SIZE / 4 * 3, getpagesize());
+	target->page = (uint8_t *)round_up((uintptr_t)target->memory + SIZE / 4 * 3, getpagesize());
 	target->mr = ibv_reg_mr(side->pd, target->memory, SIZE, target->access);
 	assert_non_null(target->mr);
 	target->lkey = target->mr->lkey;

@@ -28,8 +28,10 @@ static void check(void *(*copy)(void *, const void *, size_t), size_t to_offset)
 
 static void a_bulk_copy_is_exact_at_every_alignment(void **state)
 {
-	for (size_t offset = 0; offset < CACHE_LINE; offset++)
-		check(copy_bulk, CACHE_LINE + offset);
+	for (size_t offset = 0; offset < CACHE_LINE; offset++) {
+		check(copy_string, CACHE_LINE + offset);
+		check(copy_vector, CACHE_LINE + offset);
+	}
 }
 
 static void a_streaming_copy_is_exact(void **state)

@@ -11,6 +11,10 @@ foreach(name deaths direct fabric footprint ordering privileged progress stops)
   add_preloaded_test(link.${name} test_link_${name})
 endforeach()
 
+add_verbs_program(test_link_channels test_channels.c)
+target_link_libraries(test_link_channels link_harness)
+add_preloaded_test(link.channels test_link_channels --set cross-memory=off)
+
 # The same again wherever cross-process copies are not to be had. See confinement.h.
 foreach(name deaths ordering progress stops)
   add_preloaded_test(link.${name}.rings_only test_link_${name} --set cross-memory=off)

@@ -10,7 +10,7 @@
 
 void arena_init(struct world *world, size_t size)
 {
-	world->arena_size = roundup(size, ARENA_ALIGNMENT);
+	world->arena_size = round_up(size, ARENA_ALIGNMENT);
 	world->arena = aligned_alloc(ARENA_ALIGNMENT, world->arena_size);
 	world->mirror = malloc(world->arena_size);
 	world->leaves = sim_allocate(world->arena_size);
@@ -37,7 +37,7 @@ static void store(struct world *world, uint8_t *bytes, const uint8_t *data, size
 uint8_t *arena_take(struct world *world, size_t length, size_t alignment)
 {
 	size_t gap = random_between(&world->random, 1, MAX_GAP);
-	size_t begin = roundup(world->arena_used + gap, alignment);
+	size_t begin = round_up(world->arena_used + gap, alignment);
 
 	if (begin + length > world->arena_size)
 		abort();

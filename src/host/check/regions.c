@@ -30,7 +30,7 @@ static uint64_t bytes_to_pin(const struct region *region)
 
 	if (region->pages || region->is_null || region->device || !key->length)
 		return 0;
-	return roundup(key->memory % page + key->length, page);
+	return round_up(key->memory % page + key->length, page);
 }
 
 void region_registered(struct checker *checker, const struct region *region,

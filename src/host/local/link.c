@@ -29,12 +29,10 @@ bool local_poll(struct local_link *link)
 {
 	bool has_worked = false;
 
-	list_for_each(node, &link->peers) {
-		struct peer *peer = container_of(node, struct peer, link);
-
-		if (likely(peer->in.channel))
-			has_worked |= peer_receive(link, peer);
-	}
+	if (unlikely(atomic_load_explicit(&link->home->has_knock, memory_order_relaxed)))
+		heed_knock(link);
+	list_for_each(node, &link->heeded)
+		has_worked |= peer_receive(link, container_of(node, struct peer, heeded_link));
 	if (unlikely(!list_is_empty(&link->congested)))
 		has_worked |= relieve_congested(link);
 	if (link->patient_with)
@@ -67,6 +65,12 @@ static void ring_if_needed(struct peer *peer)
  */
 OUT_OF_LINE void local_flush(struct local_link *link)
 {
+	list_for_each(node, &link->touched) {
+		struct peer *peer = container_of(node, struct peer, touched_link);
+
+		if ((peer->errands & ERRAND_SENT) && peer->home && peer_ignores_us(peer))
+			peer->home->has_knock = true;
+	}
 	atomic_thread_fence(memory_order_seq_cst);
 	while (!list_is_empty(&link->touched)) {
 		struct peer *peer =

@@ -22,6 +22,7 @@ struct local_link {
 	struct home *home;
 
 	struct list peers;
+	struct list heeded;    /* peers whose channels each poll looks at */
 	struct list touched;   /* peers that local_flush() has to see to */
 	struct list congested; /* peers whose channel has QPs waiting for room */
 	uint32_t idle_polls;
@@ -37,6 +38,9 @@ struct local_link {
 	struct peer *patient_with;
 	uint64_t patient_until;
 	unsigned patient_polls;
+
+	uint64_t next_review, next_shrinking;
+	uint32_t span_growth; /* of all its channels together */
 
 	int home_fd;
 	size_t home_size;
@@ -80,6 +84,8 @@ bool local_peer_is_lossy(const struct local_link *link, const struct qp *qp);
 
 /* Takes a batch from each channel, and wakes the QPs that have room again. True if any did. */
 bool local_poll(struct local_link *link);
+/* Now and then: stops polling the peers that have been silent. */
+void local_review(struct local_link *link, uint64_t now);
 /* Rings the doorbells that are due. Run the engine first. */
 void local_flush(struct local_link *link);
 /* Delivers the ACKs of direct WRITEs, unless they are to wait. */

@@ -42,6 +42,7 @@ static struct peer *find_or_add_peer(struct local_link *link, uint32_t member)
 	if (!peer)
 		return NULL;
 	peer->member = member;
+	list_init(&peer->heeded_link);
 	list_init(&peer->touched_link);
 	list_init(&peer->congested_link);
 	list_init(&peer->out.waiters);
@@ -74,10 +75,12 @@ static void remove_peer(struct local_link *link, struct peer *peer)
 	}
 	nic_wake(link->nic, &peer->out.waiters);
 	list_remove(&peer->link);
+	list_remove(&peer->heeded_link);
 	list_remove(&peer->touched_link);
 	list_remove(&peer->congested_link);
 	close_connection(peer->inbound_connection);
 	close_connection(peer->outbound_connection);
+	span_release(link, &peer->out);
 	unmap(peer->in.channel, sizeof(struct channel));
 	unmap(peer->out.channel, sizeof(struct channel));
 	unmap(peer->home, peer->home_size);
@@ -140,10 +143,10 @@ static bool welcome(struct connection *connection, const struct greeting *greeti
 	connection->peer = peer;
 	peer->inbound_connection = connection;
 	peer->in.channel = segment_map(channel_fd, sizeof(struct channel), &size);
-	if (peer->in.channel)
-		peer->in.next = cursor_at(peer->in.channel, 0);
 	if (!peer->in.channel)
 		return false;
+	peer->in.next = cursor_at(peer->in.channel, 0);
+	heed(link, peer);
 	/* It may be gone already, leaving a channel that is still worth reading. */
 	greeting_send(connection->watch.fd, &link->greeting, (int[]){ link->home_fd, -1 });
 	return true;
@@ -214,6 +217,8 @@ static void connection_ready(struct host_watch *watch)
 	if (connection->has_greeted) {
 		ssize_t length = recv(watch->fd, doorbells, sizeof(doorbells), 0);
 
+		/* Until it has our home, it cannot knock. */
+		heed(connection->link, connection->peer);
 		error = length > 0 ? 0 : length < 0 ? errno : ECONNRESET;
 	} else {
 		error = hear_greeting(connection);
@@ -302,6 +307,7 @@ static int open_channel(struct local_link *link, struct peer *peer, int socket, 
 	connection->is_outbound = true;
 	peer->outbound_connection = connection;
 	peer->out.channel = channel;
+	peer->out.span = SHORTEST_SPAN;
 	peer->out.next = cursor_at(channel, 0);
 	learn_pid(connection);
 	return 0;
@@ -491,6 +497,7 @@ int local_open(struct local_link *link, struct host *host, struct nic *nic, stru
 	link->home_size = sizeof(struct home) + aperture_size(&process_settings()->limits);
 	link->greeting.protocol = LOCAL_PROTOCOL;
 	list_init(&link->peers);
+	list_init(&link->heeded);
 	list_init(&link->touched);
 	list_init(&link->congested);
 	list_init(&link->strangers);

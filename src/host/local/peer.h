@@ -1,7 +1,7 @@
 /* Another process on the local link, or this one as seen through it. */
 #pragma once
 
-#include "host/local/filling.h"
+#include "host/habit.h"
 #include "host/local/link.h"
 #include "host/local/segment.h"
 
@@ -20,8 +20,10 @@ struct outbound {
 	uint64_t slots, data;			/* produced */
 	uint64_t slots_consumed, data_consumed; /* as last seen */
 	uint64_t pending_ack;			/* published, and yet to ride in a slot */
-	struct path path;			/* the one last sent */
-	struct filling filling;
+	uint32_t span;				/* of the data that is in use: see span.c */
+	uint64_t data_when_reviewed;
+	struct path path; /* the one last sent */
+	struct habit filling;
 	unsigned run; /* slots sent with no pause to poll, and no word from the peer */
 	uint32_t run_polls;
 	struct list waiters;
@@ -39,6 +41,9 @@ struct inbound {
 	bool is_in_run;		/* a batch of one is being taken, and one ACK at its end will do */
 	uint64_t run_end;	/* as last seen */
 	uint64_t resting_until; /* or 0 */
+	uint64_t bytes;		/* of payload that was not in a slot */
+	bool is_ignored;
+	uint64_t news_when_reviewed;
 	struct path path;
 };
 
@@ -55,7 +60,7 @@ struct peer {
 	struct home *home; /* NULL until it has greeted us */
 	unsigned errands;
 	uint32_t rung_epoch;
-	struct list link, touched_link, congested_link;
+	struct list link, heeded_link, touched_link, congested_link;
 
 	/* The direct path. */
 	bool shares_memory;
@@ -102,6 +107,11 @@ static inline void peer_publish_ack(const struct peer *peer)
 			      memory_order_release);
 }
 
+static inline bool peer_ignores_us(const struct peer *peer)
+{
+	return atomic_load_explicit(&peer->out.channel->is_ignored, memory_order_relaxed);
+}
+
 /*
  * After writing to a channel. A peer that is looking needs no doorbell, and for it we do without
  * the fence, which would wait for our stores to reach it. If it stops looking at that very moment,
@@ -111,7 +121,8 @@ static inline void peer_notify(struct local_link *link, struct peer *peer, enum 
 {
 	atomic_signal_fence(memory_order_seq_cst);
 	if (unlikely(!peer->home ||
-		     atomic_load_explicit(&peer->home->sleep_epoch, memory_order_relaxed)))
+		     atomic_load_explicit(&peer->home->sleep_epoch, memory_order_relaxed) ||
+		     (errand == ERRAND_SENT && peer_ignores_us(peer))))
 		peer_add_errand(link, peer, errand);
 }
 
@@ -128,6 +139,17 @@ void peer_drain(struct local_link *link, struct peer *peer);
 /* Wakes the QPs that wait for the peer's channel, if it has room again. */
 bool peer_relieve(struct local_link *link, struct peer *peer);
 void peer_wake_waiters(struct local_link *link, struct peer *peer);
+
+/* Has every poll look at the peer's channel, if it has one. */
+void heed(struct local_link *link, struct peer *peer);
+void heed_knock(struct local_link *link);
+
+#define SHORTEST_SPAN (2 * CHUNK_SIZE)
+
+/* The channel's data is full. False if it has to stay as it is. */
+bool span_grow(struct outbound *out);
+/* The channel is about to be unmapped. */
+void span_release(struct local_link *link, const struct outbound *out);
 
 /* How long an answer may take: from a peer that polls, and from one that has a system call to end.
  */

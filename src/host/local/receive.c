@@ -93,6 +93,21 @@ static bool is_written(const struct inbound *in, uint64_t *stamp)
 	return (*stamp & 1) == in->next.lap_bit;
 }
 
+/*
+ * A word to the sender costs a cache miss, so bulk is answered once a batch. But a sender with a
+ * short span needs the start of the data back at once. Release: we have finished reading.
+ */
+static void release_data(struct inbound *in, uint64_t end, uint32_t length)
+{
+	in->data = end;
+	in->bytes += length;
+	if (length < CHUNK_SIZE / 2)
+		return;
+	in->is_in_run = true;
+	if (end % CHANNEL_DATA_SIZE <= SHORTEST_SPAN)
+		atomic_store_explicit(&in->channel->data_consumed, end, memory_order_release);
+}
+
 /* False if the slot has to stay for now. */
 static bool take_slot(struct local_link *link, struct peer *peer, uint64_t stamp)
 {
@@ -100,16 +115,21 @@ static bool take_slot(struct local_link *link, struct peer *peer, uint64_t stamp
 	struct slot *slot = in->next.slot;
 	const struct packet_header *header = &slot->header;
 	const void *payload = slot_inline_data(slot);
-	uint64_t data_end = in->data, ack = stamp >> 1;
+	uint32_t length = header->length;
+	uint64_t data_end = 0, ack = stamp >> 1;
 
 	/* A stray write of the program's, at either end, must not take us outside the channel. */
-	if (unlikely(header->length > CHUNK_SIZE || header->mtu_shift > LARGEST_MTU_SHIFT)) {
+	if (unlikely(header->mtu_shift > LARGEST_MTU_SHIFT)) {
 		advance(in);
 		return true;
 	}
 	if (unlikely(header->length > SLOT_INLINE_SIZE)) {
-		uint64_t start = data_start(in->data, header->length);
+		uint64_t start = slot_data_position(slot);
 
+		if (unlikely(header->length > CHANNEL_DATA_SIZE - start % CHANNEL_DATA_SIZE)) {
+			advance(in);
+			return true;
+		}
 		payload = data_at(in->channel, start);
 		data_end = start + header->length;
 		__builtin_prefetch(payload);
@@ -121,7 +141,8 @@ static bool take_slot(struct local_link *link, struct peer *peer, uint64_t stamp
 	if (unlikely(!deliver(link, peer, header, payload)))
 		return false;
 	advance(in);
-	in->data = data_end;
+	if (unlikely(data_end))
+		release_data(in, data_end, length);
 	return true;
 }
 
@@ -167,7 +188,7 @@ static void follow_run(struct inbound *in)
 static FLAT bool take_batch(struct local_link *link, struct peer *peer, uint64_t stamp)
 {
 	struct inbound *in = &peer->in;
-	uint64_t slots = in->slots, data = in->data;
+	uint64_t slots = in->slots, bytes = in->bytes;
 	/* To one message there is mostly one answer, and looking for a second may cost a miss. */
 	bool is_answer = peer->out.run == 1;
 
@@ -175,7 +196,7 @@ static FLAT bool take_batch(struct local_link *link, struct peer *peer, uint64_t
 		if (in->next.slot->header.flags & SLOT_IN_RUN)
 			follow_run(in);
 	} while (take_slot(link, peer, stamp) && !is_answer && !in->resting_until &&
-		 in->slots - slots < BATCH_SLOTS && in->data - data < BATCH_BYTES &&
+		 in->slots - slots < BATCH_SLOTS && in->bytes - bytes < BATCH_BYTES &&
 		 is_written(in, &stamp));
 	if (in->is_in_run && peer->out.pending_ack) {
 		peer_publish_ack(peer);

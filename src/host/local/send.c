@@ -12,6 +12,7 @@
 #define DATA_SLOTS (CHANNEL_SLOTS / 2)
 
 #define SHORTEST_RUN 4
+#define LONGEST_IN_RUN 8192 /* bytes */
 #define LONG_RUN 16
 #define FETCH_AHEAD 12
 
@@ -27,19 +28,38 @@ static void look_at_consumer(struct outbound *out)
 		atomic_load_explicit(&out->channel->data_consumed, memory_order_acquire);
 }
 
-static bool fits(const struct outbound *out, uint32_t slot_limit, uint32_t length)
+/* Where the next payload starts. */
+static uint64_t data_start(const struct outbound *out, uint32_t length)
 {
-	return out->slots - out->slots_consumed < slot_limit &&
-	       (length <= SLOT_INLINE_SIZE ||
-		data_start(out->data, length) + length - out->data_consumed <= CHANNEL_DATA_SIZE);
+	uint64_t start = round_up(out->data, CACHE_LINE);
+
+	return start % CHANNEL_DATA_SIZE + length > out->span ? round_up(start, CHANNEL_DATA_SIZE) :
+								start;
+}
+
+static bool slot_fits(const struct outbound *out, uint32_t slot_limit)
+{
+	return out->slots - out->slots_consumed < slot_limit;
+}
+
+static bool data_fits(const struct outbound *out, uint32_t length)
+{
+	return length <= SLOT_INLINE_SIZE ||
+	       data_start(out, length) + length - out->data_consumed <= CHANNEL_DATA_SIZE;
+}
+
+static OUT_OF_LINE bool find_room(struct outbound *out, uint32_t slot_limit, uint32_t length)
+{
+	look_at_consumer(out);
+	if (!slot_fits(out, slot_limit))
+		return false;
+	return data_fits(out, length) || (span_grow(out) && data_fits(out, length));
 }
 
 static bool has_room(struct outbound *out, uint32_t slot_limit, uint32_t length)
 {
-	if (likely(fits(out, slot_limit, length)))
-		return true;
-	look_at_consumer(out);
-	return fits(out, slot_limit, length);
+	return likely(slot_fits(out, slot_limit) && data_fits(out, length)) ||
+	       find_room(out, slot_limit, length);
 }
 
 static void publish(struct outbound *out)
@@ -50,34 +70,44 @@ static void publish(struct outbound *out)
 	out->pending_ack = 0;
 }
 
-/* Puts the next stretch of the payload where the receiver will look for it, but for its slot. */
-static enum cause fill_data(struct local_link *link, struct outbound *out,
-			    const struct burst *burst, uint32_t offset, uint32_t length)
+/* Where to put a payload. @tail is the end of its slot's header. */
+static void *payload_room(const struct outbound *out, uint32_t length, header_word tail[2])
 {
-	uint64_t start = data_start(out->data, length);
-	void *to = data_at(out->channel, start);
-	enum cause cause = length < FILLING_MIN ?
-				   dma_gather(link->nic, burst, offset, to, length) :
-				   filling_gather(&out->filling, burst, offset, to, length);
+	if (length <= SLOT_INLINE_SIZE)
+		return tail;
+	tail[1] = data_start(out, length);
+	return data_at(out->channel, tail[1]);
+}
 
-	if (likely(!cause))
-		out->data = start + length;
-	return cause;
+/*
+ * The receiver may be spinning on the slot, and takes its line back whenever it can. So the payload
+ * is fetched first, and the slot written in one go.
+ */
+static void write_slot(struct outbound *out, const struct packet_header *header,
+		       const header_word tail[2], bool is_in_run)
+{
+	struct slot *slot = out->next.slot;
+
+	header_copy(&slot->header, header, HEADER_WORD(swap_add));
+	slot->header.swap_add = tail[0];
+	slot->header.compare = tail[1];
+	if (is_in_run)
+		slot->header.flags = header->flags | SLOT_IN_RUN;
+	if (header->length > SLOT_INLINE_SIZE)
+		out->data = tail[1] + header->length;
+	publish(out);
+	if (is_in_run)
+		atomic_store_explicit(&out->channel->run_end, out->slots, memory_order_relaxed);
 }
 
 static OUT_OF_LINE void send_bytes(struct outbound *out, uint8_t kind, const void *bytes,
 				   uint32_t length)
 {
-	struct slot *slot = out->next.slot;
-	void *to = slot_inline_data(slot);
+	header_word tail[2] = { 0 };
 
-	if (length > SLOT_INLINE_SIZE) {
-		out->data = data_start(out->data, length) + length;
-		to = data_at(out->channel, out->data - length);
-	}
-	slot->header = (struct packet_header){ .operation = kind, .length = length };
-	memcpy(to, bytes, length);
-	publish(out);
+	memcpy(payload_room(out, length, tail), bytes, length);
+	write_slot(out, &(struct packet_header){ .operation = kind, .length = length }, tail,
+		   false);
 }
 
 /* The receiver keeps the last path, so a run of datagrams sends it once. */
@@ -139,7 +169,8 @@ OUT_OF_LINE bool peer_relieve(struct local_link *link, struct peer *peer)
 
 	/* Not for the first free slot: each waiter that finds no room costs as much as a send. */
 	look_at_consumer(out);
-	if (!fits(out, DATA_SLOTS - DATA_SLOTS / 8, 2 * CHUNK_SIZE))
+	if (!slot_fits(out, DATA_SLOTS - DATA_SLOTS / 8) ||
+	    !data_fits(out, MIN(2 * CHUNK_SIZE, out->span / 2)))
 		return false;
 	peer_wake_waiters(link, peer);
 	return true;
@@ -170,24 +201,19 @@ static bool extend_run(const struct local_link *link, struct outbound *out)
 	return true;
 }
 
-/*
- * The receiver may be spinning on the slot, and takes its line back whenever it can. So the payload
- * is fetched first, and the slot written in one go. @tail stands for the end of the header.
- */
-static void write_slot(struct local_link *link, struct outbound *out,
-		       const struct packet_header *header, const header_word tail[2])
+static OUT_OF_LINE enum cause gather_bulk(struct outbound *out, const struct burst *burst,
+					  uint32_t offset, void *to, uint32_t length)
 {
-	bool is_in_run = header->length < FILLING_MIN && extend_run(link, out);
-	struct slot *slot = out->next.slot;
+	static enum cause (*const copies[])(void *, const void *, size_t) = {
+		[WAY_STRING] = guard_copy_string,
+		[WAY_VECTOR] = guard_copy_vector,
+		[WAY_STREAMING] = guard_copy_streaming,
+	};
+	enum cause cause =
+		dma_gather_with(copies[habit_begin(&out->filling)], burst, offset, to, length);
 
-	header_copy(&slot->header, header, HEADER_WORD(swap_add));
-	slot->header.swap_add = tail[0];
-	slot->header.compare = tail[1];
-	if (is_in_run)
-		slot->header.flags = header->flags | SLOT_IN_RUN;
-	publish(out);
-	if (is_in_run)
-		atomic_store_explicit(&out->channel->run_end, out->slots, memory_order_relaxed);
+	habit_end(&out->filling, length, ARRAY_SIZE(copies));
+	return cause;
 }
 
 static enum cause send_slot(struct local_link *link, struct outbound *out,
@@ -195,14 +221,16 @@ static enum cause send_slot(struct local_link *link, struct outbound *out,
 			    uint32_t offset)
 {
 	header_word tail[] = { header->swap_add, header->compare };
+	uint32_t length = header->length;
+	void *to = payload_room(out, length, tail);
 	enum cause cause = CAUSE_NONE;
 
-	if (header->length > SLOT_INLINE_SIZE)
-		cause = fill_data(link, out, burst, offset, header->length);
-	else if (header->length)
-		cause = dma_gather(link->nic, burst, offset, tail, header->length);
+	if (length >= BULK_COPY_MIN)
+		cause = gather_bulk(out, burst, offset, to, length);
+	else if (length)
+		cause = dma_gather(link->nic, burst, offset, to, length);
 	if (likely(!cause))
-		write_slot(link, out, header, tail);
+		write_slot(out, header, tail, length < LONGEST_IN_RUN && extend_run(link, out));
 	return cause;
 }
 
@@ -373,17 +401,17 @@ bool local_pass_packet(struct local_link *link, struct qp *qp, const struct pack
 	if (unlikely(!list_is_empty(&out->waiters) || !has_room(out, DATA_SLOTS, length) ||
 		     (qp->transport == TRANSPORT_UD && !path_equals(&out->path, path))))
 		return false;
-	if (length <= SLOT_INLINE_SIZE) {
-		if (unlikely(guard_copy(tail, payload, length)))
+	if (likely(length < BULK_COPY_MIN)) {
+		if (unlikely(guard_copy(payload_room(out, length, tail), payload, length)))
 			return false;
 	} else {
-		uint64_t start = data_start(out->data, length);
+		struct burst burst = { .pieces = &(struct iovec){ (void *)payload, length },
+				       .piece_count = 1 };
 
-		if (unlikely(guard_copy(data_at(out->channel, start), payload, length)))
+		if (unlikely(gather_bulk(out, &burst, 0, payload_room(out, length, tail), length)))
 			return false;
-		out->data = start + length;
 	}
-	write_slot(link, out, header, tail);
+	write_slot(out, header, tail, extend_run(link, out));
 	peer_notify(link, peer, ERRAND_SENT);
 	follow_request(link, peer, qp, header);
 	return true;

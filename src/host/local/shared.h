@@ -11,7 +11,7 @@
 #include <sys/uio.h>
 
 /* Processes that differ in this do not talk. Raise it with any change of layout or meaning. */
-#define LOCAL_PROTOCOL 2
+#define LOCAL_PROTOCOL 3
 
 /* Neighbouring cache lines are fetched in pairs. */
 #define APART _Alignas(2 * CACHE_LINE)
@@ -42,6 +42,7 @@ struct home {
 	_Atomic bool is_lossy;	      /* its rules lose packets at random */
 	_Atomic bool wants_every_ack; /* it has rules or a capture, which count them */
 	APART _Atomic uint8_t attention;
+	APART _Atomic bool has_knock; /* any sender sets it, after writing to an ignored channel */
 	/* For explanations. */
 	APART char program[PROGRAM_NAME_SIZE];
 	_Atomic bool is_closed; /* in good order, and not by the process's death */
@@ -66,7 +67,7 @@ enum {
 
 /*
  * One cache line, so that a small message costs one miss. A payload that fits lies over the end of
- * the header. A larger one is next in the channel's data, where both ends keep count.
+ * the header. A larger one is in the channel's data, at the position that the last word gives.
  */
 struct slot {
 	/* Written last. Bit 0 flips with each lap; the rest is an ACK to deliver first, or 0. */
@@ -82,6 +83,11 @@ _Static_assert(sizeof(struct slot) == CACHE_LINE, "a slot is one cache line");
 static inline void *slot_inline_data(struct slot *slot)
 {
 	return (char *)&slot->header + SLOT_INLINE_OFFSET;
+}
+
+static inline uint64_t slot_data_position(const struct slot *slot)
+{
+	return slot->header.compare;
 }
 
 #define CHANNEL_SLOTS 1024U
@@ -109,6 +115,7 @@ struct channel {
 	/* The slots written, as of the last one that was in a run. */
 	APART _Atomic uint64_t run_end;
 	APART _Atomic bool wants_room;
+	APART _Atomic bool is_ignored; /* the receiver's: see heed.c */
 	APART struct direct_copy copy;
 	APART struct slot slots[CHANNEL_SLOTS];
 	_Alignas(4096) char data[CHANNEL_DATA_SIZE];
@@ -136,16 +143,7 @@ static inline struct cursor cursor_at(struct channel *channel, uint64_t position
 				(position / CHANNEL_SLOTS + 1) & 1 };
 }
 
-/* Where a payload starts, if the one before it ended at @position. None wraps around. */
-static inline uint64_t data_start(uint64_t position, uint32_t length)
-{
-	uint64_t start = roundup(position, CACHE_LINE);
-
-	return start % CHANNEL_DATA_SIZE + length > CHANNEL_DATA_SIZE ?
-		       roundup(start, CHANNEL_DATA_SIZE) :
-		       start;
-}
-
+/* Positions run freely. A sender may skip some, and no payload wraps around. */
 static inline void *data_at(struct channel *channel, uint64_t position)
 {
 	return &channel->data[position % CHANNEL_DATA_SIZE];

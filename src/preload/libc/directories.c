@@ -54,8 +54,8 @@ static struct dirent *next_entry(struct listing *listing)
 	entry->d_ino = status.st_ino;
 	entry->d_type = IFTODT(status.st_mode);
 	entry->d_off = ++listing->position;
-	entry->d_reclen = roundup(offsetof(struct dirent, d_name) + strlen(entry->d_name) + 1,
-				  _Alignof(struct dirent));
+	entry->d_reclen = round_up(offsetof(struct dirent, d_name) + strlen(entry->d_name) + 1,
+				   _Alignof(struct dirent));
 	return entry;
 }
 

@@ -69,7 +69,7 @@ static COLD void free_registered(void *block)
 	/* Whether the heap shrinks is known only afterwards. */
 	old_break = (uintptr_t)sbrk(0);
 	NEXT(free)(block);
-	gone = MAX(begin, roundup((uintptr_t)sbrk(0), (uintptr_t)getpagesize()));
+	gone = MAX(begin, round_up((uintptr_t)sbrk(0), getpagesize()));
 	if (end <= old_break && gone < end)
 		host_memory_unmapped(gone, end - gone);
 }
@@ -105,7 +105,7 @@ static COLD void *realloc_registered(void *block, size_t size)
 
 	if (size && size <= length) {
 		/* A mapping keeps whole pages, with room for the size of a next block. */
-		kept = roundup((uintptr_t)block + size + sizeof(size_t), (uintptr_t)getpagesize()) -
+		kept = round_up((uintptr_t)block + size + sizeof(size_t), getpagesize()) -
 		       (uintptr_t)block;
 		if (kept < length)
 			host_memory_unmapped((uintptr_t)block + kept, length - kept);

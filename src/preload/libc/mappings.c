@@ -17,7 +17,7 @@
 
 static size_t whole_pages(size_t length)
 {
-	return roundup(length, (size_t)getpagesize());
+	return round_up(length, getpagesize());
 }
 
 /* Ranges that the kernel is going to refuse are left alone. */
