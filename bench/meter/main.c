@@ -81,7 +81,7 @@ static struct buffer make_buffer(const struct end *end, bool is_used, size_t odd
 	size_t offset = has_word("unaligned") ? odd_offset : 0;
 
 	buffer.length = is_used * MAX(end->largest, buffer.span) + MESSAGE_SLACK;
-	buffer.bytes = aligned_alloc(PAGE, roundup(offset + buffer.length, PAGE));
+	buffer.bytes = aligned_alloc(PAGE, round_up(offset + buffer.length, PAGE));
 	require(buffer.bytes, "aligned_alloc");
 	buffer.bytes += offset;
 	memset(buffer.bytes, 0x55, buffer.length);

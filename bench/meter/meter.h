@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "base/base.h"
 #include "figures.h"
 
 #include <netinet/in.h>
@@ -70,7 +71,7 @@ static inline size_t buffer_advance(struct buffer *buffer, size_t size)
 {
 	size_t offset = buffer->cursor + size <= buffer->span ? buffer->cursor : 0;
 
-	buffer->cursor = offset + roundup(size, CACHE_LINE);
+	buffer->cursor = offset + round_up(size, CACHE_LINE);
 	return offset;
 }
 

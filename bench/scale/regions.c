@@ -44,7 +44,7 @@ static void register_many(unsigned rank, void *state)
 	struct device device = device_open(NULL, 1, size);
 	struct ibv_qp *qp = create_loopback_qp(&device);
 	struct ibv_mr **regions = map_private(count * sizeof(struct ibv_mr *));
-	char *memory = device.mr->addr, *spare_page = memory + roundup(size / 2, page);
+	char *memory = device.mr->addr, *spare_page = memory + round_up(size / 2, page);
 	double *seconds = trial->cost.seconds;
 
 	write_word(&device, qp, device.mr, 8);

@@ -26,7 +26,8 @@ __attribute__((visibility("default"), no_sanitize("address"))) long syscall(long
 	va_list list;
 	long at[6];
 
-	if ((number == SYS_sendmsg || number == SYS_sendmmsg) && failures_left) {
+	if ((number == SYS_sendto || number == SYS_sendmsg || number == SYS_sendmmsg) &&
+	    failures_left) {
 		failures_left--;
 		errno = failure;
 		return -1;

@@ -11,6 +11,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+/* See is_plain(). */
+#define SMALL_PACKET 256
+#define REPEATS_TO_SETTLE 64
 #define FULL_SOCKET_PAUSE (50 * MICROSECOND)
 
 struct message_parts {
@@ -42,25 +45,62 @@ static void describe_run(struct udp_batch *batch, const struct run *run, struct 
 		.msg_iovlen = 1,
 		.msg_control = parts->control,
 	};
-	if (run->count > 1)
-		add_control(message, SOL_UDP, UDP_SEGMENT, &run->segment_size, sizeof(uint16_t));
+	if (run->count > 1 || peer->sender->segment_size)
+		add_control(message, SOL_UDP, UDP_SEGMENT,
+			    &(uint16_t){ run->count > 1 ? run->segment_size : 0 },
+			    sizeof(uint16_t));
 	if (peer->traffic_class)
 		add_control(message, is_ipv4 ? SOL_IP : SOL_IPV6, is_ipv4 ? IP_TOS : IPV6_TCLASS,
 			    &traffic_class, sizeof(int));
 }
 
-/* How many left, or minus the errno. A raw call is no cancellation point, and nobody's hook. */
-static int send_runs(struct udp_batch *batch, const struct run *runs, unsigned count)
+static COLD void set_segment_size(struct udp_sender *sender, uint16_t size)
+{
+	if (!syscall(SYS_setsockopt, sender->fd, SOL_UDP, UDP_SEGMENT, &(int){ size }, sizeof(int)))
+		sender->segment_size = size;
+}
+
+/*
+ * Whether the run needs no ancillary data, which would add a twentieth to a small message's way. A
+ * conversation keeps sending the same reply and ACK, so their size becomes the socket's own.
+ */
+static bool is_plain(struct udp_peer *peer, const struct run *run)
+{
+	struct udp_sender *sender = peer->sender;
+
+	if (peer->traffic_class)
+		return false;
+	if (run->count == 1)
+		return !sender->segment_size || run->size <= sender->segment_size;
+	sender->repeats = run->segment_size == sender->recent_size ? sender->repeats + 1 : 0;
+	sender->recent_size = run->segment_size;
+	if (unlikely(sender->repeats == REPEATS_TO_SETTLE) && run->segment_size <= SMALL_PACKET)
+		set_segment_size(sender, run->segment_size);
+	return run->segment_size == sender->segment_size;
+}
+
+static long send_described(struct udp_batch *batch, const struct run *runs, unsigned count)
 {
 	struct mmsghdr messages[BATCH_RUNS];
 	struct message_parts parts[BATCH_RUNS];
-	int fd = batch->peer->sender->fd, saved = errno;
+	int fd = batch->peer->sender->fd;
 
 	for (unsigned i = 0; i < count; i++)
 		describe_run(batch, &runs[i], &messages[i].msg_hdr, &parts[i]);
+	return count == 1 ? syscall(SYS_sendmsg, fd, &messages->msg_hdr, MSG_DONTWAIT) :
+			    syscall(SYS_sendmmsg, fd, messages, count, MSG_DONTWAIT);
+}
 
-	long sent = count == 1 ? syscall(SYS_sendmsg, fd, &messages->msg_hdr, MSG_DONTWAIT) :
-				 syscall(SYS_sendmmsg, fd, messages, count, MSG_DONTWAIT);
+/* How many left, or minus the errno. A raw call is no cancellation point, and nobody's hook. */
+static int send_runs(struct udp_batch *batch, const struct run *runs, unsigned count)
+{
+	struct udp_peer *peer = batch->peer;
+	int saved = errno;
+	long sent = count == 1 && is_plain(peer, runs) ?
+			    syscall(SYS_sendto, peer->sender->fd, batch->bytes + runs->offset,
+				    (size_t)runs->size, MSG_DONTWAIT, &peer->address,
+				    sizeof(peer->address)) :
+			    send_described(batch, runs, count);
 
 	sent = sent < 0 ? -errno : MIN(sent, count);
 	errno = saved;
@@ -71,9 +111,10 @@ static int send_runs(struct udp_batch *batch, const struct run *runs, unsigned c
 static COLD void send_without_gso(struct udp_batch *batch, const struct run *run)
 {
 	batch->peer->lacks_gso = true;
+	set_segment_size(batch->peer->sender, 0);
 	for (uint32_t done = 0; done < run->size; done += run->segment_size) {
-		struct run single = { run->offset + done,
-				      MIN(run->segment_size, run->size - done) };
+		struct run single = { run->offset + done, MIN(run->segment_size, run->size - done),
+				      .count = 1 };
 
 		icrc_seal(&batch->peer->flow, 0, batch->bytes + single.offset,
 			  single.size - ICRC_SIZE);
@@ -87,7 +128,7 @@ static COLD void note_failure(struct udp_batch *batch, const struct run *run, in
 	char address[INET6_ADDRSTRLEN];
 
 	/* Older kernels segment only for a device that computes checksums. */
-	if (error == EIO && run->count > 1) {
+	if (error == EIO && (run->count > 1 || peer->sender->segment_size)) {
 		send_without_gso(batch, run);
 		return;
 	}

@@ -87,7 +87,7 @@ static struct udp_sender *open_sender(struct udp_link *link, const union ibv_gid
 }
 
 /* The lane of another peer in the same block, or else one that no block of that host has. */
-static const struct udp_sender *choose_sender(struct udp_link *link, const struct udp_peer *peer)
+static struct udp_sender *choose_sender(struct udp_link *link, const struct udp_peer *peer)
 {
 	uint8_t taken[QPN_BLOCKS / NBBY] = { 0 };
 	unsigned lane = 0;
@@ -105,7 +105,7 @@ static const struct udp_sender *choose_sender(struct udp_link *link, const struc
 	while (isset(taken, lane))
 		lane++;
 	list_for_each(node, &link->senders) {
-		const struct udp_sender *sender = container_of(node, struct udp_sender, link);
+		struct udp_sender *sender = container_of(node, struct udp_sender, link);
 
 		if (sender->lane == lane && gid_equal(&sender->address, &peer->flow.source))
 			return sender;

@@ -31,6 +31,8 @@ struct udp_sender {
 	unsigned lane;
 	int fd;
 	uint16_t port;
+	uint16_t segment_size;	       /* that the socket cuts at unless told otherwise, or 0 */
+	uint16_t recent_size, repeats; /* of the runs of small packets that it has sent */
 };
 
 /* One of our blocks of QP numbers and one of another process, and the addresses between them. */
@@ -40,7 +42,7 @@ struct udp_peer {
 	struct port *port; /* that counts for it */
 	struct icrc_flow flow;
 	uint32_t own_block, block;
-	const struct udp_sender *sender;
+	struct udp_sender *sender;
 	union ip_sockaddr address;
 
 	struct udp_batch *batch; /* or NULL */

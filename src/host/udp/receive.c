@@ -309,6 +309,18 @@ static bool is_crowded(const struct udp_receiver *receiver, const struct mmsghdr
 	return queued > MIN(receiver->link->socket_buffer / 2, LONGEST_USEFUL_QUEUE);
 }
 
+/* A raw call is no cancellation point, and nobody's hook. */
+static long receive(int fd, struct mmsghdr *messages, unsigned wanted)
+{
+	if (wanted > 1)
+		return syscall(SYS_recvmmsg, fd, messages, wanted, MSG_DONTWAIT, NULL);
+
+	long size = syscall(SYS_recvmsg, fd, &messages->msg_hdr, MSG_DONTWAIT);
+
+	messages->msg_len = size;
+	return size >= 0;
+}
+
 bool udp_read(struct udp_receiver *receiver)
 {
 	struct udp_link *link = receiver->link;
@@ -330,9 +342,7 @@ bool udp_read(struct udp_receiver *receiver)
 		};
 	}
 
-	/* A raw call is no cancellation point, and nobody's hook. */
-	long count =
-		syscall(SYS_recvmmsg, receiver->watch.fd, messages, wanted, MSG_DONTWAIT, NULL);
+	long count = receive(receiver->watch.fd, messages, wanted);
 
 	receiver->is_flowing = count > 0;
 	if (count > 0)
