@@ -28,6 +28,8 @@
 #define RETRY_PERIOD MILLISECOND
 /* While it spins, the node asks the kernel for events this often. */
 #define EVENT_PERIOD (20 * MICROSECOND)
+/* For requests and the network half, so that a node that is full can still say so. */
+#define RESERVED_DESCRIPTORS 100
 
 struct node node;
 static struct watch listener = { .ready = requests_accept };
@@ -177,7 +179,7 @@ static void shed_inheritance(int listener_fd)
 		log_line("rds: the node cannot leave its starter's directory");
 }
 
-/* Each socket takes two descriptors and a large, empty mapping. */
+/* Each socket takes a descriptor and a large, empty mapping. */
 static void raise_limits(void)
 {
 	static const int resources[] = { RLIMIT_NOFILE, RLIMIT_FSIZE, RLIMIT_AS, RLIMIT_CPU };
@@ -188,6 +190,7 @@ static void raise_limits(void)
 		if (!getrlimit(resources[i], &limit))
 			setrlimit(resources[i], &(struct rlimit){ limit.rlim_max, limit.rlim_max });
 	}
+	node.spare_descriptors = getdtablesize() - RESERVED_DESCRIPTORS;
 }
 
 /* A node that started by itself and is only waiting to leave makes way. */
@@ -229,9 +232,21 @@ static int watch_signals(struct refusal *why)
 	return signals.fd < 0 ? refuse_errno(why, "watch for signals") : watch_start(&signals, why);
 }
 
+/* The node starts without interfaces and has a device for each, whatever its starter has. */
+static int read_settings(struct refusal *why)
+{
+	char *settings;
+
+	if (asprintf(&settings, "%s,local-link=on,devices=1", getenv("VERBATIM_SET") ?: "") < 0)
+		return refuse_out_of_memory(why);
+	setenv("VERBATIM_SET", settings, true);
+	free(settings);
+	return process_check_settings(why);
+}
+
 static int start(char **interfaces, struct refusal *why)
 {
-	int error = process_check_settings(why);
+	int error = read_settings(why);
 
 	raise_limits();
 	node.config = default_node_config;

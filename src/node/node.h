@@ -29,7 +29,9 @@ struct local_address {
 
 struct node_socket {
 	struct watch far_end;
-	int segment;
+	struct slab *slab;
+	int segment_fd;
+	uint64_t segment_offset;
 	struct shared_socket *shared;
 	struct list link; /* in node.sockets, or node.closed */
 	struct hash_node by_name;
@@ -68,6 +70,7 @@ extern struct node {
 	struct node_config config;
 	struct board *board;
 	int board_fd, epoll_fd;
+	int64_t spare_descriptors; /* for sockets */
 	bool has_network, stays, should_leave;
 
 	struct node_socket *slots[MAX_SOCKETS];
@@ -109,6 +112,12 @@ void sockets_hear_calls(void);
 void sockets_end_turn(void);
 /* Trims the queues of idle sockets, and makes up for what killed programs have left undone. */
 void sockets_sweep(void);
+
+/* slabs.c */
+
+/* Gives the socket its segment, all zero. */
+int slabs_take(struct node_socket *socket, struct refusal *why);
+void slabs_return(struct node_socket *socket);
 
 /* names.c */
 

@@ -31,8 +31,10 @@ static int serve_open(struct errand *errand)
 	struct node_socket *socket;
 	int error = socket_open(errand->request, &socket, &errand->spent_fd, &errand->reply.why);
 
-	if (!error)
-		errand->parcel = PARCEL(errand->spent_fd, socket->segment, node.board_fd);
+	if (!error) {
+		errand->parcel = PARCEL(errand->spent_fd, socket->segment_fd, node.board_fd);
+		errand->reply.segment_offset = socket->segment_offset;
+	}
 	return error;
 }
 
@@ -106,7 +108,8 @@ static int serve_retire(struct errand *errand)
 
 static int serve_attach(struct errand *errand)
 {
-	errand->parcel = PARCEL(errand->socket->segment, node.board_fd);
+	errand->parcel = PARCEL(errand->socket->segment_fd, node.board_fd);
+	errand->reply.segment_offset = errand->socket->segment_offset;
 	return 0;
 }
 
@@ -123,7 +126,8 @@ static int serve_route(struct errand *errand)
 	int error = names_route(&name->address, &route, &errand->reply.why);
 
 	if (socket && !socket_check_closed(socket)) {
-		errand->parcel = PARCEL(socket->segment, socket->far_end.fd);
+		errand->parcel = PARCEL(socket->segment_fd, socket->far_end.fd);
+		errand->reply.segment_offset = socket->segment_offset;
 	} else if (!error && route == ROUTE_SOCKET) {
 		route = name->port ? ROUTE_NOBODY : ROUTE_NODE;
 		node.counters[COUNTER_DROPPED_NO_SOCKET] += route == ROUTE_NOBODY;

@@ -135,7 +135,8 @@ static bool hand_to_network(struct node_socket *socket, const struct front *fron
 	if (!message)
 		return false;
 
-	uint32_t held = shared->held += front->record.charge;
+	uint32_t held =
+		atomic_fetch_add(&shared->held, front->record.charge) + front->record.charge;
 
 	*message = (struct held_message){
 		.outgoing = { .envelope = *envelope,

@@ -1,5 +1,4 @@
 /* A socket from its opening until its last message has been taken. */
-#include "host/local/segment.h"
 #include "host/system.h"
 #include "node/node.h"
 #include "socket/bell.h"
@@ -9,7 +8,6 @@
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -150,6 +148,7 @@ static void enlist(struct node_socket *socket, const struct request *request)
 		list_init(&socket->in_place[lane]);
 	list_append(&node.sockets, &socket->link);
 	node.slots[socket->shared->slot] = socket;
+	node.spare_descriptors--;
 	node.counters[COUNTER_SOCKETS_OPENED]++;
 	node.counters[COUNTER_NODES_KILLED] |= request->open.has_outlived_node;
 }
@@ -158,6 +157,10 @@ static int find_slot(unsigned *slot, struct refusal *why)
 {
 	static unsigned next;
 
+	if (node.spare_descriptors <= 0)
+		return refuse(why, ENFILE,
+			      "the RDS node has as many sockets as its descriptors allow; start it "
+			      "under a higher `ulimit -Hn`");
 	for (unsigned tries = 0; tries < MAX_SOCKETS; tries++) {
 		*slot = next++ % MAX_SOCKETS;
 		if (!node.slots[*slot])
@@ -171,7 +174,7 @@ int socket_open(const struct request *request, struct node_socket **opened, int 
 		struct refusal *why)
 {
 	struct node_socket *socket = calloc(1, sizeof(*socket));
-	int ends[2], error;
+	int ends[2] = { -1, -1 }, error;
 	unsigned slot;
 
 	if (!socket)
@@ -181,9 +184,7 @@ int socket_open(const struct request *request, struct node_socket **opened, int 
 		goto free_socket;
 	setsockopt(ends[0], SOL_SOCKET, SO_SNDBUF, &(int){ DESCRIPTOR_BUFFER / 2 }, sizeof(int));
 	socket->far_end = (struct watch){ ends[1], hear_far_end };
-	error = watch_start(&socket->far_end, why) ?:
-			segment_create("verbatim-rds-socket", SEGMENT_SIZE, &socket->segment,
-				       (void **)&socket->shared, why);
+	error = watch_start(&socket->far_end, why) ?: slabs_take(socket, why);
 	if (error)
 		goto close_ends;
 	init_shared(socket->shared, slot, request->open.rules, ends[0]);
@@ -208,11 +209,8 @@ static void free_socket(struct node_socket *socket)
 	node.slots[socket->shared->slot] = NULL;
 	list_remove(&socket->link);
 	list_remove(&socket->touched);
-	/* Those that used to send to it may keep it mapped for long. */
-	madvise((char *)socket->shared + SEGMENT_HEADER_SIZE, SEGMENT_SIZE - SEGMENT_HEADER_SIZE,
-		MADV_REMOVE);
-	munmap(socket->shared, SEGMENT_SIZE);
-	close(socket->segment);
+	slabs_return(socket);
+	node.spare_descriptors++;
 	free(socket);
 }
 

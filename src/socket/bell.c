@@ -21,6 +21,8 @@
 
 /* How long a reader waits for a promised byte. One that comes later is a spurious wake-up. */
 #define PATIENCE (20 * MILLISECOND)
+/* A ringer that is running is done sooner than a sleeper could be woken. */
+#define RING_TIME (5 * MICROSECOND)
 
 static bool is_same_round(uint64_t a, uint64_t b)
 {
@@ -67,6 +69,11 @@ void bell_repair(struct shared_socket *socket, int far_end)
 		bell_ring(socket, far_end);
 }
 
+bool bell_is_set(const struct shared_socket *socket)
+{
+	return socket->bell & PROMISES;
+}
+
 bool bell_hush(struct shared_socket *socket)
 {
 	return !(atomic_fetch_or(&socket->bell, HUSHED) & HUSHED);
@@ -86,13 +93,15 @@ static bool read_byte(int fd, int flags)
 
 static bool await_byte(int fd)
 {
-	struct timespec patience = { .tv_nsec = PATIENCE };
-	long ready;
+	uint64_t start = host_now(), waited = 0;
 
-	do
-		ready = syscall(SYS_ppoll, &(struct pollfd){ fd, POLLIN }, 1, &patience, NULL, 0);
-	while (ready < 0 && errno == EINTR);
-	return ready > 0;
+	for (; waited < PATIENCE; waited = host_now() - start) {
+		struct timespec nap = { .tv_nsec = waited < RING_TIME ? 0 : PATIENCE - waited };
+
+		if (syscall(SYS_ppoll, &(struct pollfd){ fd, POLLIN }, 1, &nap, NULL, 0) > 0)
+			return true;
+	}
+	return false;
 }
 
 /* If a ringer never wrote its byte, we may have taken one that was for newer news. */

@@ -15,6 +15,9 @@ void bell_ring(struct shared_socket *socket, int far_end);
 /* For the node: rings if there is news and nobody has, whatever a reader has asked for. */
 void bell_repair(struct shared_socket *socket, int far_end);
 
+/* Whether bell_settle() would have bytes to take. */
+bool bell_is_set(const struct shared_socket *socket);
+
 /* Asks for the next piece of news without a byte. False if another reader has. */
 bool bell_hush(struct shared_socket *socket);
 /* Ends that. True if a piece has come that way: the caller must take one, or call the node. */

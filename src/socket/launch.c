@@ -18,7 +18,7 @@
 #include <unistd.h>
 
 #define NODE_PROGRAM "lib/verbatim-node"
-#define STACK_SIZE 16384
+#define STACK_SIZE 65536
 #define MAX_VARIABLES 32
 #define ATTEMPTS 20
 

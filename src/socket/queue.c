@@ -15,8 +15,6 @@
 #define CHARGE_SHIFT (PLACE_BITS + COUNT_BITS)
 #define LOW_BITS(n) ((UINT64_C(1) << (n)) - 1)
 
-#define NODE_LANE (QUEUE_LANES - 1)
-
 _Static_assert(2 * LARGEST_RING / CACHE_LINE == 1 << PLACE_BITS, "a cursor holds any place");
 
 static uint32_t place_of(uint64_t cursor)

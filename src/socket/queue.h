@@ -21,6 +21,7 @@
 #include <stdatomic.h>
 
 #define QUEUE_LANES 4
+#define NODE_LANE (QUEUE_LANES - 1)
 #define SEGMENT_QUEUES 4
 #define SEGMENT_LANES (SEGMENT_QUEUES * QUEUE_LANES)
 #define SMALLEST_RING 4096u

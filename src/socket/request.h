@@ -84,7 +84,8 @@ struct reply {
 	uint32_t protocol;
 	int error;
 	uint64_t value;
-	struct refusal why; /* empty for an error that speaks for itself */
+	uint64_t segment_offset; /* of a socket's segment in its memfd */
+	struct refusal why;	 /* empty for an error that speaks for itself */
 };
 
 /* Both return as sendmsg() and recvmsg() do, and never wait. */

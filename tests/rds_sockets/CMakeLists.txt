@@ -25,7 +25,7 @@ set_tests_properties(rds_sockets.queue PROPERTIES LABELS core TIMEOUT 120)
 add_executable(test_rds_sockets_command test_command.c)
 target_link_libraries(test_rds_sockets_command test_support cmocka)
 target_compile_definitions(test_rds_sockets_command PRIVATE
-  IN_NETWORK="${in_network}" MANUAL="${PROJECT_SOURCE_DIR}/docs/rds.md")
+  IN_NETWORK="${in_network}" MANUAL="${PROJECT_SOURCE_DIR}/docs")
 add_test(NAME rds_sockets.command COMMAND test_rds_sockets_command)
 set_tests_properties(rds_sockets.command PROPERTIES TIMEOUT 120)
 

@@ -61,7 +61,8 @@ struct end open_end(int family, enum place place)
 
 	assert_return_code(bind(end.fd, NAME_OF(end)), errno);
 	assert_return_code(
-		getsockname(end.fd, (struct sockaddr *)&end.name, &(socklen_t){ sizeof(end.name) }), errno);
+		getsockname(end.fd, (struct sockaddr *)&end.name, &(socklen_t){ sizeof(end.name) }),
+		errno);
 	return end;
 }
 
@@ -92,7 +93,8 @@ int get_int(int fd, int level, int option)
 {
 	int value = 12345;
 
-	assert_return_code(getsockopt(fd, level, option, &value, &(socklen_t){ sizeof(value) }), errno);
+	assert_return_code(getsockopt(fd, level, option, &value, &(socklen_t){ sizeof(value) }),
+			   errno);
 	return value;
 }
 
@@ -198,9 +200,21 @@ void configure(const char *text)
 	close(fd);
 }
 
+void attach_control(struct msghdr *message, void *room, int level, int type, const void *data,
+		    size_t size)
+{
+	struct cmsghdr *header = room;
+
+	*header = (struct cmsghdr){ CMSG_LEN(size), level, type };
+	memcpy(CMSG_DATA(header), data, size);
+	message->msg_control = room;
+	message->msg_controllen = CMSG_SPACE(size);
+}
+
 void *control_of(struct msghdr *message, int level, int type)
 {
-	for (struct cmsghdr *header = CMSG_FIRSTHDR(message); header; header = CMSG_NXTHDR(message, header)) {
+	for (struct cmsghdr *header = CMSG_FIRSTHDR(message); header;
+	     header = CMSG_NXTHDR(message, header)) {
 		if (header->cmsg_level == level && header->cmsg_type == type)
 			return CMSG_DATA(header);
 	}

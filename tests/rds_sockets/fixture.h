@@ -1,6 +1,6 @@
 /*
- * RDS sockets for tests. "Here" and "there" are two loopback addresses; with RDS_TEST_HOSTS set, they
- * are h1 and h2 of tests/net/in-network, and the test runs on h1.
+ * RDS sockets for tests. "Here" and "there" are two loopback addresses; with RDS_TEST_HOSTS set,
+ * they are h1 and h2 of tests/net/in-network, and the test runs on h1.
  */
 #pragma once
 
@@ -64,6 +64,9 @@ const char *proc_text(const char *file);
 uint64_t proc_number(const char *file, const char *name);
 void configure(const char *text);
 
+/* Gives @message one control message, which is put in @room. */
+void attach_control(struct msghdr *message, void *room, int level, int type, const void *data,
+		    size_t size);
 /* The data of a received control message, or NULL. */
 void *control_of(struct msghdr *message, int level, int type);
 
@@ -83,8 +86,8 @@ uint64_t clock_ms(void);
 		assert_int_equal(errno, error); \
 	} while (0)
 
-#define EVENTUALLY(condition)                                                   \
+#define EVENTUALLY(condition)                                                     \
 	for (uint64_t give_up_ = clock_ms() + 20000; !(condition); usleep(500)) { \
-		if (clock_ms() > give_up_)                                      \
-			fail_msg("never: %s", #condition);                      \
+		if (clock_ms() > give_up_)                                        \
+			fail_msg("never: %s", #condition);                        \
 	}

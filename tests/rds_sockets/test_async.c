@@ -55,10 +55,13 @@ static void receives_are_filled_in_order(void **state)
 	struct letter letters[3];
 
 	for (uint32_t i = 0; i < 3; i++)
-		assert_int_equal(verbatim_rds_submit_recv(queue, b.fd, letter_for(&letters[i], b.name, 9), 0, i), 0);
+		assert_int_equal(verbatim_rds_submit_recv(queue, b.fd,
+							  letter_for(&letters[i], b.name, 9), 0, i),
+				 0);
 	expect_no_completion();
 	for (uint32_t i = 0; i < 2; i++)
-		assert_int_equal(verbatim_rds_sendto(a.fd, &i, sizeof(i), 0, NAME_OF(b)), sizeof(i));
+		assert_int_equal(verbatim_rds_sendto(a.fd, &i, sizeof(i), 0, NAME_OF(b)),
+				 sizeof(i));
 	for (uint32_t i = 0; i < 2; i++) {
 		expect_completion(i, sizeof(i));
 		assert_int_equal(letters[i].number, i);
@@ -73,7 +76,8 @@ static void receives_are_filled_in_order(void **state)
 
 static void sends_to_a_stalled_port_wait_alone(void **state)
 {
-	struct end a = open_end(AF_RDS, HERE), slow = open_end(AF_RDS, THERE), quick = open_end(AF_RDS, THERE);
+	struct end a = open_end(AF_RDS, HERE), slow = open_end(AF_RDS, THERE),
+		   quick = open_end(AF_RDS, THERE);
 	struct letter letters[101];
 	uint32_t got;
 
@@ -81,7 +85,8 @@ static void sends_to_a_stalled_port_wait_alone(void **state)
 	send_text(quick, a, "unread");
 	stall(a, slow);
 	for (uint32_t i = 0; i <= 100; i++) {
-		struct msghdr *message = letter_for(&letters[i], i < 100 ? slow.name : quick.name, i);
+		struct msghdr *message =
+			letter_for(&letters[i], i < 100 ? slow.name : quick.name, i);
 
 		assert_int_equal(verbatim_rds_submit_send(queue, a.fd, message, 0, i), 0);
 	}
@@ -91,7 +96,8 @@ static void sends_to_a_stalled_port_wait_alone(void **state)
 	for (int i = 0; i < 5; i++)
 		assert_int_equal(recv(slow.fd, NULL, 0, 0), 0);
 	for (uint32_t i = 0; i < 100; i++) {
-		assert_int_equal(verbatim_rds_recvfrom(slow.fd, &got, sizeof(got), 0, NULL, NULL), sizeof(got));
+		assert_int_equal(verbatim_rds_recvfrom(slow.fd, &got, sizeof(got), 0, NULL, NULL),
+				 sizeof(got));
 		assert_int_equal(got, i);
 		expect_completion(i, sizeof(got));
 	}

@@ -88,7 +88,8 @@ static void a_port_has_one_socket(void **state)
 
 static void connect_only_sets_a_default(void **state)
 {
-	struct end a = open_end(AF_RDS, HERE), b = open_end(AF_RDS, THERE), c = open_end(AF_RDS, THERE);
+	struct end a = open_end(AF_RDS, HERE), b = open_end(AF_RDS, THERE),
+		   c = open_end(AF_RDS, THERE);
 	struct end unbound = { open_socket(AF_RDS, HERE) };
 	struct sockaddr_in got;
 	socklen_t length = sizeof(got);
@@ -102,7 +103,8 @@ static void connect_only_sets_a_default(void **state)
 	assert_fails(getpeername(a.fd, (struct sockaddr *)&got, &length), ENOTCONN);
 	for (size_t i = 0; i < ARRAY_SIZE(no_hosts); i++) {
 		assert_fails(connect_to(a.fd, name_of(no_hosts[i], 1)), i ? EINVAL : EDESTADDRREQ);
-		assert_fails(send_to(a, (struct end){ .name = name_of(no_hosts[i], 9) }, "x", 1, 0), EINVAL);
+		assert_fails(send_to(a, (struct end){ .name = name_of(no_hosts[i], 9) }, "x", 1, 0),
+			     EINVAL);
 	}
 	assert_fails(connect_to(a.fd, (struct sockaddr_in){ AF_UNSPEC }), EAFNOSUPPORT);
 
@@ -116,7 +118,8 @@ static void connect_only_sets_a_default(void **state)
 	send_text(a, c, "two");
 	expect_text(c.fd, "two");
 	send_text(c, a, "three");
-	assert_int_equal(recvfrom(a.fd, text, sizeof(text), 0, (struct sockaddr *)&got, &length), 5);
+	assert_int_equal(recvfrom(a.fd, text, sizeof(text), 0, (struct sockaddr *)&got, &length),
+			 5);
 	assert_memory_equal(&got, &c.name, sizeof(got));
 }
 
@@ -224,7 +227,8 @@ static void sizes_up_to_the_buffer_and_a_mebibyte(void **state)
 
 static void a_free_port_drops_and_port_zero_answers(void **state)
 {
-	struct end a = open_end(AF_RDS, HERE), later = { open_socket(AF_RDS, THERE), name_at(THERE, 4002) };
+	struct end a = open_end(AF_RDS, HERE),
+		   later = { open_socket(AF_RDS, THERE), name_at(THERE, 4002) };
 	struct end other = open_end(AF_RDS, THERE), zero = { .name = name_at(THERE, 0) };
 	uint64_t dropped = proc_number("stats", "recv_drop_no_sock");
 	struct sockaddr_in from;
@@ -269,20 +273,23 @@ static void options_and_ioctls(void **state)
 	assert_fails(setsockopt(a.fd, SOL_RDS, SO_RDS_TRANSPORT, &(int){ 9 }, sizeof(int)), EINVAL);
 	assert_int_equal(bind(a.fd, NAME_OF(a)), 0);
 	assert_int_equal(get_int(a.fd, SOL_RDS, SO_RDS_TRANSPORT), RDS_TRANS_IB);
-	assert_fails(setsockopt(a.fd, SOL_RDS, SO_RDS_TRANSPORT, &(int){ 2 }, sizeof(int)), EOPNOTSUPP);
+	assert_fails(setsockopt(a.fd, SOL_RDS, SO_RDS_TRANSPORT, &(int){ 2 }, sizeof(int)),
+		     EOPNOTSUPP);
 	assert_int_equal(ioctl(a.fd, SIOCRDSSETTOS, &value), 0);
 	assert_int_equal(ioctl(a.fd, SIOCRDSGETTOS, &value), 0);
 	assert_int_equal(value, 0);
 	set_int(a.fd, SOL_RDS, RDS_RECVERR, 5);
 	assert_int_equal(get_int(a.fd, SOL_RDS, RDS_RECVERR), 1);
-	assert_fails(getsockopt(a.fd, SOL_RDS, RDS_CONG_MONITOR, &value, &(socklen_t){ 4 }), ENOPROTOOPT);
+	assert_fails(getsockopt(a.fd, SOL_RDS, RDS_CONG_MONITOR, &value, &(socklen_t){ 4 }),
+		     ENOPROTOOPT);
 	assert_fails(setsockopt(a.fd, SOL_RDS, 99, &value, sizeof(value)), ENOPROTOOPT);
 	assert_fails(setsockopt(a.fd, IPPROTO_IP, IP_TOS, &value, sizeof(value)), ENOPROTOOPT);
 }
 
 static void timeouts_and_timestamps(void **state)
 {
-	struct end a = open_end(AF_RDS, HERE), b = open_end(AF_RDS, THERE), c = open_end(OFFLOAD, HERE);
+	struct end a = open_end(AF_RDS, HERE), b = open_end(AF_RDS, THERE),
+		   c = open_end(OFFLOAD, HERE);
 	uint64_t start = clock_ms();
 	long control[16];
 	struct msghdr message = { .msg_control = control, .msg_controllen = sizeof(control) };
@@ -318,17 +325,20 @@ static void info_options_list_sockets_and_counters(void **state)
 
 	assert_fails(getsockopt(a.fd, SOL_RDS, RDS_INFO_SOCKETS, NULL, &length), ENOSPC);
 	assert_int_equal(length, sizeof(sockets[0]));
-	assert_int_equal(getsockopt(a.fd, SOL_RDS, RDS_INFO_SOCKETS, sockets, &length), sizeof(sockets[0]));
+	assert_int_equal(getsockopt(a.fd, SOL_RDS, RDS_INFO_SOCKETS, sockets, &length),
+			 sizeof(sockets[0]));
 	assert_int_equal(sockets[0].bound_addr, a.name.sin_addr.s_addr);
 	assert_int_equal(sockets[0].bound_port, a.name.sin_port);
 	assert_int_equal(sockets[0].sndbuf, 106496);
 	length = sizeof(wide);
-	assert_int_equal(getsockopt(a.fd, SOL_RDS, RDS6_INFO_SOCKETS, wide, &length), sizeof(wide[0]));
+	assert_int_equal(getsockopt(a.fd, SOL_RDS, RDS6_INFO_SOCKETS, wide, &length),
+			 sizeof(wide[0]));
 	assert_int_equal(wide[0].bound_port, a.name.sin_port);
 
 	send_text(a, a, "counted");
 	length = sizeof(counters);
-	assert_int_equal(getsockopt(a.fd, SOL_RDS, RDS_INFO_COUNTERS, counters, &length), sizeof(counters[0]));
+	assert_int_equal(getsockopt(a.fd, SOL_RDS, RDS_INFO_COUNTERS, counters, &length),
+			 sizeof(counters[0]));
 	assert_string_equal((char *)counters[0].name, "send_queued");
 	assert_int_equal(counters[0].value, proc_number("stats", "send_queued"));
 	assert_true(counters[0].value > 0);
@@ -340,7 +350,8 @@ static struct sockaddr_in6 bind_ipv6(int fd, const char *address)
 
 	inet_pton(AF_INET6, address, &name.sin6_addr);
 	assert_return_code(bind(fd, (struct sockaddr *)&name, sizeof(name)), errno);
-	assert_int_equal(getsockname(fd, (struct sockaddr *)&name, &(socklen_t){ sizeof(name) }), 0);
+	assert_int_equal(getsockname(fd, (struct sockaddr *)&name, &(socklen_t){ sizeof(name) }),
+			 0);
 	return name;
 }
 
@@ -355,8 +366,9 @@ static void ipv6_stays_apart_from_ipv4(void **state)
 	from = bind_ipv6(a, between_hosts() ? "2001:db8::1" : "::1");
 	to = bind_ipv6(b, between_hosts() ? "2001:db8::2" : "::1");
 	assert_int_equal(sendto(a, "six", 3, 0, (struct sockaddr *)&to, sizeof(to)), 3);
-	assert_int_equal(
-		recvfrom(b, NULL, 0, MSG_TRUNC, (struct sockaddr *)&got, &(socklen_t){ sizeof(got) }), 3);
+	assert_int_equal(recvfrom(b, NULL, 0, MSG_TRUNC, (struct sockaddr *)&got,
+				  &(socklen_t){ sizeof(got) }),
+			 3);
 	assert_memory_equal(&got, &from, sizeof(got));
 	assert_fails(sendto(a, "x", 1, 0, NAME_OF(old)), EOPNOTSUPP);
 	assert_fails(sendto(old.fd, "x", 1, 0, (struct sockaddr *)&to, sizeof(to)), EOPNOTSUPP);
@@ -364,7 +376,8 @@ static void ipv6_stays_apart_from_ipv4(void **state)
 
 static void offload_sockets_work_as_udp_ones_do(void **state)
 {
-	struct end a = open_end(OFFLOAD, HERE), b = open_end(OFFLOAD, THERE), c = open_end(AF_RDS, THERE);
+	struct end a = open_end(OFFLOAD, HERE), b = open_end(OFFLOAD, THERE),
+		   c = open_end(AF_RDS, THERE);
 	int bytes;
 
 	assert_int_equal(get_int(a.fd, SOL_SOCKET, SO_DOMAIN), OFFLOAD);

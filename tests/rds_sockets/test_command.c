@@ -28,7 +28,7 @@ static const struct shell_case cases[] = {
 	  0, "'address': '127.0.0.1', 'port': 77, .*'unread_bytes': 3" },
 	{ "the manual has every key and counter",
 	  FABRIC "{ verbatim rds config; verbatim rds stats; } | while read -r name rest; do"
-	  " grep -qe \"\\`$name\\`\" \"$MANUAL\" || echo \"$name\"; done" },
+	  " grep -qe \"\\`${name#net_}\\`\" \"$MANUAL\"/rds*.md || echo \"$name\"; done" },
 
 	{ "buffers of new sockets",
 	  FABRIC "verbatim rds config send-buffer=64k Receive_Buffer=10000 && verbatim run -- "
@@ -64,6 +64,13 @@ static const struct shell_case cases[] = {
 	  RUN PYTHON("s.bind((\"127.0.0.1\", 0)); s.sendto(b\"\", (\"192.0.2.99\", 9))"), 1, NULL,
 	  "ENETUNREACH: 192.0.2.99 is not an address of this host, and the program runs without --net" },
 	{ "a missing node", "rm lib/verbatim-node; verbatim rds info --fabric rds-$$", 1, NULL, "cannot run .*verbatim-node" },
+	{ "settings that need --net do not keep the node from starting",
+	  ON_HOSTS("on h1 verbatim run --fabric private --net eth0 --set local-link=off -- "
+		   PYTHON("s.bind((\"192.0.2.1\", 5))")) },
+	{ "a node that is short of descriptors says so, and goes on",
+	  FABRIC "(ulimit -n 120; verbatim rds config spin=1); verbatim run -- "
+	  PYTHON("all = [socket(AF_RDS, SOCK_SEQPACKET) for i in range(30)]"), 1, NULL,
+	  "ENFILE: the RDS node has as many sockets as its descriptors allow" },
 	{ "many programs start one node",
 	  FABRIC "for i in 1 2 3 4 5 6 7 8; do verbatim rds info & done | grep ^pid | uniq -c", 0, "^ +8 pid" },
 
@@ -90,8 +97,20 @@ static const struct shell_case cases[] = {
 		   "exec 3>&-; kill $node; wait; test -s wire.pcap"),
 	  0, "^\\(b'', \\('192.0.2.2', 0\\)\\)\nrecv_drop_no_sock = 1$" },
 
+	{ "a private fabric's rules and capture act on its RDS traffic",
+	  ON_HOSTS("cat >pinger <<PINGER\nenv -u VERBATIM_FAULT -u VERBATIM_PCAP on h2 verbatim rds node --net eth0 2>log & node=\\$!\n"
+		   AWAIT("grep -qs ready log") "\n"
+		   PYTHON("s.bind((\"192.0.2.1\", 5)); s.sendto(b\"\", (\"192.0.2.2\", 0)); s.recv(1)")
+		   "\nkill \\$node; wait\nPINGER\n"
+		   "on h1 verbatim run --fabric private --net eth0 --fault 'drop op=send nth=1' --pcap a.pcap -- sh pinger"
+		   " && test $(wc -c <a.pcap) -gt 500") },
+
+	/* qperf names a TCP port before it listens there, so its client may come too early. */
 	{ "qperf",
-	  "\"$IN_NETWORK\" 0 verbatim run --fabric private -- sh -c 'qperf & qperf 127.0.0.1 -t 1 rds_lat rds_bw quit; wait'",
+	  "cat >script <<'END'\nqperf & server=$!\nfor test in rds_lat rds_bw; do\n"
+	  "while qperf 127.0.0.1 -t 1 $test >out 2>&1; grep -q '^connect failed: Connection refused' out;"
+	  " do :; done; cat out; done\nkill $server\nEND\n"
+	  "\"$IN_NETWORK\" 0 verbatim run --fabric private -- sh script",
 	  0, "^rds_lat:\n +latency += +[1-9].*\nrds_bw:\n +bw += +[1-9]" },
 	/* clang-format on */
 };

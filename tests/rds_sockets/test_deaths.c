@@ -27,13 +27,15 @@ static pid_t start_sender(struct end to, uint32_t sender, _Atomic uint32_t *acce
 	struct end from = open_end(AF_RDS, HERE);
 	pid_t child = start_child();
 
-	for (struct numbered message = { sender }; !child; *accepted = ++message.number) {
+	if (child) {
+		close(from.fd);
+		return child;
+	}
+	for (struct numbered message = { sender };; *accepted = ++message.number) {
 		for (size_t i = 0; i < ARRAY_SIZE(message.words); i++)
 			message.words[i] = message.number + sender;
 		assert_true(send_to(from, to, &message, length_of(message.number), 0) > 0);
 	}
-	close(from.fd);
-	return child;
 }
 
 static void receive_next(struct end at, uint32_t *expected)
@@ -44,7 +46,8 @@ static void receive_next(struct end at, uint32_t *expected)
 	assert_return_code(length, errno);
 	assert_int_equal(message.number, expected[message.sender]++);
 	assert_int_equal(length, length_of(message.number));
-	for (size_t i = 0; i < (length - offsetof(struct numbered, words)) / sizeof(uint32_t); i++) {
+	for (size_t i = 0; i < (length - offsetof(struct numbered, words)) / sizeof(uint32_t);
+	     i++) {
 		if (message.words[i] != message.number + message.sender)
 			fail_msg("message %u of sender %u is torn", message.number, message.sender);
 	}
@@ -58,7 +61,8 @@ static void *map_shared(size_t size)
 	return memory;
 }
 
-/* In each round all senders but one are stopped, which must not hold that one up, and then killed. */
+/* In each round all senders but one are stopped, which must not hold that one up, and then killed.
+ */
 static void what_was_accepted_arrives_whole_and_in_order(void **state)
 {
 	_Atomic uint32_t *accepted = map_shared(sizeof(uint32_t[ROUNDS * SENDERS]));
@@ -91,7 +95,10 @@ static void what_was_accepted_arrives_whole_and_in_order(void **state)
 /* A reader that is killed may take one message along, and none comes twice. */
 static void readers_that_share_a_socket_are_killed(void **state)
 {
-	enum { COUNT = 20000, KILLS = 20 };
+	enum {
+		COUNT = 20000,
+		KILLS = 20
+	};
 	_Atomic uint8_t *seen = map_shared(COUNT);
 	struct end from = open_end(AF_RDS, HERE), to = open_end(AF_RDS, HERE);
 	pid_t readers[2] = { 0 };
@@ -105,7 +112,8 @@ static void readers_that_share_a_socket_are_killed(void **state)
 			if (*reader)
 				kill_child(*reader);
 			for (*reader = start_child(); !*reader; seen[number]++)
-				assert_int_equal(recv(to.fd, &number, sizeof(number), 0), sizeof(number));
+				assert_int_equal(recv(to.fd, &number, sizeof(number), 0),
+						 sizeof(number));
 		}
 		assert_int_equal(send_to(from, to, &i, sizeof(i), 0), sizeof(i));
 	}
@@ -140,7 +148,8 @@ static void a_stopped_node_holds_up_no_known_route(void **state)
 
 static void a_killed_node_is_a_loud_error(void **state)
 {
-	struct end a = open_end(AF_RDS, HERE), b = open_end(AF_RDS, HERE), c = open_end(AF_RDS, HERE);
+	struct end a = open_end(AF_RDS, HERE), b = open_end(AF_RDS, HERE),
+		   c = open_end(AF_RDS, HERE);
 	pid_t node = (pid_t)proc_number("info", "pid"), reader, sender;
 
 	stall(a, b);
@@ -238,12 +247,13 @@ static void memory_follows_traffic(void **state)
 	static char large[100000];
 	struct end a = open_end(AF_RDS, HERE), b = open_end(AF_RDS, HERE);
 	pid_t node = (pid_t)proc_number("info", "pid");
+	uint64_t at_rest = segment_memory(node) + pages(2);
 
 	for (int i = 0; i < 10000; i++) {
 		send_text(a, b, "small");
 		expect_text(b.fd, "small");
 	}
-	assert_in_range(segment_memory(node), 1, pages(4));
+	assert_in_range(segment_memory(node), 1, at_rest);
 	set_int(b.fd, SOL_SOCKET, SO_RCVBUF, 4 << 20);
 	for (int round = 0; round < 2; round++) {
 		for (int i = 0; i < 40; i++)
@@ -251,7 +261,7 @@ static void memory_follows_traffic(void **state)
 		assert_in_range(segment_memory(node), 4000000, 8000000);
 		assert_int_equal(drain(b.fd), 40);
 		if (!round)
-			EVENTUALLY(segment_memory(node) <= pages(4));
+			EVENTUALLY(segment_memory(node) <= at_rest);
 	}
 }
 

@@ -20,8 +20,12 @@ static void every_copy_is_the_socket(void **state)
 		close(fd);
 	}
 
-	int copies[] = { dup(b.fd), dup2(b.fd, 20), dup3(b.fd, 21, O_CLOEXEC), fcntl(b.fd, F_DUPFD, 22),
-			 fcntl(b.fd, F_DUPFD_CLOEXEC, 23), syscall(SYS_dup3, b.fd, 24, 0) };
+	int copies[] = { dup(b.fd),
+			 dup2(b.fd, 20),
+			 dup3(b.fd, 21, O_CLOEXEC),
+			 fcntl(b.fd, F_DUPFD, 22),
+			 fcntl(b.fd, F_DUPFD_CLOEXEC, 23),
+			 syscall(SYS_dup3, b.fd, 24, 0) };
 
 	close(b.fd);
 	for (size_t i = 0; i < ARRAY_SIZE(copies); i++) {
@@ -49,7 +53,8 @@ static void close_by_range(int fd)
 /* A copy keeps the socket open, so only the table can tell. */
 static void a_reused_number_is_not_the_socket(void **state)
 {
-	static void (*const closers[])(int fd) = { close_by_stdio, close_by_syscall, close_by_range, closefrom };
+	static void (*const closers[])(int fd) = { close_by_stdio, close_by_syscall, close_by_range,
+						   closefrom };
 	struct end a = open_end(AF_RDS, HERE);
 	char text[4];
 
@@ -107,9 +112,11 @@ static int echo(void)
 	struct sockaddr_in from;
 	socklen_t length = sizeof(from);
 	char text[64];
-	ssize_t size = recvfrom(STDIN_FILENO, text, sizeof(text), 0, (struct sockaddr *)&from, &length);
+	ssize_t size =
+		recvfrom(STDIN_FILENO, text, sizeof(text), 0, (struct sockaddr *)&from, &length);
 
-	return size < 0 || sendto(STDIN_FILENO, text, size, 0, (struct sockaddr *)&from, length) != size;
+	return size < 0 ||
+	       sendto(STDIN_FILENO, text, size, 0, (struct sockaddr *)&from, length) != size;
 }
 
 static void a_socket_survives_exec(void **state)
@@ -131,13 +138,11 @@ static void a_socket_survives_exec(void **state)
 static void a_socket_can_be_passed(void **state)
 {
 	struct end a = open_end(AF_RDS, HERE), b = open_end(AF_RDS, THERE);
-	struct {
-		struct cmsghdr header;
-		int fd;
-	} rights = { { CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS }, b.fd };
-	struct msghdr message = { NULL, 0, &(struct iovec){ &(char){ 0 }, 1 }, 1, &rights, sizeof(rights) };
+	long rights[4];
+	struct msghdr message = { .msg_iov = &(struct iovec){ &(char){ 0 }, 1 }, .msg_iovlen = 1 };
 	int pair[2];
 
+	attach_control(&message, rights, SOL_SOCKET, SCM_RIGHTS, &b.fd, sizeof(b.fd));
 	assert_int_equal(socketpair(AF_UNIX, SOCK_DGRAM, 0, pair), 0);
 	assert_int_equal(sendmsg(pair[0], &message, 0), 1);
 	close(b.fd);
@@ -146,8 +151,8 @@ static void a_socket_can_be_passed(void **state)
 	close(b.fd);
 	send_text(a, b, "while in flight");
 	assert_int_equal(recvmsg(pair[1], &message, 0), 1);
-	assert_int_equal(rights.fd, b.fd);
-	expect_text(rights.fd, "while in flight");
+	assert_memory_equal(control_of(&message, SOL_SOCKET, SCM_RIGHTS), &b.fd, sizeof(b.fd));
+	expect_text(b.fd, "while in flight");
 }
 
 static void check_epoll(uint32_t mode)
@@ -182,7 +187,9 @@ static void epoll_by_level_and_by_edge(void **state)
 /* The reader goes between spinning and polling, while bursts of every length race with it. */
 static void poll_misses_no_message(void **state)
 {
-	enum { COUNT = 30000 };
+	enum {
+		COUNT = 30000
+	};
 	struct end a = open_end(AF_RDS, HERE), b = open_end(AF_RDS, THERE);
 	unsigned seed = 1, spurious = 0;
 	pid_t child;
@@ -200,7 +207,8 @@ static void poll_misses_no_message(void **state)
 	for (unsigned i = 0, got; i < COUNT;) {
 		bool polls = rand_r(&seed) % 2;
 
-		/* Well below the node's sweep, which would cover for a byte that was never written. */
+		/* Well below the node's sweep, which would cover for a byte that was never written.
+		 */
 		if (polls && !poll(&(struct pollfd){ b.fd, POLLIN }, 1, 300) && unread_at(b))
 			assert_true(events_of(b.fd) & POLLIN);
 		if (recv(b.fd, &got, sizeof(got), polls ? MSG_DONTWAIT : 0) < 0) {

@@ -21,8 +21,9 @@ static void push(struct model *model, uint32_t largest)
 	struct reservation room, held;
 	bool has_rival = rand_r(&model->seed) % 4 == 0 &&
 			 !queue_reserve(model->queue, WRITER_PROGRAM, &record, &held);
-	int error = queue_reserve(model->queue, rand_r(&model->seed) % 4 ? WRITER_PROGRAM : WRITER_NODE,
-				  &record, &room);
+	int error =
+		queue_reserve(model->queue, rand_r(&model->seed) % 4 ? WRITER_PROGRAM : WRITER_NODE,
+			      &record, &room);
 
 	/* A writer that never finishes has written all over its room. */
 	if (has_rival) {
@@ -53,7 +54,8 @@ static void take(struct model *model)
 
 	assert_int_equal(front.record.cookie, model->taken);
 	assert_int_equal(front.record.length, length);
-	if (length && (payload[0] != (uint8_t)model->taken || memcmp(payload, payload + 1, length - 1) != 0))
+	if (length &&
+	    (payload[0] != (uint8_t)model->taken || memcmp(payload, payload + 1, length - 1) != 0))
 		fail_msg("message %u has been overwritten", model->taken);
 	assert_true(queue_take(model->queue, &front));
 	assert_false(queue_take(model->queue, &front));

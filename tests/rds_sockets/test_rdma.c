@@ -18,17 +18,14 @@ static int open_ends(void **state)
 	return 0;
 }
 
-static ssize_t send_with(struct end from, struct end to, int flags, int type, const void *data, size_t size)
+static ssize_t send_with(struct end from, struct end to, int flags, int type, const void *data,
+			 size_t size)
 {
-	struct {
-		struct cmsghdr header;
-		char data[128];
-	} control = { { CMSG_LEN(size), SOL_RDS, type } };
-	struct iovec text = { "note", 4 };
+	struct msghdr message = { &to.name, sizeof(to.name), &(struct iovec){ "note", 4 }, 1 };
+	long control[16];
 
-	memcpy(control.data, data, size);
-	return sendmsg(from.fd, &(struct msghdr){ &to.name, sizeof(to.name), &text, 1, &control, CMSG_SPACE(size) },
-		       flags);
+	attach_control(&message, control, SOL_RDS, type, data, size);
+	return sendmsg(from.fd, &message, flags);
 }
 
 /* Receives, and expects a payload of @length and a control message. */
@@ -55,9 +52,12 @@ static void expect_status(int status)
 static uint64_t offer(void *memory, size_t length, uint64_t flags)
 {
 	uint64_t cookie = 0;
-	struct rds_get_mr_args arguments = { { (uintptr_t)memory, length }, (uintptr_t)&cookie, flags };
+	struct rds_get_mr_args arguments = { { (uintptr_t)memory, length },
+					     (uintptr_t)&cookie,
+					     flags };
 
-	assert_return_code(setsockopt(target.fd, SOL_RDS, RDS_GET_MR, &arguments, sizeof(arguments)), errno);
+	assert_return_code(
+		setsockopt(target.fd, SOL_RDS, RDS_GET_MR, &arguments, sizeof(arguments)), errno);
 	return cookie;
 }
 
@@ -72,9 +72,12 @@ static void transfer(uint64_t cookie, uint64_t offset, size_t length, uint64_t f
 {
 	struct rds_iovec pieces[] = { { (uintptr_t)ours, length / 3 },
 				      { (uintptr_t)ours + length / 3, length - length / 3 } };
-	struct rds_rdma_args arguments = { cookie, { offset, length }, (uintptr_t)pieces, 2, flags, TOKEN };
+	struct rds_rdma_args arguments = { cookie, { offset, length }, (uintptr_t)pieces, 2, flags,
+					   TOKEN };
 
-	assert_int_equal(send_with(initiator, target, 0, RDS_CMSG_RDMA_ARGS, &arguments, sizeof(arguments)), 4);
+	assert_int_equal(
+		send_with(initiator, target, 0, RDS_CMSG_RDMA_ARGS, &arguments, sizeof(arguments)),
+		4);
 }
 
 static void a_write_lands_before_its_message(void **state)
@@ -115,7 +118,8 @@ static void a_refused_transfer_touches_nothing(void **state)
 	uint8_t *page = map_pages(1, PROT_READ | PROT_WRITE);
 	uint64_t unmapped = offer(page, 100, 0), got;
 
-	assert_int_equal(send_with(target, initiator, 0, RDS_CMSG_RDMA_DEST, &cookie, sizeof(cookie)), 4);
+	assert_int_equal(
+		send_with(target, initiator, 0, RDS_CMSG_RDMA_DEST, &cookie, sizeof(cookie)), 4);
 	expect_control(initiator.fd, 0, 4, RDS_CMSG_RDMA_DEST, &got, sizeof(got));
 	assert_int_equal(got, cookie);
 	assert_int_equal(withdraw(freed), 0);
@@ -142,17 +146,23 @@ static void bad_arguments_are_refused_at_once(void **state)
 	struct rds_atomic_args atomic = { 1, (uintptr_t)theirs + 1 };
 	struct rds_get_mr_args region = { { (uintptr_t)theirs, 0 } };
 
-	assert_fails(send_with(initiator, target, 0, RDS_CMSG_RDMA_ARGS, &rdma, sizeof(rdma)), EINVAL);
+	assert_fails(send_with(initiator, target, 0, RDS_CMSG_RDMA_ARGS, &rdma, sizeof(rdma)),
+		     EINVAL);
 	assert_fails(send_with(initiator, target, 0, RDS_CMSG_RDMA_ARGS, &rdma, 8), EINVAL);
 	piece.bytes = SIZE + 1;
-	assert_fails(send_with(initiator, target, 0, RDS_CMSG_RDMA_ARGS, &rdma, sizeof(rdma)), EMSGSIZE);
+	assert_fails(send_with(initiator, target, 0, RDS_CMSG_RDMA_ARGS, &rdma, sizeof(rdma)),
+		     EMSGSIZE);
 	piece = (struct rds_iovec){ 4096, 8 };
-	assert_fails(send_with(initiator, target, 0, RDS_CMSG_RDMA_ARGS, &rdma, sizeof(rdma)), EFAULT);
-	assert_fails(send_with(initiator, target, 0, RDS_CMSG_ATOMIC_FADD, &atomic, sizeof(atomic)), EFAULT);
+	assert_fails(send_with(initiator, target, 0, RDS_CMSG_RDMA_ARGS, &rdma, sizeof(rdma)),
+		     EFAULT);
+	assert_fails(send_with(initiator, target, 0, RDS_CMSG_ATOMIC_FADD, &atomic, sizeof(atomic)),
+		     EFAULT);
 	assert_fails(setsockopt(target.fd, SOL_RDS, RDS_GET_MR, &region, sizeof(region)), EINVAL);
 	region.vec = piece;
 	assert_fails(setsockopt(target.fd, SOL_RDS, RDS_GET_MR, &region, sizeof(region)), EFAULT);
-	assert_fails(setsockopt(open_socket(AF_RDS, HERE), SOL_RDS, RDS_GET_MR, &region, sizeof(region)), ENOTCONN);
+	assert_fails(
+		setsockopt(open_socket(AF_RDS, HERE), SOL_RDS, RDS_GET_MR, &region, sizeof(region)),
+		ENOTCONN);
 }
 
 static void atomics_plain_and_masked(void **state)
@@ -162,7 +172,10 @@ static void atomics_plain_and_masked(void **state)
 		uint64_t operands[4], before, after;
 	} cases[] = {
 		{ RDS_CMSG_ATOMIC_FADD, { 2 }, 0xffffffff, 0x100000001 },
-		{ RDS_CMSG_MASKED_ATOMIC_FADD, { 0x100000002, 0x80000000 }, 0xffffffff, 0x100000001 },
+		{ RDS_CMSG_MASKED_ATOMIC_FADD,
+		  { 0x100000002, 0x80000000 },
+		  0xffffffff,
+		  0x100000001 },
 		{ RDS_CMSG_ATOMIC_CSWP, { 5, 9 }, 5, 9 },
 		{ RDS_CMSG_ATOMIC_CSWP, { 6, 9 }, 5, 5 },
 		{ RDS_CMSG_MASKED_ATOMIC_CSWP, { 0x0b, 0x77ff, 0x0f, 0xff00 }, 0x12ab, 0x77ab },
@@ -175,14 +188,16 @@ static void atomics_plain_and_masked(void **state)
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
 		words[1] = cases[i].before;
 		memcpy(&atomic.m_cswp, cases[i].operands, sizeof(atomic.m_cswp));
-		assert_int_equal(send_with(initiator, target, 0, cases[i].type, &atomic, sizeof(atomic)), 4);
+		assert_int_equal(
+			send_with(initiator, target, 0, cases[i].type, &atomic, sizeof(atomic)), 4);
 		expect_status(RDS_RDMA_SUCCESS);
 		assert_int_equal(original, cases[i].before);
 		assert_int_equal(words[1], cases[i].after);
 		expect_text(target.fd, "note");
 	}
 	atomic.remote_addr = 4;
-	assert_int_equal(send_with(initiator, target, 0, RDS_CMSG_ATOMIC_FADD, &atomic, sizeof(atomic)), 4);
+	assert_int_equal(
+		send_with(initiator, target, 0, RDS_CMSG_ATOMIC_FADD, &atomic, sizeof(atomic)), 4);
 	expect_status(RDS_RDMA_REMOTE_ERROR);
 }
 
@@ -195,7 +210,8 @@ static void a_region_is_the_memory_of_one_process(void **state)
 
 	if (!(owner = start_child())) {
 		memset(theirs, 'c', 100);
-		assert_int_equal(send_with(target, initiator, 0, RDS_CMSG_RDMA_MAP, &map, sizeof(map)), 4);
+		assert_int_equal(
+			send_with(target, initiator, 0, RDS_CMSG_RDMA_MAP, &map, sizeof(map)), 4);
 		for (;;)
 			pause();
 	}
@@ -213,14 +229,19 @@ static void zerocopy_cookies_come_back(void **state)
 	struct rds_zcopy_cookies cookies;
 	pid_t child;
 
-	assert_fails(send_with(initiator, target, MSG_ZEROCOPY, RDS_CMSG_ZCOPY_COOKIE, &(uint32_t){ 1 }, 4), EINVAL);
+	assert_fails(send_with(initiator, target, MSG_ZEROCOPY, RDS_CMSG_ZCOPY_COOKIE,
+			       &(uint32_t){ 1 }, 4),
+		     EINVAL);
 	set_int(initiator.fd, SOL_SOCKET, SO_ZEROCOPY, 1);
 	for (uint32_t i = 0; i < 10; i++) {
-		assert_int_equal(send_with(initiator, target, MSG_ZEROCOPY, RDS_CMSG_ZCOPY_COOKIE, &i, 4), 4);
+		assert_int_equal(
+			send_with(initiator, target, MSG_ZEROCOPY, RDS_CMSG_ZCOPY_COOKIE, &i, 4),
+			4);
 		expect_text(target.fd, "note");
 	}
 	await_events(initiator.fd, POLLIN);
-	expect_control(initiator.fd, MSG_DONTWAIT, 0, RDS_CMSG_ZCOPY_COMPLETION, &cookies, sizeof(cookies));
+	expect_control(initiator.fd, MSG_DONTWAIT, 0, RDS_CMSG_ZCOPY_COMPLETION, &cookies,
+		       sizeof(cookies));
 	assert_int_equal(cookies.num, RDS_MAX_ZCOOKIES);
 	assert_int_equal(cookies.cookies[7], 7);
 

@@ -165,7 +165,8 @@ static void the_budget_stalls_the_least_recently_read(void **state)
 	for (int stalled = 1; stalled <= 3; stalled++) {
 		char text[64];
 
-		snprintf(text, sizeof(text), "memory-budget=%d node-idle=200", 80000 - 10000 * stalled);
+		snprintf(text, sizeof(text), "memory-budget=%d node-idle=200",
+			 80000 - 10000 * stalled);
 		configure(text);
 		EVENTUALLY(is_stalled(ports[read_order[stalled - 1]]));
 		for (int i = 0; i < 4; i++)
@@ -181,7 +182,8 @@ static void the_budget_stalls_the_least_recently_read(void **state)
 
 static void arrivals_alone_reach_the_budget(void **state)
 {
-	struct end a = open_end(AF_RDS, HERE), slow = open_end(AF_RDS, HERE), quick = open_end(AF_RDS, HERE);
+	struct end a = open_end(AF_RDS, HERE), slow = open_end(AF_RDS, HERE),
+		   quick = open_end(AF_RDS, HERE);
 
 	configure("memory-budget=40000 node-idle=200");
 	for (int i = 0; i < 21; i++)
@@ -208,7 +210,8 @@ static void fill(struct end from, struct end silent)
 
 static void unacknowledged_messages_fill_the_send_buffer(void **state)
 {
-	struct end a = open_end(AF_RDS, HERE), b = open_end(AF_RDS, THERE), offload = open_end(OFFLOAD, HERE);
+	struct end a = open_end(AF_RDS, HERE), b = open_end(AF_RDS, THERE),
+		   offload = open_end(OFFLOAD, HERE);
 	struct end silent = { .name = name_at(SILENT, 4002) };
 	int watcher = epoll_create1(0);
 	struct epoll_event event = { EPOLLOUT | EPOLLET };

@@ -93,7 +93,7 @@ static void *serve(void *argument)
 static int start_thread(const struct fd_parcel *parcel, struct refusal *why)
 {
 	struct agent *agent = calloc(1, sizeof(*agent));
-	pthread_t thread;
+	pthread_t thread = 0;
 	size_t size;
 	int error;
 

@@ -149,7 +149,8 @@ static COLD void attach(struct rds_call *call)
 				       &(struct request){ .kind = REQUEST_ATTACH }, &answer);
 		if (call->error)
 			return;
-		mapping = mapping_open(answer.parcel.fds[0], answer.parcel.fds[1]);
+		mapping = mapping_open(answer.parcel.fds[0], answer.reply.segment_offset,
+				       answer.parcel.fds[1]);
 		call->error = mapping ? 0 : errno;
 		parcel_close(&answer.parcel);
 		if (!mapping)

@@ -1,4 +1,3 @@
-#include "host/local/segment.h"
 #include "preload/rds/rds.h"
 
 #include <fcntl.h>
@@ -24,13 +23,14 @@ uint64_t socket_inode_of(int fd)
 	return !syscall(SYS_fstat, fd, &status) && S_ISSOCK(status.st_mode) ? status.st_ino : 0;
 }
 
-/* A child has the descriptor, so it needs the memory too. */
-static void *map_for_children(int fd, size_t size)
+/* Unlike the local link's segments, these go to children, which have the descriptor too. */
+static void *map(int fd, uint64_t offset, size_t size)
 {
-	void *memory = segment_map(fd, size, &size);
+	void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, (off_t)offset);
 
-	if (memory)
-		madvise(memory, size, MADV_DOFORK);
+	if (memory == MAP_FAILED)
+		return NULL;
+	madvise(memory, size, MADV_DONTDUMP);
 	return memory;
 }
 
@@ -49,7 +49,7 @@ static struct mapping *take_free(void)
 	return NULL;
 }
 
-struct mapping *mapping_open(int segment_fd, int board_fd)
+struct mapping *mapping_open(int segment_fd, uint64_t offset, int board_fd)
 {
 	struct mapping *mapping = take_free();
 
@@ -57,8 +57,9 @@ struct mapping *mapping_open(int segment_fd, int board_fd)
 		return NULL;
 	mapping->bell = -1;
 	mapping->talks_to_node = false;
-	mapping->socket = map_for_children(segment_fd, SEGMENT_SIZE);
-	mapping->board = board_fd < 0 ? NULL : map_for_children(board_fd, sizeof(struct board));
+	mapping->had_backlog = false;
+	mapping->socket = map(segment_fd, offset, SEGMENT_SIZE);
+	mapping->board = board_fd < 0 ? NULL : map(board_fd, 0, sizeof(struct board));
 	if (mapping->socket && (mapping->board || board_fd < 0))
 		return mapping;
 

@@ -119,10 +119,12 @@ int rds_recvmmsg(const struct rds_call *call, struct mmsghdr *messages, unsigned
 		if (result < 0)
 			break;
 		done++;
-		now = timeout ? MIN(host_now(), deadline) : 0;
+		now = timeout ? host_now() : 0;
 	}
 	if (timeout && done) {
-		left = (struct timespec){ (deadline - now) / SECOND, (deadline - now) % SECOND };
+		uint64_t rest = deadline - MIN(now, deadline);
+
+		left = (struct timespec){ rest / SECOND, rest % SECOND };
 		user_copy(timeout, &left, sizeof(left));
 	}
 	return end_batch(call, done, result);

@@ -79,19 +79,18 @@ static int open_socket(int family, int type, int *fd, struct refusal *why)
 		*why = answer.reply.why;
 		return error;
 	}
-	mapping = mapping_open(answer.parcel.fds[1], answer.parcel.fds[2]);
-	error = mapping ? 0 : refuse_errno(why, "map the socket");
-	if (mapping)
-		*fd = take_lowest_number(&answer.parcel, type & SOCK_CLOEXEC);
-	parcel_close(&answer.parcel);
+	mapping = mapping_open(answer.parcel.fds[1], answer.reply.segment_offset,
+			       answer.parcel.fds[2]);
+	if (!mapping) {
+		error = refuse_errno(why, "map the socket");
+		parcel_close(&answer.parcel);
+		return error;
+	}
+	*fd = take_lowest_number(&answer.parcel, type & SOCK_CLOEXEC);
 	if (*fd >= RDS_DESCRIPTORS) {
 		close(*fd);
-		error = refuse(why, EMFILE, "descriptor %d is too high for an RDS socket", *fd);
-	}
-	if (error) {
-		if (mapping)
-			mapping_put(mapping);
-		return error;
+		mapping_put(mapping);
+		return refuse(why, EMFILE, "descriptor %d is too high for an RDS socket", *fd);
 	}
 	if (type & SOCK_NONBLOCK)
 		fcntl(*fd, F_SETFL, O_NONBLOCK);

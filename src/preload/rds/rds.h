@@ -21,6 +21,7 @@ struct mapping {
 	int bell;
 	uint64_t bell_inode;
 	_Atomic bool talks_to_node; /* its last message went that way */
+	_Atomic bool had_backlog;   /* its last receive left another message */
 };
 
 struct rds_call {
@@ -35,7 +36,7 @@ struct rds_call {
 /* mapping.c */
 
 /* Leaves the descriptors open. @board_fd may be -1. NULL, with errno, on failure. */
-struct mapping *mapping_open(int segment_fd, int board_fd);
+struct mapping *mapping_open(int segment_fd, uint64_t offset, int board_fd);
 /* A new reference to what @slot points to, or NULL. */
 struct mapping *mapping_get(struct mapping *_Atomic *slot);
 void mapping_put(struct mapping *mapping);
@@ -120,6 +121,8 @@ int user_copy(void *to, const void *from, size_t length);
 /* The sum of the lengths. */
 ssize_t user_length(const struct iovec *pieces, size_t count);
 int user_gather(void *to, const struct iovec *pieces, size_t count, size_t length);
+/* The same for the receiver to read, which may be far from this core. */
+int user_gather_afar(void *to, const struct iovec *pieces, size_t count, size_t length);
 int user_scatter(const struct iovec *pieces, size_t count, const void *from, size_t length);
 
 /* names.c */
@@ -140,13 +143,13 @@ int rds_get_name(const struct rds_call *call, bool of_peer, struct sockaddr *add
 
 /* routes.c */
 
-struct way {
+struct course {
 	enum route route;
 	struct mapping *destination; /* ROUTE_SOCKET: a reference */
 	const struct board_peer *peer;
 };
 
-void route_find(const struct rds_call *call, const struct rds_name *name, struct way *way);
+void route_find(const struct rds_call *call, const struct rds_name *name, struct course *way);
 /* The process has closed its last socket. */
 void routes_forget(void);
 /* The node is dead. Its other sockets would not see that while we hold their far ends. */

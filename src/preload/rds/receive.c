@@ -1,8 +1,12 @@
 /* Receiving. Errors come first, then notices, each kind alone and without data, and then messages.
  */
 #include "host/host.h"
+#include "host/system.h"
 #include "preload/rds/rds.h"
 #include "socket/bell.h"
+
+/* About what ringing and silencing the bell cost together. */
+#define LINGER (2 * MICROSECOND)
 
 struct receiving {
 	const struct rds_call *call;
@@ -133,13 +137,15 @@ static int describe(struct receiving *receiving, const struct record *record)
 			    message->msg_name, &message->msg_namelen);
 }
 
-static void note_read(const struct rds_call *call, uint32_t length)
+static void note_read(const struct rds_call *call, const struct front *front)
 {
 	struct shared_socket *socket = call->socket;
 
+	atomic_store_explicit(&call->mapping->talks_to_node, front->lane == NODE_LANE,
+			      memory_order_relaxed);
 	atomic_store_explicit(&socket->last_read, host_now(), memory_order_relaxed);
 	tally(socket, TALLY_RECEIVED, 1);
-	tally(socket, TALLY_RECEIVED_BYTES, length);
+	tally(socket, TALLY_RECEIVED_BYTES, front->record.length);
 	if (unlikely(socket_after_read(socket)))
 		call_node(call->board, socket, call->fd);
 }
@@ -161,7 +167,7 @@ static ssize_t take_message(struct receiving *receiving)
 	} while (unlikely(!(is_peek ? queue_still_has : queue_take)(received, &front)));
 	receiving->has_taken_message = !is_peek;
 	if (!is_peek)
-		note_read(receiving->call, front.record.length);
+		note_read(receiving->call, &front);
 	return describe(receiving, &front.record) ?:
 		       (ssize_t)(receiving->flags & MSG_TRUNC ? front.record.length : length);
 }
@@ -279,6 +285,25 @@ static ssize_t wait_and_receive(struct receiving *receiving)
 	return result;
 }
 
+/*
+ * A reader that just keeps up with a stream would have the bell silenced and rung again for every
+ * other message. So once it has been behind, it gives the next message a moment to come.
+ */
+static void linger(const struct rds_call *call)
+{
+	const struct shared_socket *socket = call->socket;
+	struct mapping *mapping = call->mapping;
+	bool has_backlog = !queue_is_empty(&socket->received);
+
+	if (!has_backlog && mapping->had_backlog && !mapping->talks_to_node &&
+	    call->board->spin_us && bell_is_set(socket)) {
+		for (uint64_t until = host_now() + LINGER; !has_backlog && host_now() < until;
+		     cpu_relax())
+			has_backlog = !queue_is_empty(&socket->received);
+	}
+	atomic_store_explicit(&mapping->had_backlog, has_backlog, memory_order_relaxed);
+}
+
 ssize_t rds_receive(const struct rds_call *call, struct msghdr *message, int flags)
 {
 	ssize_t room = user_length(message->msg_iov, message->msg_iovlen), result;
@@ -306,6 +331,8 @@ ssize_t rds_receive(const struct rds_call *call, struct msghdr *message, int fla
 		result = 0;
 	else if (result == -EAGAIN)
 		silence(call);
+	if (receiving.has_taken_message)
+		linger(call);
 	if (result != -EBADF)
 		rds_settle(call);
 	return result;

@@ -11,7 +11,7 @@
 
 #define CACHE_SIZE 65536
 #define WAYS 8
-/* Closed sockets are cleared out after this many new routes. */
+/* Closed sockets are cleared out after this many new routes, and more in a large cache. */
 #define SWEEP_PERIOD 64
 
 static struct mapping *_Atomic cache[CACHE_SIZE];
@@ -118,7 +118,7 @@ static void add_to_cache(const struct rds_name *name, struct mapping *mapping)
 }
 
 static COLD void ask_for_route(const struct rds_call *call, const struct rds_name *name,
-			       struct way *way)
+			       struct course *way)
 {
 	UNDISTURBED_SCOPE;
 	static _Atomic unsigned asked;
@@ -133,9 +133,11 @@ static COLD void ask_for_route(const struct rds_call *call, const struct rds_nam
 		way->peer = board_find_peer(call->board, &name->address);
 	if (way->route != ROUTE_SOCKET)
 		return;
-	if (++asked % SWEEP_PERIOD == 0)
+	if (++asked > SWEEP_PERIOD + cached / 2) {
+		asked = 0;
 		sweep(is_closed, 0);
-	way->destination = mapping_open(answer.parcel.fds[0], -1);
+	}
+	way->destination = mapping_open(answer.parcel.fds[0], answer.reply.segment_offset, -1);
 	if (way->destination) {
 		mapping_keep_bell(way->destination, answer.parcel.fds[1]);
 		add_to_cache(name, way->destination);
@@ -145,9 +147,9 @@ static COLD void ask_for_route(const struct rds_call *call, const struct rds_nam
 	parcel_close(&answer.parcel);
 }
 
-void route_find(const struct rds_call *call, const struct rds_name *name, struct way *way)
+void route_find(const struct rds_call *call, const struct rds_name *name, struct course *way)
 {
-	*way = (struct way){ ROUTE_SOCKET, find_cached(call->socket->node_id, name) };
+	*way = (struct course){ ROUTE_SOCKET, find_cached(call->socket->node_id, name) };
 	if (way->destination)
 		return;
 
@@ -157,5 +159,5 @@ void route_find(const struct rds_call *call, const struct rds_name *name, struct
 	if (!peer->map || !gid_equal(&peer->address, &name->address) || peer->has_moved_here)
 		ask_for_route(call, name, way);
 	else
-		*way = (struct way){ ROUTE_PEER, .peer = peer };
+		*way = (struct course){ ROUTE_PEER, .peer = peer };
 }

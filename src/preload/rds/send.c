@@ -35,12 +35,12 @@ struct sending {
 	struct rds_name to;
 	uint32_t length;
 	struct controls controls;
-	struct way way;
+	struct course way;
 };
 
 static bool is_stalled(const struct sending *sending)
 {
-	const struct way *way = &sending->way;
+	const struct course *way = &sending->way;
 
 	if (way->destination)
 		return way->destination->socket->stall;
@@ -60,7 +60,8 @@ static int write_message(const struct sending *sending, struct queue *queue, str
 	error = -queue_reserve(queue, WRITER_PROGRAM, record, room);
 	if (error)
 		return error;
-	error = user_gather(room->payload, message->msg_iov, message->msg_iovlen, sending->length);
+	error = (queue->reads_in_place ? user_gather : user_gather_afar)(
+		room->payload, message->msg_iov, message->msg_iovlen, sending->length);
 	if (!error && record->annex_length)
 		error = controls_write_annex(&sending->controls,
 					     (char *)room->payload + record->length);
@@ -150,7 +151,7 @@ static int try_to_send(struct sending *sending)
 {
 	const struct rds_call *call = sending->call;
 	struct shared_socket *socket = call->socket;
-	struct way *way = &sending->way;
+	struct course *way = &sending->way;
 
 	if (way->destination)
 		mapping_put(way->destination);

@@ -1,7 +1,10 @@
 #include "host/guard.h"
+#include "host/habit.h"
 #include "preload/rds/rds.h"
 
 #include <limits.h>
+
+typedef enum cause copy_function(void *to, const void *from, size_t length);
 
 int user_copy(void *to, const void *from, size_t length)
 {
@@ -27,7 +30,8 @@ ssize_t user_length(const struct iovec *pieces, size_t count)
 }
 
 /* Another thread may have changed the pieces since they were measured, so they may fall short. */
-static int walk(char *ours, const struct iovec *pieces, size_t count, size_t length, bool is_gather)
+static int walk(char *ours, const struct iovec *pieces, size_t count, size_t length,
+		copy_function *gather)
 {
 	for (size_t i = 0; i < count && length; i++) {
 		struct iovec piece;
@@ -37,8 +41,8 @@ static int walk(char *ours, const struct iovec *pieces, size_t count, size_t len
 
 		size_t part = MIN(piece.iov_len, length);
 
-		if (is_gather ? user_copy(ours, piece.iov_base, part) :
-				user_copy(piece.iov_base, ours, part))
+		if (part && (gather ? gather(ours, piece.iov_base, part) :
+				      guard_copy(piece.iov_base, ours, part)))
 			return -EFAULT;
 		ours += part;
 		length -= part;
@@ -48,10 +52,29 @@ static int walk(char *ours, const struct iovec *pieces, size_t count, size_t len
 
 int user_gather(void *to, const struct iovec *pieces, size_t count, size_t length)
 {
-	return walk(to, pieces, count, length, true);
+	return walk(to, pieces, count, length, guard_copy);
+}
+
+int user_gather_afar(void *to, const struct iovec *pieces, size_t count, size_t length)
+{
+	static copy_function *const copies[] = {
+		[WAY_STRING] = guard_copy_string,
+		[WAY_VECTOR] = guard_copy_vector,
+		[WAY_STREAMING] = guard_copy_streaming,
+	};
+	static THREAD_LOCAL struct habit habit;
+
+	/* Only the first piece is sure to start a cache line. */
+	if (length < BULK_COPY_MIN || count > 1)
+		return user_gather(to, pieces, count, length);
+
+	int error = walk(to, pieces, count, length, copies[habit_begin(&habit)]);
+
+	habit_end(&habit, length, ARRAY_SIZE(copies));
+	return error;
 }
 
 int user_scatter(const struct iovec *pieces, size_t count, const void *from, size_t length)
 {
-	return walk((char *)from, pieces, count, length, false);
+	return walk((char *)from, pieces, count, length, NULL);
 }
