@@ -1,6 +1,6 @@
 /*
- * Asynchronous RDS, from one thread. A client submits all of its requests at once, far more than the
- * server's buffer holds. The queue waits out each stall, and they arrive whole and in order.
+ * Asynchronous RDS, from one thread. A client submits all of its requests at once, far more than
+ * the server's buffer holds. The queue waits out each stall, and they arrive whole and in order.
  */
 #include <arpa/inet.h>
 #include <err.h>

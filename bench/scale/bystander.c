@@ -48,10 +48,11 @@ void report_start_up(void)
 	print_judged("verbatim run -- true", milliseconds, "ms", milliseconds < 5, "under 5");
 }
 
-#define EACH_CALL(X)                                                                         \
-	X(read)                                                                              \
-	X(write) X(open) X(close) X(stat) X(send) X(recv) X(poll) X(fcntl) X(mmap) X(munmap) \
-		X(sigprocmask) X(malloc) X(free)
+/* clang-format off */
+#define EACH_CALL(X) \
+	X(read) X(write) X(open) X(close) X(stat) X(send) X(recv) X(poll) X(fcntl) X(mmap) \
+	X(munmap) X(sigprocmask) X(malloc) X(free)
+/* clang-format on */
 
 struct calls {
 #define DECLARE(name) __typeof__(name) *(name);

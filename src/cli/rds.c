@@ -130,7 +130,8 @@ static int flush(uint64_t patience)
 	if (answer.reply.value)
 		return fail(EXIT_FAILURE,
 			    "rds flush: the node has lost %" PRIu64 " message%s; the last: %s",
-			    answer.reply.value, answer.reply.value > 1 ? "s" : "", answer.reply.why.text);
+			    answer.reply.value, answer.reply.value > 1 ? "s" : "",
+			    answer.reply.why.text);
 	return EXIT_SUCCESS;
 }
 
