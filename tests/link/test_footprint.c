@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <malloc.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
@@ -218,7 +219,7 @@ static void meet_a_peer(bool kills_it)
 	pair_close(pair);
 }
 
-/* The first cycle leaves what libc keeps for the next thread: a stack and an arena. */
+/* The first cycle leaves the stack that libc keeps for the next thread. */
 static void closing_the_device_leaves_nothing(void **state)
 {
 	struct holdings before = holdings();
@@ -322,6 +323,8 @@ int main(int argc, char **argv)
 		link_test(a_receiver_short_of_descriptors_loses_nothing),
 	};
 
+	/* libc would map an arena for the first of our threads that happens to allocate. */
+	mallopt(M_ARENA_MAX, 1);
 	harness_init(argc, argv);
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
