@@ -103,6 +103,26 @@ static void sends_to_a_stalled_port_wait_alone(void **state)
 	}
 }
 
+/* Like the relief of a port, a cookie that no receive has room for keeps the socket readable. */
+static void other_news_hides_no_message(void **state)
+{
+	struct end a = open_end(AF_RDS, HERE), b = open_end(AF_RDS, THERE);
+	struct letter in, out;
+	long control[4];
+
+	set_int(a.fd, SOL_SOCKET, SO_ZEROCOPY, 1);
+	attach_control(letter_for(&out, b.name, 0), control, SOL_RDS, RDS_CMSG_ZCOPY_COOKIE,
+		       &(uint32_t){ 7 }, sizeof(uint32_t));
+	assert_int_equal(sendmsg(a.fd, &out.message, MSG_ZEROCOPY), sizeof(out.number));
+	letter_for(&in, a.name, 0);
+	for (unsigned i = 0; i < 3; i++)
+		assert_int_equal(verbatim_rds_submit_recv(queue, a.fd, &in.message, 0, i), 0);
+	for (unsigned i = 0; i < 3; i++) {
+		send_text(b, a, "hi");
+		expect_completion(i, 2);
+	}
+}
+
 static void errors_complete_and_other_descriptors_are_refused(void **state)
 {
 	int unbound = verbatim_rds_socket(PF_INET_OFFLOAD, SOCK_DGRAM, 0);
@@ -126,6 +146,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		QUEUE_TEST(receives_are_filled_in_order),
 		QUEUE_TEST(sends_to_a_stalled_port_wait_alone),
+		QUEUE_TEST(other_news_hides_no_message),
 		QUEUE_TEST(errors_complete_and_other_descriptors_are_refused),
 	};
 

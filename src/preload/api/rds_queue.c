@@ -18,7 +18,7 @@
 #include <unistd.h>
 #include <verbatim/rds.h>
 
-/* The relief of a port gives no edge to a socket that is readable already. */
+/* Neither the relief of a port nor a message gives an edge to a socket that is readable already. */
 #define RETRY_MS 10
 
 struct submission {
@@ -39,7 +39,8 @@ struct line {
 struct station {
 	struct list link, lines;
 	struct hash_node by_inode;
-	int fd; /* a copy of our own */
+	int fd;	      /* a copy of our own */
+	bool is_deaf; /* it has news that its operations do not take */
 };
 
 struct verbatim_rds_queue {
@@ -49,7 +50,7 @@ struct verbatim_rds_queue {
 	struct event_fd events;
 	struct hash_table by_inode;
 	struct list stations, completed;
-	unsigned operations, sending_lines;
+	unsigned operations, sending_lines, deaf_stations;
 	bool is_stopping;
 };
 
@@ -89,6 +90,17 @@ static struct station *find_station(const struct verbatim_rds_queue *queue, uint
 	return entry ? container_of(entry, struct station, by_inode) : NULL;
 }
 
+static void set_deaf(struct verbatim_rds_queue *queue, struct station *station, bool is_deaf)
+{
+	queue->deaf_stations += is_deaf - station->is_deaf;
+	station->is_deaf = is_deaf;
+}
+
+static bool needs_retries(const struct verbatim_rds_queue *queue)
+{
+	return queue->sending_lines || queue->deaf_stations;
+}
+
 /* Frees the lines that are empty, and the station if all are. */
 static void tidy(struct verbatim_rds_queue *queue, struct station *station)
 {
@@ -103,6 +115,7 @@ static void tidy(struct verbatim_rds_queue *queue, struct station *station)
 	}
 	if (!list_is_empty(&station->lines))
 		return;
+	set_deaf(queue, station, false);
 	epoll_ctl(queue->epoll_fd, EPOLL_CTL_DEL, station->fd, NULL);
 	verbatim_rds_close(station->fd);
 	hash_table_remove(&queue->by_inode, &station->by_inode);
@@ -122,6 +135,7 @@ static void serve(struct verbatim_rds_queue *queue, struct station *station)
 		       attempt(queue, &call, line->is_sending, first_of(&line->operations)))
 			continue;
 	}
+	set_deaf(queue, station, call.socket && socket_has_news(call.socket));
 	rds_leave(&call, 0);
 	tidy(queue, station);
 }
@@ -133,7 +147,7 @@ static void *run(void *argument)
 
 	pthread_mutex_lock(&queue->lock);
 	while (!queue->is_stopping) {
-		int timeout = queue->sending_lines ? RETRY_MS : -1, count;
+		int timeout = needs_retries(queue) ? RETRY_MS : -1, count;
 		struct epoll_event events[64];
 
 		pthread_mutex_unlock(&queue->lock);
@@ -145,7 +159,7 @@ static void *run(void *argument)
 			if (station)
 				serve(queue, station);
 		}
-		if (!queue->sending_lines || host_now() < next_retry)
+		if (!needs_retries(queue) || host_now() < next_retry)
 			continue;
 		next_retry = host_now() + RETRY_MS * MILLISECOND;
 		list_for_each(link, &queue->stations)
@@ -164,7 +178,7 @@ static int watch(const struct verbatim_rds_queue *queue, int fd, uint32_t events
 
 static struct station *open_station(struct verbatim_rds_queue *queue, const struct rds_call *call)
 {
-	struct station *station = malloc(sizeof(*station));
+	struct station *station = calloc(1, sizeof(*station));
 
 	if (!station)
 		return NULL;
