@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <signal.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 
 #define SENDERS 4
@@ -220,6 +221,40 @@ static void a_node_inherits_nothing_and_leaves_when_idle(void **state)
 	EVENTUALLY(!is_running(node));
 }
 
+static void a_node_hangs_up_on_another_user(void **state)
+{
+	struct sockaddr_un name = { AF_UNIX };
+	char wanted[128], line[256], *found = NULL;
+	pid_t child;
+
+	if (geteuid())
+		skip();
+	open_socket(AF_RDS, HERE);
+	snprintf(wanted, sizeof(wanted), "@verbatim/0/%s/rds-node/", getenv("VERBATIM_FABRIC"));
+
+	FILE *listing = fopen("/proc/net/unix", "r");
+
+	while (!found && fgets(line, sizeof(line), listing))
+		found = strstr(line, wanted);
+	fclose(listing);
+	assert_non_null(found);
+
+	size_t length = strcspn(found, "\n");
+
+	memcpy(name.sun_path + 1, found + 1, length - 1);
+	if (!(child = start_child())) {
+		int fd = socket(AF_UNIX, SOCK_STREAM, 0);
+
+		assert_return_code(seteuid(65534), errno);
+		assert_return_code(connect(fd, (struct sockaddr *)&name,
+					   offsetof(struct sockaddr_un, sun_path) + length),
+				   errno);
+		await_events(fd, POLLRDHUP);
+		_exit((int)read(fd, line, 1));
+	}
+	expect_exit(child);
+}
+
 /* What the node's sockets take of the host's memory, in bytes. */
 static uint64_t segment_memory(pid_t node)
 {
@@ -273,6 +308,7 @@ int main(void)
 	const struct CMUnitTest on_one_host[] = {
 		RDS_TEST(readers_that_share_a_socket_are_killed),
 		RDS_TEST(a_stopped_node_holds_up_no_known_route),
+		RDS_TEST(a_node_hangs_up_on_another_user),
 		RDS_TEST(memory_follows_traffic),
 		RDS_TEST(a_killed_node_is_a_loud_error),
 		RDS_TEST(a_node_inherits_nothing_and_leaves_when_idle),

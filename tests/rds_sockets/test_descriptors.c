@@ -250,6 +250,24 @@ static void send_at_third_signal(int number)
 		send_to(signalled_from, signalled_to, "restarted", 9, 0);
 }
 
+/* It comes first, since a thread that has lost its core in a spin skips the next few. */
+static void a_receive_spins_as_long_as_it_is_told(void **state)
+{
+	struct end a = open_end(AF_RDS, HERE);
+	pid_t child;
+
+	configure("spin=100000 node-idle=200");
+
+	uint64_t start = clock_ms();
+
+	if (!(child = start_child()))
+		_exit((int)recv(a.fd, NULL, 0, 0));
+	await_sleep(child);
+	assert_true(clock_ms() - start >= 100);
+	kill_child(child);
+	configure("spin=50");
+}
+
 static void signals_interrupt_or_restart(void **state)
 {
 	struct sigaction action = { .sa_handler = send_at_third_signal, .sa_flags = SA_RESTART };
@@ -334,6 +352,7 @@ static void many_destinations_leave_no_descriptor_behind(void **state)
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
+		RDS_TEST(a_receive_spins_as_long_as_it_is_told),
 		RDS_TEST(every_copy_is_the_socket),
 		RDS_TEST(a_reused_number_is_not_the_socket),
 		RDS_TEST(a_child_of_vfork_leaves_our_table_alone),
