@@ -16,6 +16,10 @@
 /* A name that begins with this, which no fabric does, is the same on all of them. */
 #define EVERY_FABRIC "*"
 
+#define NODE_REGISTRY_NAME "rds-node"
+/* The longest that an RDS node keeps an interface for which it has no use. */
+#define NODE_INTERFACE_GRACE SECOND
+
 /* A socket that claims to hold a name. */
 struct holder {
 	char name[48];

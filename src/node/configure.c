@@ -14,9 +14,19 @@
 #define BLANKS " \t\r"
 #define SEPARATORS BLANKS ",\n"
 
-/* The configuration goes with the node, so one that has been configured waits longer for users. */
-#define CONFIGURED_IDLE_MS 600000
-#define CONFIGURED_PRIVATE_IDLE_MS 10000
+static bool has_set_idle;
+
+/* Its configuration and its word of a loss go with a node, so one that has either waits longer. */
+static uint32_t long_idle_ms(void)
+{
+	return node_shares_options() ? 10000 : 600000;
+}
+
+uint64_t configure_idle_time(void)
+{
+	return (node.has_untold_loss && !has_set_idle ? long_idle_ms() : node.config.node_idle_ms) *
+	       MILLISECOND;
+}
 
 /* Takes a word off the front of *@text. */
 static char *take_word(char **text, const char *ends, char word[FIELD_TEXT_SIZE])
@@ -71,7 +81,6 @@ static int parse(char *text, struct node_config *config, bool *sets_idle, struct
 
 int configure(const char *text, size_t length, struct refusal *why)
 {
-	static bool has_set_idle;
 	struct node_config config = node.config;
 	bool sets_idle = has_set_idle;
 	char copy[TEXT_MAX];
@@ -85,8 +94,7 @@ int configure(const char *text, size_t length, struct refusal *why)
 		return error;
 	has_set_idle = sets_idle;
 	if (!has_set_idle && memcmp(&config, &node.config, sizeof(config)) != 0)
-		config.node_idle_ms =
-			node_shares_options() ? CONFIGURED_PRIVATE_IDLE_MS : CONFIGURED_IDLE_MS;
+		config.node_idle_ms = long_idle_ms();
 	node.config = config;
 	node.board->spin_us = config.spin_us;
 	delivery_review_budget();

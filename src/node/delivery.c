@@ -245,6 +245,24 @@ void delivery_end_turn(uint64_t now)
 	relieved_ports = 0;
 }
 
+/* No send buffer limits these. Over the budget, a host that gets more is stalled until it has all.
+ */
+void delivery_count_orphans(const union ibv_gid *address, int64_t bytes)
+{
+	static uint64_t total, by_peer[MAX_PEERS + 1];
+	struct board_peer *peer = board_find_peer(node.board, address);
+
+	total += bytes;
+	by_peer[peer->map] += bytes;
+	if (bytes > 0 && total > node.config.memory_budget) {
+		peer->is_backed_up = true;
+	} else if (peer->is_backed_up &&
+		   (!by_peer[peer->map] || total <= node.config.memory_budget)) {
+		peer->is_backed_up = false;
+		relieved_ports = UINT64_MAX;
+	}
+}
+
 static _Atomic uint64_t *peer_map(const union ibv_gid *address)
 {
 	struct board_peer *peer;

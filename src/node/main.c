@@ -134,14 +134,15 @@ static void run(void)
 		if (now >= next_sweep) {
 			sockets_sweep();
 			agents_sweep();
+			if (node.has_network)
+				network_sweep();
 			delivery_review_budget();
 			watch_again(&listener);
 			next_sweep = now + SWEEP_PERIOD;
 		}
 
 		bool was_busy = take_turn(now);
-		uint64_t leave_at =
-			is_in_use() ? NEVER : last_use + node.config.node_idle_ms * MILLISECOND;
+		uint64_t leave_at = is_in_use() ? NEVER : last_use + configure_idle_time();
 
 		if (now >= leave_at)
 			return;
@@ -207,8 +208,12 @@ static int take_name(struct refusal *why)
 	return registry_claim(NODE_REGISTRY_NAME, 0, &listener.fd, why);
 }
 
+/* The name goes last, since the next node may start at once. */
 void node_retire(void)
 {
+	if (node.should_leave)
+		return;
+	network_stop_listening();
 	shutdown(listener.fd, SHUT_RDWR);
 	node.should_leave = true;
 }

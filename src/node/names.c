@@ -51,6 +51,13 @@ const uint64_t *sockets_stalled_ports(const union ibv_gid *address)
 	return local ? local->stalled_ports : none;
 }
 
+bool sockets_are_bound_to(const union ibv_gid *address)
+{
+	const struct local_address *local = find_local(address);
+
+	return local && local->sockets;
+}
+
 static bool is_ipv4_loopback(const union ibv_gid *address)
 {
 	return gid_is_ipv4(address) && address->raw[12] == IN_LOOPBACKNET;
@@ -99,12 +106,13 @@ int names_route(const union ibv_gid *address, enum route *route, struct refusal 
 	int error;
 
 	*route = peer->map && !peer->has_moved_here ? ROUTE_PEER : ROUTE_SOCKET;
-	if (peer->map || find_local(address) || is_ipv4_loopback(address))
+	if (*route == ROUTE_PEER || sockets_are_bound_to(address) || is_ipv4_loopback(address))
 		return 0;
 	error = find_interface(address, 0, &ifindex, why);
 	if (error || ifindex)
 		return error;
 	*route = ROUTE_PEER;
+	peer->has_moved_here = false;
 	return names_add_peer(address, &peer, why);
 }
 
@@ -192,12 +200,15 @@ int names_bind(struct node_socket *socket, const struct rds_name *wanted, struct
 		return error;
 	socket->shared->name = name;
 	socket->shared->is_bound = true;
+	socket->local->sockets++;
 	hash_table_insert(&sockets_by_name, &socket->by_name, key_of(&name.address, name.port));
 	return 0;
 }
 
 void names_unbind(struct node_socket *socket)
 {
+	if (socket->shared->is_bound)
+		socket->local->sockets--;
 	hash_table_remove(&sockets_by_name, &socket->by_name);
 }
 

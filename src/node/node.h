@@ -21,9 +21,10 @@ struct watch {
 	void (*ready)(struct watch *watch, uint32_t events);
 };
 
-/* An address of this host that a socket has been bound to. */
+/* An address that a socket has been bound to. It may move away once it has none. */
 struct local_address {
 	struct hash_node by_address;
+	unsigned sockets;
 	uint64_t stalled_ports[RDS_MAP_WORDS];
 };
 
@@ -83,6 +84,7 @@ extern struct node {
 	uint64_t counters[COUNTER_COUNT];
 	uint64_t closed_tallies[TALLY_COUNT];
 	struct refusal last_loss;
+	bool has_untold_loss; /* neither its sender nor a flush has heard of it */
 } node;
 
 /* main.c */
@@ -157,6 +159,8 @@ void delivery_end_turn(uint64_t now);
 void delivery_forget(struct node_socket *socket);
 /* The budget has changed, or time has passed in which memory may have been freed. */
 void delivery_review_budget(void);
+/* The node holds this much more, or less, of closed sockets' messages for another host. */
+void delivery_count_orphans(const union ibv_gid *address, int64_t bytes);
 uint64_t delivery_unread_bytes(void);
 
 /* regions.c */
@@ -187,6 +191,8 @@ void requests_end_turn(void);
 
 /* "KEY=VALUE" or "KEY = VALUE", separated by blanks, commas or lines. All or nothing. */
 int configure(const char *text, size_t length, struct refusal *why);
+/* How long the node now waits for users before it leaves. */
+uint64_t configure_idle_time(void);
 /* Gives a descriptor that takes such text. Complaints go to a copy of @error_fd. */
 int configure_open(int error_fd, int *fd, struct refusal *why);
 /* Applies what has been written to those descriptors so far. */

@@ -92,6 +92,7 @@ static int serve_flush(struct errand *errand)
 {
 	errand->reply.value = node.counters[COUNTER_LOST];
 	errand->reply.why = node.last_loss;
+	node.has_untold_loss = false;
 	return 0;
 }
 
@@ -231,7 +232,8 @@ static void hear_caller(struct watch *watch, uint32_t events)
 		caller->flush_through = sending_take_all();
 		list_append(&flushers, &caller->link);
 	} else {
-		if (length > 0)
+		/* One that gets no answer turns to the next node. */
+		if (length > 0 && !node.should_leave)
 			serve(NULL, &request, parcel.count ? parcel.fds[0] : -1, watch->fd);
 		dismiss(caller);
 	}

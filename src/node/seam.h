@@ -11,7 +11,7 @@
 
 #include <sys/uio.h>
 
-/* The network half. Only the first is called before there is an interface. */
+/* The network half. Unless it says so, only the first is called before there is an interface. */
 
 /*
  * A socket, or `verbatim rds node`, wants this interface served. Called again for the same one
@@ -45,14 +45,19 @@ uint64_t network_prepare_to_sleep(uint64_t now);
 /* Always the same one. */
 int network_descriptor(void);
 
+/* Every so often: lets go of addresses that have left this host. */
+void network_sweep(void);
+
 /* Whether the node may leave, as far as other hosts are concerned. */
 bool network_is_idle(void);
-/* Before the node exits: says goodbye to its peers. */
+/* Frees the ports of the connection manager, which the next node needs. Needs no interface. */
+void network_stop_listening(void);
+/* After that, before the node exits: says goodbye to its peers. */
 void network_stop(void);
 
 void network_list_connections(void (*visit)(void *context, const struct connection_report *report),
 			      void *context);
-/* Names have up to 31 characters, of a-z and '_'. The only call that needs no interface either. */
+/* Names have up to 31 characters, of a-z and '_'. Needs no interface. */
 void network_list_counters(void (*visit)(void *context, const char *name, uint64_t value),
 			   void *context);
 /* For rds-info: the message's sequence number, and whether it has been sent at least once. */
@@ -74,6 +79,7 @@ void sockets_finish(struct outgoing *message, int error, const char *reason, int
  */
 bool sockets_deliver(const struct envelope *envelope, const struct iovec *pieces, unsigned count);
 
+bool sockets_are_bound_to(const union ibv_gid *address);
 /* The map to send to peers, for an address of this host. Never NULL. */
 const uint64_t *sockets_stalled_ports(const union ibv_gid *address);
 /* A peer has said that a port of one of its addresses is stalled, or no longer is. */

@@ -78,6 +78,19 @@ static void end_transfer(struct node_socket *socket, struct held_transfer *held,
 	free(held);
 }
 
+/* For one that its sender will never hear of. */
+static void log_loss(const struct refusal *loss)
+{
+	static struct refusal last;
+
+	node.has_untold_loss = true;
+	if (!strcmp(loss->text, last.text))
+		return;
+	last = *loss;
+	log_line("rds: %s", loss->text);
+	syslog(LOG_ERR, "%s", loss->text);
+}
+
 /* A living sender says so itself, at its next call: the node has no terminal. */
 static void report_loss(struct node_socket *socket, const struct envelope *envelope, int error,
 			const char *reason)
@@ -94,11 +107,18 @@ static void report_loss(struct node_socket *socket, const struct envelope *envel
 			socket->shared->error = error;
 			socket_announce(socket);
 		}
-	} else if (strcmp(loss.text, node.last_loss.text) != 0) {
-		log_line("rds: %s", loss.text);
-		syslog(LOG_ERR, "%s", loss.text);
+	} else {
+		log_loss(&loss);
 	}
 	node.last_loss = loss;
+}
+
+static void count_orphan(const struct outgoing *orphan, int sign)
+{
+	int64_t size = sizeof(struct held_message) + orphan->envelope.length +
+		       (orphan->transfer ? orphan->transfer->length : 0);
+
+	delivery_count_orphans(&orphan->envelope.destination, sign * size);
 }
 
 void sockets_finish(struct outgoing *outgoing, int error, const char *reason, int transfer_status)
@@ -106,6 +126,8 @@ void sockets_finish(struct outgoing *outgoing, int error, const char *reason, in
 	struct held_message *message = container_of(outgoing, struct held_message, outgoing);
 	struct node_socket *socket = message->socket;
 
+	if (!socket)
+		count_orphan(outgoing, -1);
 	if (outgoing->transfer)
 		end_transfer(socket,
 			     container_of(outgoing->transfer, struct held_transfer, transfer),
@@ -277,12 +299,15 @@ bool sending_orphan(struct node_socket *socket)
 		if (clear_lane(socket, lane, UINT64_MAX))
 			return false;
 	}
+	if (socket->shared->error)
+		log_loss(&socket->shared->error_cause);
 	while (!list_is_empty(&socket->messages)) {
 		struct held_message *message =
 			container_of(list_pop(&socket->messages), struct held_message, of_socket);
 
 		message->socket = NULL;
 		message->outgoing.is_orphan = true;
+		count_orphan(&message->outgoing, 1);
 	}
 	return true;
 }

@@ -176,6 +176,17 @@ void rds_ports_changed(struct rds *rds)
 	}
 }
 
+void rds_disown(struct rds *rds, bool (*has_sockets)(const union ibv_gid *address))
+{
+	list_for_each(link, &rds->connections) {
+		struct rds_connection *connection = container_of(link, struct rds_connection, link);
+
+		if (connection->message_count == connection->pong_count &&
+		    !has_sockets(&connection->local) && !routes_find_port(rds, &connection->local))
+			connection_remove(connection);
+	}
+}
+
 static void take_send(struct rds_session *session, struct lane *lane,
 		      const struct ibv_wc *completion)
 {

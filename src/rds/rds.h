@@ -130,6 +130,11 @@ void rds_cancel(struct outgoing *message);
 void rds_stalls_changed(struct rds *rds, const union ibv_gid *address);
 /* One of the engine's ports has come, or changed its state or its addresses. */
 void rds_ports_changed(struct rds *rds);
+/*
+ * A connection outlasts the loss of its address, over another. This ends those that no socket or
+ * message needs, so that their peers find the address's new host.
+ */
+void rds_disown(struct rds *rds, bool (*has_sockets)(const union ibv_gid *address));
 
 /* Takes completions, fires timers and posts what there is to send. False if there was nothing. */
 bool rds_poll(struct rds *rds, uint64_t now);

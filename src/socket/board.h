@@ -18,6 +18,7 @@ struct board_peer {
 	union ibv_gid address;
 	_Atomic uint32_t map; /* its place in maps[], from 1. Zero while the entry is free */
 	_Atomic bool has_moved_here;
+	_Atomic bool is_backed_up; /* with closed sockets' messages, which stalls all its ports */
 };
 
 struct board {
@@ -49,5 +50,5 @@ struct board_peer *board_find_peer(struct board *board, const union ibv_gid *add
 static inline bool peer_port_is_stalled(const struct board *board, const struct board_peer *peer,
 					uint16_t port)
 {
-	return board->maps[peer->map][port / 64] >> port % 64 & 1;
+	return peer->is_backed_up || board->maps[peer->map][port / 64] >> port % 64 & 1;
 }

@@ -5,7 +5,6 @@
 
 #include <limits.h>
 
-#define NODE_REGISTRY_NAME "rds-node"
 /* Whoever starts a node has taken its name for it, and passes the listening socket as this. */
 #define NODE_LISTENER_FD 3
 

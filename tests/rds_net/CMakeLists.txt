@@ -10,5 +10,5 @@ function(add_rds_network_test name hosts)
   set_tests_properties(rds_net.${name} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77 PROCESSORS 2)
 endfunction()
 
-add_rds_network_test(nodes 2)
+add_rds_network_test(nodes 3)
 add_rds_network_test(scale 4)

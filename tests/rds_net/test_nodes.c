@@ -1,4 +1,4 @@
-/* Two hosts' nodes, on the real engine: what the simulator cannot show of them. */
+/* Hosts' nodes, on the real engine: what the simulator cannot show of them. */
 #include "rds_net/hosts.h"
 
 #include "support/sandbox.h"
@@ -6,12 +6,14 @@
 
 #include <arpa/inet.h>
 #include <errno.h>
+#include <poll.h>
 #include <string.h>
 #include <unistd.h>
 
 #define PORT 4000
 #define QPERF_PORT 19765
 #define LONGEST 100000
+#define FLOATING 50 /* as a host's number */
 #define RUN VERBATIM_COMMAND " run --net eth0 -- "
 
 /* From h1 to h2. The sender sends as many as it is told to. */
@@ -277,7 +279,7 @@ static void message_outlives_its_sender_and_a_dead_path(void **state)
 	await(stream->received == 1);
 }
 
-static void send_until_it_fails(unsigned host, void *argument)
+static void send_until_it_fails(unsigned host, void *takes_error)
 {
 	int fd = socket_at(name_of(AF_INET, host, PORT)), error = 0;
 
@@ -285,14 +287,16 @@ static void send_until_it_fails(unsigned host, void *argument)
 		await(stream->sent < stream->ordered);
 		send_to(fd, name_of(AF_INET, 2, PORT), NULL, 0);
 	}
-	await(!getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof(error) }) &&
-	      error);
+	await(poll(&(struct pollfd){ fd, POLLIN }, 1, 0));
+	if (!*(bool *)takes_error)
+		return;
+	getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof(error) });
 	assert_int_equal(error, ECONNRESET);
 }
 
-static void peer_that_restarts_is_a_loud_error(void **state)
+static void lose_message_to_restart(bool takes_error)
 {
-	pid_t sender = child_start(1, send_until_it_fails, NULL);
+	pid_t sender = child_start(1, send_until_it_fails, &takes_error);
 
 	stream->ordered = 1;
 	await(node_info_count(1, "next_sent:2,next_expected:1,queued:0,unacknowledged:0"));
@@ -303,12 +307,65 @@ static void peer_that_restarts_is_a_loud_error(void **state)
 	node_start(2, BOTH_NETS);
 	set_silent(2, 0, false);
 	child_join(sender);
+}
+
+static void peer_that_restarts_is_a_loud_error(void **state)
+{
+	lose_message_to_restart(true);
 	assert_int_equal(node_counter(1, "net_peer_restarts"), 1);
 }
 
 static unsigned open_ports(unsigned host)
 {
 	return shell("on h%u grep -c ':12B7 0' /proc/thread-self/net/udp6 || true", host)[0] - '0';
+}
+
+/* The port closes when a node that had nothing to tell would leave. */
+static void loss_that_its_sender_missed_is_kept_for_flush(void **state)
+{
+	node_start(2, BOTH_NETS);
+	lose_message_to_restart(false);
+	await(!open_ports(1));
+	assert_non_null(strstr(shell("! " VERBATIM_COMMAND " rds flush 2>&1"), "lost 1 message"));
+}
+
+static void receive_at_floating_address(unsigned host, void *count)
+{
+	int fd = socket_at(name_of(AF_INET, FLOATING, PORT));
+
+	stream->is_ready = true;
+	for (unsigned i = 0; i < *(unsigned *)count; i++)
+		assert_int_equal(recv(fd, bytes, 2, 0), 1);
+}
+
+static void send_to_floating_address(unsigned host, void *argument)
+{
+	send_to(socket_at(name_of(AF_INET, host, 0)), name_of(AF_INET, FLOATING, PORT), "x", 1);
+}
+
+/* Hosts 1 and 3 send, to an address that @host takes. */
+static void float_to(unsigned host)
+{
+	pid_t receiver;
+
+	shell("ip -netns h%u address add 192.0.2.%u/24 dev eth0; ip -netns h3 neighbour flush all",
+	      host, FLOATING);
+	stream->is_ready = false;
+	receiver = child_start(host, receive_at_floating_address, &(unsigned){ 2 });
+	await(stream->is_ready);
+	child_join(child_start(1, send_to_floating_address, NULL));
+	child_join(child_start(3, send_to_floating_address, NULL));
+	child_join(receiver);
+	shell("on h1 " VERBATIM_COMMAND " rds flush && on h3 " VERBATIM_COMMAND " rds flush");
+	shell("ip -netns h%u address del 192.0.2.%u/24 dev eth0", host, FLOATING);
+}
+
+static void messages_follow_an_address_to_another_host(void **state)
+{
+	node_start(3, BOTH_NETS);
+	float_to(1);
+	await(!node_info_count(1, ",state:") && node_info_count(3, "state:down"));
+	float_to(2);
 }
 
 static void interfaces_come_and_go_with_their_sockets(void **state)
@@ -481,6 +538,8 @@ int main(int argc, char **argv)
 		TEST(key_orphan_timeout),
 		TEST(message_outlives_its_sender_and_a_dead_path),
 		TEST(peer_that_restarts_is_a_loud_error),
+		TEST_WITHOUT_NODES(loss_that_its_sender_missed_is_kept_for_flush),
+		TEST(messages_follow_an_address_to_another_host),
 		TEST_WITHOUT_NODES(interfaces_come_and_go_with_their_sockets),
 		TEST_WITHOUT_NODES(interface_that_is_taken_costs_no_other),
 		TEST_WITHOUT_NODES(qperf_runs_on_nodes_that_start_and_leave_by_themselves),

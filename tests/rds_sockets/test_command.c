@@ -78,6 +78,16 @@ static const struct shell_case cases[] = {
 	  "export VERBATIM_FABRIC=rds-$$; verbatim rds stats >/dev/null; " FOREGROUND("verbatim rds node")
 	  "verbatim rds info | grep -qx \"pid = $node\" && verbatim rds node; kill $node; wait $node",
 	  0, NULL, "already has a node, pid [0-9]+, which runs in the foreground" },
+	{ "a node can start while the last one says goodbye",
+	  ON_HOSTS(FOREGROUND("on h1 verbatim rds node --net eth0")
+		   "on h1 verbatim run --net eth0 -- "
+		   PYTHON("s.bind((\"192.0.2.1\", 5)); s.sendto(b\"x\", (\"192.0.2.99\", 9))") "\n"
+		   "kill $node; on h1 verbatim rds node --net eth0 2>next & node=$!\n"
+		   AWAIT("test -s next") "kill $node; wait; cat log next"),
+	  0, "not delivered: the node has stopped\n.*is ready$" },
+	{ "one private run after another gets the interface",
+	  ON_HOSTS("for run in 1 2; do on h1 verbatim run --fabric private --net eth0 -- sh -c "
+		   "'verbatim rds config spin=1; \"$@\"' - " PYTHON("s.bind((\"192.0.2.1\", 5))") " || exit; done") },
 	{ "flush with no node", "verbatim rds flush --fabric rds-$$" },
 	{ "flush waits, and tells of a loss",
 	  ON_HOSTS(FABRIC "on h1 verbatim rds config orphan-timeout=1500 node-idle=500\n"

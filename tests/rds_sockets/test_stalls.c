@@ -3,6 +3,7 @@
 
 #include <signal.h>
 #include <sys/epoll.h>
+#include <sys/syscall.h>
 
 static const char kilobyte[1000];
 
@@ -104,6 +105,38 @@ static void a_blocked_send_ends_by_timeout_signal_read_or_close(void **state)
 	}
 	await_sleep(child);
 	close(b.fd);
+	expect_exit(child);
+}
+
+static bool has_futex_waitv(void)
+{
+#ifdef SYS_futex_waitv
+	return syscall(SYS_futex_waitv, NULL, 0, 0, NULL, 0) && errno == EINVAL;
+#else
+	return false;
+#endif
+}
+
+/* Another signal's handler, which has no SA_RESTART, has no say in it. */
+static void a_blocked_send_restarts_after_a_signal(void **state)
+{
+	struct end a = open_end(AF_RDS, HERE), b = open_end(AF_RDS, THERE);
+	pid_t child;
+
+	if (!has_futex_waitv())
+		skip();
+	stall(a, b);
+	if (!(child = start_child())) {
+		sigaction(SIGINT, &(struct sigaction){ .sa_handler = ignore }, NULL);
+		signal(SIGURG, ignore);
+		send_text(a, b, "restarted");
+		_exit(0);
+	}
+	for (int i = 0; i < 5; i++) {
+		await_sleep(child);
+		kill(child, SIGURG);
+	}
+	drain(b.fd);
 	expect_exit(child);
 }
 
@@ -268,6 +301,32 @@ static void messages_outlive_a_close_and_losses_are_counted(void **state)
 	assert_contains(proc_text("info"), "to 192.0.2.99 port 4002 was not delivered");
 }
 
+/* No send buffer limits these, since each has had a socket of its own. */
+static void closed_sockets_cannot_fill_the_node(void **state)
+{
+	static const char large[100000];
+	struct end silent = { .name = name_at(SILENT, 4002) }, b = open_end(AF_RDS, THERE), a;
+	unsigned accepted = 0;
+
+	configure("memory-budget=450000 orphan-timeout=60000 node-idle=200");
+	for (;; accepted++) {
+		assert_int_equal(proc_number("info", "undelivered_messages"), accepted);
+		a = open_end(AF_RDS, HERE);
+		if (send_to(a, silent, large, sizeof(large), MSG_DONTWAIT) < 0)
+			break;
+		assert_in_range(accepted, 0, 4);
+		close(a.fd);
+	}
+	assert_int_equal(errno, ENOBUFS);
+	assert_int_equal(accepted, 5);
+	send_text(a, b, "another host");
+	expect_text(b.fd, "another host");
+	configure("memory-budget=256M orphan-timeout=1");
+	await_events(a.fd, POLLIN);
+	assert_int_equal(send_to(a, silent, "x", 1, MSG_DONTWAIT), 1);
+	assert_int_equal(cancel(a.fd, silent.name), 0);
+}
+
 int main(void)
 {
 	const struct CMUnitTest anywhere[] = {
@@ -275,6 +334,7 @@ int main(void)
 		RDS_TEST(relief_outlasts_one_empty_receive),
 		RDS_TEST(a_monitor_hears_which_port),
 		RDS_TEST(a_blocked_send_ends_by_timeout_signal_read_or_close),
+		RDS_TEST(a_blocked_send_restarts_after_a_signal),
 		RDS_TEST(by_the_offload_rules_one_read_ends_a_stall),
 		RDS_TEST(an_offload_receiver_cannot_be_buried),
 		RDS_TEST(empty_messages_stall_too),
@@ -285,6 +345,7 @@ int main(void)
 		RDS_TEST(unacknowledged_messages_fill_the_send_buffer),
 		RDS_TEST(a_silent_host_holds_up_no_other),
 		RDS_TEST(messages_outlive_a_close_and_losses_are_counted),
+		RDS_TEST(closed_sockets_cannot_fill_the_node),
 	};
 	int failed = cmocka_run_group_tests(anywhere, NULL, NULL);
 

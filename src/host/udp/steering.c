@@ -236,6 +236,22 @@ static void turn_away_callers(struct host_watch *watch)
 		close(fd);
 }
 
+/* The RDS node of a run that has just ended is worth waiting for. */
+static bool is_other_fabrics(const struct steering *steering, char fabric[FABRIC_NAME_MAX + 1])
+{
+	char with_node[FABRIC_NAME_MAX + 1];
+	uint64_t deadline = 0;
+
+	while (registry_find_other_fabric(name_prefix(steering).text, fabric)) {
+		if (!deadline && registry_find_other_fabric(NODE_REGISTRY_NAME, with_node))
+			deadline = host_now() + 2 * NODE_INTERFACE_GRACE;
+		if (host_now() > deadline)
+			return true;
+		sleep_for(20 * MILLISECOND);
+	}
+	return false;
+}
+
 /* A packet does not say which fabric it is for, and two would give out the same QP numbers. */
 static int hold_name(struct steering *steering, struct refusal *why)
 {
@@ -246,7 +262,7 @@ static int hold_name(struct steering *steering, struct refusal *why)
 	snprintf(name, sizeof(name), "%s%x", name_prefix(steering).text, host_member(host));
 	steering->name.ready = turn_away_callers;
 	error = name_hold(host, name, &steering->name, why);
-	if (error || !registry_find_other_fabric(name_prefix(steering).text, fabric))
+	if (error || !is_other_fabrics(steering, fabric))
 		return error;
 	hang_up(host, &steering->name);
 	return refuse(why, EADDRINUSE,

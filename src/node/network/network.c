@@ -1,5 +1,6 @@
 /* The node's network half: the protocol on this process's engine, which the node's loop drives. */
 #include "host/process.h"
+#include "host/registry.h"
 #include "node/network/exports.h"
 #include "node/network/handshake.h"
 #include "node/seam.h"
@@ -169,7 +170,8 @@ int network_use_interface(const char *name, const struct node_config *config, st
 
 static void leave_later(struct interface *interface, uint64_t now)
 {
-	interface->leave_at = now + self.config->node_idle_ms * MILLISECOND;
+	interface->leave_at =
+		now + MIN(self.config->node_idle_ms * MILLISECOND, NODE_INTERFACE_GRACE);
 	self.next_leave = MIN(self.next_leave, interface->leave_at);
 }
 
@@ -297,9 +299,26 @@ int network_descriptor(void)
 	return host_descriptor(self.host);
 }
 
+void network_sweep(void)
+{
+	enter();
+	rds_disown(&self.rds, sockets_are_bound_to);
+	leave();
+}
+
 bool network_is_idle(void)
 {
 	return rds_is_idle(&self.rds);
+}
+
+void network_stop_listening(void)
+{
+	if (!self.is_running)
+		return;
+	enter();
+	handshakes_report(&self.handshakes);
+	handshakes_stop_listening(&self.handshakes);
+	leave();
 }
 
 void network_stop(void)
@@ -310,7 +329,6 @@ void network_stop(void)
 		network_poll(now);
 	enter();
 	handshakes_report(&self.handshakes);
-	handshakes_stop_listening(&self.handshakes);
 	rds_finish(&self.rds);
 	leave();
 }

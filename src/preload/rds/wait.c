@@ -44,7 +44,7 @@ static bool would_interrupt(uint64_t signals)
 	return false;
 }
 
-/* A timed sleep ends with EINTR for any handler, and does not say whose. */
+/* A timed sleep may end with EINTR for any handler, and does not say whose. */
 static int after_interruption(void)
 {
 	uint64_t blocked = 0;
