@@ -181,7 +181,8 @@ void rds_disown(struct rds *rds, bool (*has_sockets)(const union ibv_gid *addres
 	list_for_each(link, &rds->connections) {
 		struct rds_connection *connection = container_of(link, struct rds_connection, link);
 
-		if (connection->message_count == connection->pong_count &&
+		/* A peer that has not had the call would not hear the goodbye. */
+		if (connection->message_count == connection->pong_count && !connection->owes_call &&
 		    !has_sockets(&connection->local) && !routes_find_port(rds, &connection->local))
 			connection_remove(connection);
 	}
