@@ -29,6 +29,12 @@ struct icrc_flow {
 	uint16_t source_port;
 };
 
+static inline bool icrc_flow_equal(const struct icrc_flow *a, const struct icrc_flow *b)
+{
+	return a->source_port == b->source_port && gid_equal(&a->source, &b->source) &&
+	       gid_equal(&a->destination, &b->destination);
+}
+
 /* Writes the ICRC after the packet's @size bytes. @id is its IPv4 ID; it will not be fragmented. */
 void icrc_seal(const struct icrc_flow *flow, uint16_t id, uint8_t *packet, size_t size);
 

@@ -3,11 +3,13 @@
 #include "sick_socket.h"
 #include "stranger.h"
 #include "verbs/fixture.h"
+#include "wire/ip_address.h"
 #include "wire/replay.h"
 
 #include <errno.h>
 #include <netinet/ip.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -183,6 +185,104 @@ static void the_icrc_suits_the_ip_header_with_and_without_gso(void **state)
 	expect_true_icrcs(8, 8);
 	assert_int_equal(sick_socket_failures_left(), 0);
 	expect_true_icrcs(16, 8);
+}
+
+/* Counts the sockets of this host that are connected, and those that hold bytes to send. */
+static struct census {
+	unsigned connected, sending;
+} take_census(void)
+{
+	FILE *listing =
+		fopen(gid_is_ipv4(&far.flow.source) ? "/proc/net/udp" : "/proc/net/udp6", "r");
+	char line[256], port[8], unsent[16];
+	struct census census = { 0 };
+
+	while (fgets(line, sizeof(line), listing)) {
+		if (sscanf(line, "%*[^:]: %*s %*[^:]:%7s %*s %15[^:]", port, unsent) != 2)
+			continue;
+		census.connected += strtol(port, NULL, 16) != 0;
+		census.sending += strtol(unsent, NULL, 16) != 0;
+	}
+	fclose(listing);
+	return census;
+}
+
+/* Returns the next message's number. */
+static int converse_until_primed(int next)
+{
+	struct ibv_wc completion;
+
+	for (bool is_primed = false; !is_primed; next++) {
+		assert_in_range(next, 0, 100000);
+		side_post(side, IBV_WR_SEND, next, SPAN(0, 8));
+		assert_int_equal(hear_psn(PSN(next))->packet.header.length, 8);
+		acknowledge(PSN(next));
+		side_expect(side, next, IBV_WC_SUCCESS);
+		assert_false(side_poll(side, &completion));
+		is_primed = take_census().sending;
+	}
+	return next;
+}
+
+static void a_datagram_that_was_opened_ahead_takes_only_what_fits(void **state)
+{
+	static const uint32_t lengths[] = { 8, 4, 12, MTU, 8 };
+	int next = 0;
+
+	for (size_t i = 0; i < ARRAY_SIZE(lengths); i++, next++) {
+		next = converse_until_primed(next);
+		side_fill(side, 0, lengths[i], i);
+		side_post(side, IBV_WR_SEND, next, SPAN(0, lengths[i]));
+
+		const struct packet *packet = &hear_psn(PSN(next))->packet;
+
+		assert_int_equal(packet->header.length, lengths[i]);
+		assert_memory_equal(packet->payload, side->buffer, lengths[i]);
+		acknowledge(PSN(next));
+		side_expect(side, next, IBV_WC_SUCCESS);
+	}
+	if (gid_is_ipv4(&far.flow.source))
+		expect_true_icrcs(converse_until_primed(next), 8);
+}
+
+/* In bursts, so that some are always waiting. Each is executed, or its successor draws a NAK. */
+static uint32_t write_until_connected(const struct stranger *sender, uint32_t next,
+				      unsigned sockets)
+{
+	while (take_census().connected != sockets) {
+		assert_in_range(next, 0, 100000);
+		for (int i = 0; i < 24; i++)
+			say(sender, write_of(PSN(next++), 8), 1);
+
+		const struct packet_header *ack;
+
+		do {
+			ack = &hear(&far)->packet.header;
+			assert_int_equal(ack->syndrome, SYNDROME_ACK);
+		} while (ack->psn != PSN(next - 1));
+	}
+	return next;
+}
+
+static void the_busiest_flow_changes_sockets_without_loss(void **state)
+{
+	struct stranger other = far;
+	union ip_sockaddr address = gid_to_sockaddr(&far.flow.source, ++other.flow.source_port);
+	uint32_t next = 0;
+
+	other.fd = far_socket(address.any.sa_family, SOCK_DGRAM, 0);
+	assert_int_equal(bind(other.fd, &address.any, sizeof(address)), 0);
+	next = write_until_connected(&far, next, 1);
+	next = write_until_connected(&other, next, 0);
+	next = write_until_connected(&other, next, 1);
+
+	/* A packet for another process shows that the flow is not this one's alone. */
+	struct packet_header stray = write_of(PSN(0), 8);
+
+	stray.dest_qpn ^= 0x800000;
+	say(&other, stray, 1);
+	write_until_connected(&other, next, 0);
+	stranger_close(&other);
 }
 
 static void a_full_socket_delays_and_loses_nothing(void **state)
@@ -524,6 +624,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		BY_BOTH(a_message_leaves_as_standard_packets),
 		BY_IPV4(the_icrc_suits_the_ip_header_with_and_without_gso),
+		BY_BOTH(a_datagram_that_was_opened_ahead_takes_only_what_fits),
+		BY_BOTH(the_busiest_flow_changes_sockets_without_loss),
 		cmocka_unit_test_teardown(a_full_socket_delays_and_loses_nothing, part),
 		BY_IPV4(a_request_is_executed_whatever_its_ipv4_id),
 		BY_BOTH(a_damaged_packet_is_dropped),

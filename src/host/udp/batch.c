@@ -11,9 +11,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-/* See is_plain(). */
-#define SMALL_PACKET 256
-#define REPEATS_TO_SETTLE 64
 #define FULL_SOCKET_PAUSE (50 * MICROSECOND)
 
 struct message_parts {
@@ -30,14 +27,14 @@ static void add_control(struct msghdr *message, int level, int type, const void 
 	message->msg_controllen += CMSG_SPACE(size);
 }
 
-static void describe_run(struct udp_batch *batch, const struct run *run, struct msghdr *message,
-			 struct message_parts *parts)
+/* A @segment_size of 0 makes the bytes one packet. */
+static void describe(struct udp_peer *peer, struct iovec bytes, uint16_t segment_size,
+		     struct msghdr *message, struct message_parts *parts)
 {
-	struct udp_peer *peer = batch->peer;
 	bool is_ipv4 = peer->address.any.sa_family == AF_INET;
 	int traffic_class = peer->traffic_class | ECN_CAPABLE;
 
-	parts->bytes = (struct iovec){ batch->bytes + run->offset, run->size };
+	parts->bytes = bytes;
 	*message = (struct msghdr){
 		.msg_name = &peer->address,
 		.msg_namelen = sizeof(peer->address),
@@ -45,38 +42,25 @@ static void describe_run(struct udp_batch *batch, const struct run *run, struct 
 		.msg_iovlen = 1,
 		.msg_control = parts->control,
 	};
-	if (run->count > 1 || peer->sender->segment_size)
-		add_control(message, SOL_UDP, UDP_SEGMENT,
-			    &(uint16_t){ run->count > 1 ? run->segment_size : 0 },
-			    sizeof(uint16_t));
+	if (segment_size)
+		add_control(message, SOL_UDP, UDP_SEGMENT, &segment_size, sizeof(segment_size));
 	if (peer->traffic_class)
 		add_control(message, is_ipv4 ? SOL_IP : SOL_IPV6, is_ipv4 ? IP_TOS : IPV6_TCLASS,
 			    &traffic_class, sizeof(int));
 }
 
-static COLD void set_segment_size(struct udp_sender *sender, uint16_t size)
+bool batch_open_datagram(struct udp_peer *peer, uint16_t segment_size)
 {
-	if (!syscall(SYS_setsockopt, sender->fd, SOL_UDP, UDP_SEGMENT, &(int){ size }, sizeof(int)))
-		sender->segment_size = size;
-}
+	struct message_parts parts;
+	struct msghdr message;
+	int saved = errno;
 
-/*
- * Whether the run needs no ancillary data, which would add a twentieth to a small message's way. A
- * conversation keeps sending the same reply and ACK, so their size becomes the socket's own.
- */
-static bool is_plain(struct udp_peer *peer, const struct run *run)
-{
-	struct udp_sender *sender = peer->sender;
+	describe(peer, (struct iovec){ 0 }, segment_size, &message, &parts);
 
-	if (peer->traffic_class)
-		return false;
-	if (run->count == 1)
-		return !sender->segment_size || run->size <= sender->segment_size;
-	sender->repeats = run->segment_size == sender->recent_size ? sender->repeats + 1 : 0;
-	sender->recent_size = run->segment_size;
-	if (unlikely(sender->repeats == REPEATS_TO_SETTLE) && run->segment_size <= SMALL_PACKET)
-		set_segment_size(sender, run->segment_size);
-	return run->segment_size == sender->segment_size;
+	bool is_open = !syscall(SYS_sendmsg, peer->sender->fd, &message, MSG_DONTWAIT | MSG_MORE);
+
+	errno = saved;
+	return is_open;
 }
 
 static long send_described(struct udp_batch *batch, const struct run *runs, unsigned count)
@@ -86,7 +70,9 @@ static long send_described(struct udp_batch *batch, const struct run *runs, unsi
 	int fd = batch->peer->sender->fd;
 
 	for (unsigned i = 0; i < count; i++)
-		describe_run(batch, &runs[i], &messages[i].msg_hdr, &parts[i]);
+		describe(batch->peer, (struct iovec){ batch->bytes + runs[i].offset, runs[i].size },
+			 runs[i].count > 1 ? runs[i].segment_size : 0, &messages[i].msg_hdr,
+			 &parts[i]);
 	return count == 1 ? syscall(SYS_sendmsg, fd, &messages->msg_hdr, MSG_DONTWAIT) :
 			    syscall(SYS_sendmmsg, fd, messages, count, MSG_DONTWAIT);
 }
@@ -96,12 +82,16 @@ static int send_runs(struct udp_batch *batch, const struct run *runs, unsigned c
 {
 	struct udp_peer *peer = batch->peer;
 	int saved = errno;
-	long sent = count == 1 && is_plain(peer, runs) ?
-			    syscall(SYS_sendto, peer->sender->fd, batch->bytes + runs->offset,
-				    (size_t)runs->size, MSG_DONTWAIT, &peer->address,
-				    sizeof(peer->address)) :
-			    send_described(batch, runs, count);
+	long sent;
 
+	if (primer_send(batch, runs))
+		sent = 1;
+	else if (count == 1 && runs->count == 1 && !peer->traffic_class)
+		sent = syscall(SYS_sendto, peer->sender->fd, batch->bytes + runs->offset,
+			       (size_t)runs->size, MSG_DONTWAIT, &peer->address,
+			       sizeof(peer->address));
+	else
+		sent = send_described(batch, runs, count);
 	sent = sent < 0 ? -errno : MIN(sent, count);
 	errno = saved;
 	return (int)sent;
@@ -111,7 +101,6 @@ static int send_runs(struct udp_batch *batch, const struct run *runs, unsigned c
 static COLD void send_without_gso(struct udp_batch *batch, const struct run *run)
 {
 	batch->peer->lacks_gso = true;
-	set_segment_size(batch->peer->sender, 0);
 	for (uint32_t done = 0; done < run->size; done += run->segment_size) {
 		struct run single = { run->offset + done, MIN(run->segment_size, run->size - done),
 				      .count = 1 };
@@ -128,7 +117,7 @@ static COLD void note_failure(struct udp_batch *batch, const struct run *run, in
 	char address[INET6_ADDRSTRLEN];
 
 	/* Older kernels segment only for a device that computes checksums. */
-	if (error == EIO && (run->count > 1 || peer->sender->segment_size)) {
+	if (error == EIO && run->count > 1) {
 		send_without_gso(batch, run);
 		return;
 	}

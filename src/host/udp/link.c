@@ -61,20 +61,25 @@ static void socket_ready(struct host_watch *watch)
 	struct udp_link *link = receiver->link;
 
 	udp_read(receiver);
+	shortcut_review(link);
 	if (nic_has_work(link->nic))
 		nic_run(link->nic);
 	udp_flush(link);
 }
 
-static int set_receive_options(struct udp_link *link, int fd, struct refusal *why)
+static int set_receive_options(struct udp_link *link, int fd, bool has_address, struct refusal *why)
 {
 	static const struct {
 		int family, level, name;
+		bool tells_address;
 	} options[] = {
-		{ AF_UNSPEC, SOL_UDP, UDP_GRO },	  { AF_UNSPEC, SOL_IP, IP_RECVTOS },
-		{ AF_UNSPEC, SOL_IP, IP_RECVTTL },	  { AF_INET, SOL_IP, IP_PKTINFO },
-		{ AF_INET6, SOL_IPV6, IPV6_RECVPKTINFO }, /* of IPv4 packets too */
-		{ AF_INET6, SOL_IPV6, IPV6_RECVTCLASS },  { AF_INET6, SOL_IPV6, IPV6_RECVHOPLIMIT },
+		{ AF_UNSPEC, SOL_UDP, UDP_GRO },
+		{ AF_UNSPEC, SOL_IP, IP_RECVTOS },
+		{ AF_UNSPEC, SOL_IP, IP_RECVTTL },
+		{ AF_INET, SOL_IP, IP_PKTINFO, true },
+		{ AF_INET6, SOL_IPV6, IPV6_RECVPKTINFO, true }, /* of IPv4 packets too */
+		{ AF_INET6, SOL_IPV6, IPV6_RECVTCLASS },
+		{ AF_INET6, SOL_IPV6, IPV6_RECVHOPLIMIT },
 		{ AF_INET6, SOL_UDP, UDP_NO_CHECK6_RX }, /* RoCE devices send no UDP checksum */
 	};
 	/* The kernel doubles what is asked for, after limiting it to net.core.rmem_max. */
@@ -88,20 +93,22 @@ static int set_receive_options(struct udp_link *link, int fd, struct refusal *wh
 	link->socket_buffer = buffer;
 	for (size_t i = 0; i < ARRAY_SIZE(options); i++) {
 		if ((options[i].family == AF_UNSPEC || options[i].family == family) &&
+		    !(options[i].tells_address && has_address) &&
 		    setsockopt(fd, options[i].level, options[i].name, &on, size))
 			return refuse_errno(why, "set the options of a UDP socket");
 	}
 	return 0;
 }
 
-int udp_attach(struct udp_link *link, int fd, struct refusal *why)
+int udp_add_receiver(struct udp_link *link, int fd, const union ibv_gid *address,
+		     struct refusal *why)
 {
 	UNDISTURBED_SCOPE;
 
 	if (link->receiver_count == UDP_MAX_RECEIVERS)
 		return refuse(why, ENOMEM, "the UDP link has its %d sockets", UDP_MAX_RECEIVERS);
 
-	int error = set_receive_options(link, fd, why);
+	int error = set_receive_options(link, fd, address, why);
 
 	if (error)
 		return error;
@@ -111,6 +118,8 @@ int udp_attach(struct udp_link *link, int fd, struct refusal *why)
 	if (!receiver)
 		return refuse_out_of_memory(why);
 	*receiver = (struct udp_receiver){ .watch = { fd, socket_ready }, .link = link };
+	if (address)
+		receiver->address = *address;
 	error = host_watch(link->host, &receiver->watch, why);
 	if (error) {
 		free(receiver);
@@ -122,6 +131,11 @@ int udp_attach(struct udp_link *link, int fd, struct refusal *why)
 	return 0;
 }
 
+int udp_attach(struct udp_link *link, int fd, struct refusal *why)
+{
+	return udp_add_receiver(link, fd, NULL, why);
+}
+
 void udp_detach(struct udp_link *link, int fd)
 {
 	for (unsigned i = 0; i < link->receiver_count; i++) {
@@ -131,6 +145,7 @@ void udp_detach(struct udp_link *link, int fd)
 			continue;
 		link->receivers[i] = link->receivers[--link->receiver_count];
 		host_unwatch(link->host, &receiver->watch);
+		shortcut_forget(link, receiver);
 		free(receiver);
 		return;
 	}
@@ -150,6 +165,8 @@ void udp_set_attention(struct udp_link *link, bool is_polled, bool may_hold)
 {
 	link->is_polled = is_polled;
 	link->may_hold = may_hold;
+	if (!is_polled)
+		primer_cancel(link);
 	udp_update_watches(link);
 }
 
@@ -207,6 +224,10 @@ OUT_OF_LINE bool udp_poll(struct udp_link *link)
 
 	if (link->receiver_count > 1 && link->polls % POLLS_PER_QUIET_SOCKET == 0)
 		has_read |= read_quiet_socket(link);
+	if (has_read)
+		shortcut_review(link);
+	else
+		primer_use_pause(link);
 	/* Timers wait until the socket is empty, or for long enough that it may never be. */
 	if (link->deadline != NEVER && (!has_read || link->polls % POLLS_PER_QUIET_SOCKET == 0))
 		expire(link, host_now());
@@ -215,13 +236,16 @@ OUT_OF_LINE bool udp_poll(struct udp_link *link)
 	return has_read;
 }
 
+void udp_drain(struct udp_receiver *receiver)
+{
+	for (int reads = 0; reads < READS_TO_SETTLE && udp_read(receiver); reads++)
+		continue;
+}
+
 void udp_settle(struct udp_link *link, uint64_t now)
 {
-	for (unsigned i = 0; i < link->receiver_count; i++) {
-		for (int reads = 0; reads < READS_TO_SETTLE && udp_read(link->receivers[i]);
-		     reads++)
-			continue;
-	}
+	for (unsigned i = 0; i < link->receiver_count; i++)
+		udp_drain(link->receivers[i]);
 	expire(link, now);
 	link->is_urgent = link->has_output;
 }

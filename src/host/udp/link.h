@@ -9,9 +9,10 @@
 #include "cm/hash_table.h"
 #include "host/host.h"
 #include "nic/qp.h"
-#include "wire/codec.h"
+#include "wire/icrc.h"
 
-#define UDP_MAX_RECEIVERS 32
+/* One for each device, and the shortcut. */
+#define UDP_MAX_RECEIVERS 33
 
 /* What the IP and UDP headers of a packet said. IPv4 addresses are mapped, as in a GID. */
 struct udp_origin {
@@ -34,7 +35,30 @@ struct udp_owner {
 struct udp_receiver {
 	struct host_watch watch;
 	struct udp_link *link;
+	union ibv_gid address; /* that it is bound to, or empty */
+	/* A flow has come here from that one, so what is left there goes before our next. */
+	struct udp_receiver *predecessor;
 	bool is_flowing; /* the last read found something */
+};
+
+/* The send that is expected next: see primer.c. */
+struct udp_primer {
+	struct udp_peer *peer;
+	uint16_t segment_size;
+	uint8_t traffic_class;
+	uint8_t repeats;
+	bool is_due, is_primed;
+	uint32_t primed_in_poll;
+};
+
+/* The busiest flow: see shortcut.c. */
+struct udp_shortcut {
+	struct icrc_flow flow;
+	unsigned lead;
+	bool is_closing;
+	bool has_strays; /* it is not ours alone, and must stay where the filter steers it */
+	struct udp_receiver *shared;   /* that it has come by */
+	struct udp_receiver *receiver; /* its own, or NULL */
 };
 
 struct udp_link {
@@ -67,6 +91,8 @@ struct udp_link {
 
 	struct udp_receiver *receivers[UDP_MAX_RECEIVERS]; /* the busiest first */
 	unsigned receiver_count;
+	struct udp_shortcut shortcut;
+	struct udp_primer primer;
 };
 
 /* After the engine has started. The host closes the link, and its sockets, when it stops. */

@@ -119,6 +119,8 @@ static void free_peer(struct udp_link *link, struct udp_peer *peer)
 		peer->batch->peer = NULL;
 	if (peer->replay)
 		replay_finish(&peer->replay->replay);
+	if (link->primer.peer == peer)
+		primer_cancel(link);
 	if (link->framing_peer == peer)
 		link->framing_peer = NULL;
 	hash_table_remove(&link->peer_table, &peer->node);

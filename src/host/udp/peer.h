@@ -31,8 +31,6 @@ struct udp_sender {
 	unsigned lane;
 	int fd;
 	uint16_t port;
-	uint16_t segment_size;	       /* that the socket cuts at unless told otherwise, or 0 */
-	uint16_t recent_size, repeats; /* of the runs of small packets that it has sent */
 };
 
 /* One of our blocks of QP numbers and one of another process, and the addresses between them. */
@@ -134,6 +132,11 @@ void udp_peer_wake_by(struct udp_peer *peer, uint64_t deadline);
 
 /* Gives the sockets to the progress thread or takes them, after a change in who would read them. */
 void udp_update_watches(struct udp_link *link);
+/* As udp_attach(), for a socket that is bound to @address, or to any if that is NULL. */
+int udp_add_receiver(struct udp_link *link, int fd, const union ibv_gid *address,
+		     struct refusal *why);
+/* Takes what has arrived, unless more keeps coming. */
+void udp_drain(struct udp_receiver *receiver);
 
 /* batch.c */
 
@@ -145,6 +148,27 @@ void batch_commit(struct udp_peer *peer, size_t size);
 void batch_add(struct udp_peer *peer, const uint8_t *packet, size_t size);
 /* False if the socket is full: the peer keeps the rest, to try again. */
 bool batch_send(struct udp_batch *batch);
+/* Begins a datagram, which the next send on the peer's socket ends. False if it has not. */
+bool batch_open_datagram(struct udp_peer *peer, uint16_t segment_size);
+
+/* primer.c */
+
+/* Every run is offered here first. False if it has to be sent in the usual way. */
+bool primer_send(struct udp_batch *batch, const struct run *run);
+/* A poll has found nothing. */
+void primer_use_pause(struct udp_link *link);
+void primer_cancel(struct udp_link *link);
+
+/* shortcut.c */
+
+/* A datagram has arrived. */
+void shortcut_count(struct udp_receiver *receiver, const struct icrc_flow *flow);
+/* It has brought a packet for another process. */
+void shortcut_note_stray(struct udp_link *link, const struct icrc_flow *flow);
+/* Opens or closes the socket if that is due. Not while a socket is being read. */
+void shortcut_review(struct udp_link *link);
+/* Before a receiver is freed. The shortcut does not outlive the socket that it stands in for. */
+void shortcut_forget(struct udp_link *link, const struct udp_receiver *leaving);
 
 /* send.c */
 

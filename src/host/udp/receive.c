@@ -1,4 +1,5 @@
 /* Datagrams become packets, which are checked before the engine sees them. */
+#include "host/system.h"
 #include "host/tap/tap.h"
 #include "host/udp/peer.h"
 #include "nic/emit.h"
@@ -227,14 +228,16 @@ static void forward(struct udp_link *link, const struct udp_origin *origin, cons
 }
 
 /* GRO has joined packets of @segment_size, whose IPv4 IDs are likely to count up. */
-static void take_datagram(struct udp_link *link, const struct udp_origin *origin,
+static void take_datagram(struct udp_receiver *receiver, const struct udp_origin *origin,
 			  const uint8_t *bytes, size_t size, size_t segment_size)
 {
+	struct udp_link *link = receiver->link;
 	struct icrc_flow flow = { origin->source, origin->destination, origin->source_port };
 	struct icrc_solver *solver = &link->workspace->solver;
 	const uint8_t *end = bytes + size;
 	uint16_t id = 0;
 
+	shortcut_count(receiver, &flow);
 	do {
 		size = MIN(segment_size, (size_t)(end - bytes));
 
@@ -249,6 +252,7 @@ static void take_datagram(struct udp_link *link, const struct udp_origin *origin
 		} else if (likely(is_ours(link, packet_dest_qpn(bytes)))) {
 			take_packet(link, origin, bytes, size - ICRC_SIZE);
 		} else {
+			shortcut_note_stray(link, &flow);
 			forward(link, origin, bytes, size);
 		}
 		id++;
@@ -277,17 +281,18 @@ static void read_control(const struct cmsghdr *control, struct udp_origin *origi
 		origin->hop_limit = data[0];
 }
 
-static void take_message(struct udp_link *link, struct msghdr *message, size_t size)
+static void take_message(struct udp_receiver *receiver, struct msghdr *message, size_t size)
 {
 	const union ip_sockaddr *source = message->msg_name;
-	struct udp_origin origin = { .source_port = ntohs(source->ipv4.sin_port) };
+	struct udp_origin origin = { .destination = receiver->address,
+				     .source_port = ntohs(source->ipv4.sin_port) };
 	size_t segment_size = 0;
 
 	gid_from_sockaddr(&source->any, &origin.source);
 	for (struct cmsghdr *control = CMSG_FIRSTHDR(message); control;
 	     control = CMSG_NXTHDR(message, control))
 		read_control(control, &origin, &segment_size);
-	take_datagram(link, &origin, message->msg_iov->iov_base, size,
+	take_datagram(receiver, &origin, message->msg_iov->iov_base, size,
 		      segment_size ? segment_size : size);
 }
 
@@ -321,6 +326,19 @@ static long receive(int fd, struct mmsghdr *messages, unsigned wanted)
 	return size >= 0;
 }
 
+/* Only once a flow's next packet is here is it certain that none is still on its way there. */
+static COLD bool follow_predecessor(struct udp_receiver *receiver)
+{
+	UNDISTURBED_SCOPE;
+
+	if (syscall(SYS_recvfrom, receiver->watch.fd, NULL, 0, MSG_PEEK | MSG_DONTWAIT, NULL,
+		    NULL) < 0)
+		return false;
+	udp_drain(receiver->predecessor);
+	receiver->predecessor = NULL;
+	return true;
+}
+
 bool udp_read(struct udp_receiver *receiver)
 {
 	struct udp_link *link = receiver->link;
@@ -330,6 +348,8 @@ bool udp_read(struct udp_receiver *receiver)
 	unsigned wanted = receiver->is_flowing ? DATAGRAMS_PER_CALL : 1;
 	int saved = errno;
 
+	if (unlikely(receiver->predecessor) && !follow_predecessor(receiver))
+		return false;
 	for (unsigned i = 0; i < wanted; i++) {
 		parts[i].bytes = (struct iovec){ link->workspace->datagrams[i], LARGEST_DATAGRAM };
 		messages[i].msg_hdr = (struct msghdr){
@@ -348,7 +368,7 @@ bool udp_read(struct udp_receiver *receiver)
 	if (count > 0)
 		link->is_crowded = is_crowded(receiver, messages, count);
 	for (long i = 0; i < count; i++)
-		take_message(link, &messages[i].msg_hdr, messages[i].msg_len);
+		take_message(receiver, &messages[i].msg_hdr, messages[i].msg_len);
 	errno = saved;
 	return count > 0;
 }

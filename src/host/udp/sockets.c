@@ -7,7 +7,11 @@
 #include <linux/errqueue.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
+
+/* Nobody sends RoCE from it. */
+#define UNUSED_PORT 1
 
 enum use {
 	SHARED = 1,
@@ -117,6 +121,41 @@ int socket_open_private(int *fd, uint16_t *port, struct refusal *why)
 		getsockname(*fd, (struct sockaddr *)&address, &size);
 	*port = ntohs(address.sin6_port);
 	return error;
+}
+
+static int connect_to(int fd, const union ibv_gid *address, uint16_t port)
+{
+	union ip_sockaddr peer = gid_to_sockaddr(address, port);
+
+	return connect(fd, &peer.any, sizeof(peer));
+}
+
+int socket_open_beside(int shared_fd, const struct icrc_flow *flow)
+{
+	int family = gid_is_ipv4(&flow->source) ? AF_INET : AF_INET6, on = 1, ifindex;
+	int fd = (int)syscall(SYS_socket, family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	socklen_t size = sizeof(int);
+
+	if (fd < 0 || (!getsockopt(shared_fd, SOL_SOCKET, SO_BINDTOIFINDEX, &ifindex, &size) &&
+		       !setsockopt(fd, SOL_SOCKET, SO_BINDTOIFINDEX, &ifindex, size) &&
+		       !setsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &on, size)))
+		return fd;
+	close(fd);
+	return -1;
+}
+
+/* With an address of its own, it is no member of the group that the filter steers among. */
+bool socket_take_flow(int fd, const struct icrc_flow *flow)
+{
+	union ip_sockaddr own = gid_to_sockaddr(&flow->destination, ROCE_UDP_PORT);
+
+	return !bind(fd, &own.any, sizeof(own)) &&
+	       !connect_to(fd, &flow->source, flow->source_port);
+}
+
+void socket_return_flow(int fd, const struct icrc_flow *flow)
+{
+	connect_to(fd, &flow->source, UNUSED_PORT);
 }
 
 int socket_take_bounce(int fd, void *bytes, size_t size)

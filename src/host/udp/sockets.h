@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/refusal.h"
+#include "wire/icrc.h"
 #include "wire/ip_address.h"
 
 /*
@@ -9,6 +10,12 @@
  * and is bound to no address, so that it outlasts changes of address.
  */
 int socket_open_shared(unsigned device, int *fd, struct refusal *why);
+
+/* A socket that can take one flow away from a shared one. Returns the descriptor, or -1. */
+int socket_open_beside(int shared_fd, const struct icrc_flow *flow);
+bool socket_take_flow(int fd, const struct icrc_flow *flow);
+/* What has arrived can still be read. */
+void socket_return_flow(int fd, const struct icrc_flow *flow);
 
 /* To send from, on any interface and a *@port of its own. It hears of packets that are returned. */
 int socket_open_private(int *fd, uint16_t *port, struct refusal *why);
