@@ -135,7 +135,7 @@ static void strike_now(struct injector *injector, struct active_rule *active)
 			strike_if_aimed(injector, active, NULL,
 					active->device == ANY_DEVICE ? 0 : active->device);
 	} else if (action_is_about_qps(rule->action)) {
-		for (struct qp *qp = nic_next_qp(nic, NULL); qp; qp = nic_next_qp(nic, qp)) {
+		for_each_qp(qp, nic) {
 			if (qp->state != IBV_QPS_RESET && qp->state != IBV_QPS_ERR)
 				strike_if_aimed(injector, active, qp, ANY_DEVICE);
 		}

@@ -23,14 +23,6 @@
 
 #define SHORTEST_SPIN_BACKOFF (100 * MICROSECOND)
 #define SHORTEST_DISTRUST (10 * MILLISECOND)
-#define LONGEST_BACKOFF_FACTOR 512
-
-static void backoff_extend(struct backoff *backoff, uint64_t now, uint64_t shortest)
-{
-	backoff->period =
-		MIN(MAX(2 * backoff->period, shortest), shortest * LONGEST_BACKOFF_FACTOR);
-	backoff->until = now + backoff->period;
-}
 
 static void publish_attention(struct host *host)
 {
@@ -43,8 +35,13 @@ static void publish_attention(struct host *host)
 	}
 }
 
-static enum attention attention_if(const struct attendance *attendance, bool is_polling)
+static enum attention attention_if(const struct host *host, bool is_polling)
 {
+	const struct attendance *attendance = &host->attendance;
+
+	/* The one word has to speak for several threads. */
+	if (host_is_split(host))
+		return ATTENTION_POLLING;
 	if (attendance->spinners)
 		return ATTENTION_SPINNING;
 	if (attendance->is_fickle)
@@ -59,6 +56,10 @@ static void publish_attendance(struct host *host)
 	bool is_looking = attendance->is_attended || attendance->spinners;
 
 	host->link.may_be_patient = is_looking;
+	if (!is_looking)
+		branches_rejoin(host);
+	if (host_is_branch(host))
+		return;
 	if (host->udp.owner)
 		udp_set_attention(&host->udp,
 				  attendance->spinners ||
@@ -71,8 +72,8 @@ static void publish_attendance(struct host *host)
 			attendance->look_again_at = host_now() + TICK;
 		attendance->sleep_epoch = attendance->sleep_epoch % UINT32_MAX + 1;
 	}
-	attendance->attention_if_polling[false] = attention_if(attendance, false);
-	attendance->attention_if_polling[true] = attention_if(attendance, true);
+	attendance->attention_if_polling[false] = attention_if(host, false);
+	attendance->attention_if_polling[true] = attention_if(host, true);
 	publish_attention(host);
 	if (!is_looking || host->link.home->sleep_epoch)
 		host->link.home->sleep_epoch = is_looking ? 0 : attendance->sleep_epoch;
@@ -84,6 +85,23 @@ void attendance_init(struct host *host)
 	host->attendance = (struct attendance){ .polls_until_attended = POLLS_TO_ATTEND,
 						.look_again_at = NEVER };
 	publish_attendance(host);
+}
+
+void attendance_branch(struct host *branch)
+{
+	struct host *trunk = branch->branching.trunk;
+
+	publish_attendance(trunk);
+	branch->attendance = (struct attendance){
+		.is_attended = true,
+		.waits_by_spinning = trunk->attendance.waits_by_spinning,
+		.attention = ATTENTION_POLLING,
+		.attention_if_polling = { ATTENTION_POLLING, ATTENTION_POLLING },
+		.spinners = branch->attendance.spinners,
+		.look_again_at = NEVER,
+	};
+	branch->progress = (struct progress){ .stand_in_poll = 1 };
+	publish_attendance(branch);
 }
 
 static bool has_output(const struct host *host)
@@ -135,12 +153,49 @@ static void hand_over(struct host *host)
 
 struct nic *host_enter(struct host *host)
 {
-	return lock_take(&host->lock) ? &host->nic : NULL;
+	if (!lock_take(&host->lock))
+		return NULL;
+	branches_rejoin(host);
+	return &host->nic;
 }
 
-bool host_enter_at_once(struct host *host)
+static COLD struct host *move_on(struct host *host, struct nic *const *home)
 {
-	return likely(!tap_may_fail_verbs()) && lock_take_favoured(&host->lock);
+	while (nic_at(home) != &host->nic) {
+		/* What it left undone has moved with the object. */
+		if (host_is_branch(host) && !host_is_split(host))
+			lock_drop(&host->lock);
+		else
+			host_leave(host);
+		host = host_of(nic_at(home));
+		lock_take(&host->lock);
+	}
+	return host;
+}
+
+/* An object moves only while both locks are held, so it stays once we have found it. */
+static struct host *follow(struct host *host, struct nic *const *home)
+{
+	return likely(nic_at(home) == &host->nic) ? host : move_on(host, home);
+}
+
+struct host *host_enter_home(struct nic *const *home)
+{
+	struct host *host = host_of(nic_at(home));
+
+	return likely(lock_take(&host->lock)) ? follow(host, home) : NULL;
+}
+
+struct host *host_enter_at_once(struct nic *const *home)
+{
+	struct host *host = host_of(nic_at(home));
+
+	if (unlikely(tap_may_fail_verbs()) || !lock_take_favoured(&host->lock))
+		return NULL;
+	if (likely(nic_at(home) == &host->nic))
+		return host;
+	lock_drop_favoured(&host->lock);
+	return NULL;
 }
 
 void host_leave_at_once(struct host *host)
@@ -214,11 +269,12 @@ static void set_polling(struct host *host, bool is_polling)
 	}
 }
 
-void host_poll(struct host *host, struct cq *cq)
+struct host *host_poll(struct host *host, struct cq *cq)
 {
 	struct attendance *attendance = &host->attendance;
 
 	if (cq_is_empty(cq)) {
+		cq->poller = lock_thread();
 		count_poll(host);
 		if (unlikely(!attendance->is_attended) && !--attendance->polls_until_attended)
 			attend(host);
@@ -228,10 +284,12 @@ void host_poll(struct host *host, struct cq *cq)
 		} else if (unlikely(++attendance->idle_polls % POLLS_PER_CLOCK_READING == 0)) {
 			idle(host);
 		}
-		if (unlikely(lock_is_wanted(&host->lock)) && cq_is_empty(cq))
+		if (unlikely(lock_is_wanted(&host->lock)) && !cq_looks_ready(cq))
 			lock_step_back(&host->lock);
+		host = follow(host, &cq->nic);
 	}
 	set_polling(host, cq_is_empty(cq));
+	return host;
 }
 
 void host_note_catch(struct host *host)
@@ -262,7 +320,8 @@ enum spin_end {
 	SPIN_WASTED,
 };
 
-static enum spin_end spin(struct host *host, const bool *should_stop, uint64_t start)
+static enum spin_end spin(struct host *host, struct nic *const *home, const bool *should_stop,
+			  uint64_t start)
 {
 	uint64_t now = start, last_work = start;
 	bool has_worked = false;
@@ -273,7 +332,7 @@ static enum spin_end spin(struct host *host, const bool *should_stop, uint64_t s
 
 		if (unlikely(lock_is_wanted(&host->lock)))
 			lock_step_back(&host->lock);
-		if (*should_stop)
+		if (nic_at(home) != &host->nic || *should_stop)
 			break;
 		now = host_now();
 		if (now - before > PREEMPTED)
@@ -291,7 +350,8 @@ static enum spin_end spin(struct host *host, const bool *should_stop, uint64_t s
  * Spinning pays only if the thread has a core to itself, and the peer has another. Nothing tells us
  * that but trying. The caller publishes that the spin has ended.
  */
-static bool spin_if_it_pays(struct host *host, struct backoff *backoff, const bool *should_stop)
+static bool spin_if_it_pays(struct host *host, struct backoff *backoff, struct nic *const *home,
+			    const bool *should_stop)
 {
 	uint64_t now = host_now();
 
@@ -300,7 +360,7 @@ static bool spin_if_it_pays(struct host *host, struct backoff *backoff, const bo
 	host->attendance.spinners++;
 	publish_attendance(host);
 
-	enum spin_end end = spin(host, should_stop, now);
+	enum spin_end end = spin(host, home, should_stop, now);
 
 	host->attendance.spinners--;
 	if (end == SPIN_WASTED)
@@ -310,16 +370,21 @@ static bool spin_if_it_pays(struct host *host, struct backoff *backoff, const bo
 	return end == SPIN_BROKEN_OFF;
 }
 
-void host_spin(struct host *host, const bool *has_arrived)
+struct host *host_spin(struct host *host, struct nic *const *home, const bool *has_arrived)
 {
-	struct attendance *attendance = &host->attendance;
-
-	spin_if_it_pays(host, &attendance->event_spin, has_arrived);
+	home = home ?: &host->link.nic;
+	for (struct host *before = NULL; host != before && !*has_arrived;) {
+		before = host;
+		spin_if_it_pays(host, &host->attendance.event_spin, home, has_arrived);
+		if (unlikely(nic_at(home) != &host->nic))
+			publish_attendance(host);
+		host = follow(host, home);
+	}
 	/* A program that keeps catching its events this way is as good as one that polls. */
-	attendance->waits_by_spinning = *has_arrived;
+	host->attendance.waits_by_spinning = *has_arrived;
 	if (*has_arrived) {
-		count_poll(host);
 		attend(host);
+		count_poll(host);
 		/* For those who saw us spinning, and so did not ring for what is urgent. */
 		drive(host);
 	} else {
@@ -327,13 +392,15 @@ void host_spin(struct host *host, const bool *has_arrived)
 		if (drive(host))
 			progress_wake_by(host, 0);
 	}
+	return follow(host, home);
 }
 
 bool attendance_spin(struct host *host)
 {
 	struct attendance *attendance = &host->attendance;
 
-	return spin_if_it_pays(host, &attendance->thread_spin, &attendance->is_attended) &&
+	return spin_if_it_pays(host, &attendance->thread_spin, &host->link.nic,
+			       &attendance->is_attended) &&
 	       !attendance->is_attended;
 }
 

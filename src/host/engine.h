@@ -1,6 +1,7 @@
 /* The inside of struct host, for the files that make it up. */
 #pragma once
 
+#include "host/branch.h"
 #include "host/local/link.h"
 #include "host/lock.h"
 #include "host/observe.h"
@@ -11,11 +12,6 @@
 #include <pthread.h>
 
 #define TICK MILLISECOND
-
-/* A habit that is given up, for twice as long each time, while it does not pay. */
-struct backoff {
-	uint64_t until, period;
-};
 
 /* Who is looking at the channels. */
 struct attendance {
@@ -59,7 +55,9 @@ struct host {
 	struct progress progress;
 	struct pager pager;
 	struct tap tap;
+	struct branching branching;
 	struct list port_listeners, observers;
+	struct lock observing; /* while it is split */
 	unsigned references;
 	bool has_no_thread;
 	bool is_running; /* under the lock */
@@ -73,6 +71,17 @@ static inline struct host *host_of(struct nic *nic)
 	return container_of(nic, struct host, nic);
 }
 
+static inline bool host_is_branch(const struct host *host)
+{
+	return host->branching.trunk != host;
+}
+
+/* Whether it has branches, or is one. */
+static inline bool host_is_split(const struct host *host)
+{
+	return host->branching.lanes;
+}
+
 /* The host of this process, which may not have started. Takes no reference. */
 int host_find(struct host **host, struct refusal *why);
 
@@ -82,6 +91,8 @@ int host_find(struct host **host, struct refusal *why);
 bool drive(struct host *host);
 
 void attendance_init(struct host *host);
+/* A branch begins as attended as its trunk. Both locks are held. */
+void attendance_branch(struct host *branch);
 /* The progress thread has seen no poll for a whole tick. */
 void attendance_lapse(struct host *host);
 /* Forgives what has been long enough ago. */

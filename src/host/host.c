@@ -126,7 +126,7 @@ bool bound_pass_ack(struct nic *nic, struct qp *qp, uint32_t psn)
 	return likely(qp->path.is_local) && local_pass_ack(link_of(nic), qp, psn);
 }
 
-bool bound_prefers_direct(struct nic *nic, const struct qp *qp)
+bool bound_prefers_direct(struct nic *nic, struct qp *qp)
 {
 	return local_prefers_direct(link_of(nic), qp);
 }
@@ -158,7 +158,7 @@ static bool op_is_in_transit(struct nic *nic, struct qp *qp)
 
 static struct aperture *op_peer_aperture(struct nic *nic, const struct qp *qp)
 {
-	const struct peer *peer = link_of(nic)->routes[qp->attr.dest_qp_num >> QPN_BLOCK_SHIFT];
+	const struct peer *peer = known_route(link_of(nic), qp->attr.dest_qp_num);
 
 	return qp->path.is_local && peer && peer->home ? home_aperture(peer->home) : NULL;
 }
@@ -194,6 +194,7 @@ static int start_nic(struct host *host, struct refusal *why)
 			.resolve_pages = pager_resolve,
 			.inject = tap_inject,
 			.probing = tap_probing,
+			.claim_stray = branches_claim_stray,
 			.observe = observe,
 		},
 		.limits = settings->limits,
@@ -262,12 +263,23 @@ close_progress:
 	return error;
 }
 
+static bool enter_by(struct host *host, uint64_t deadline)
+{
+	if (!lock_wait(&host->lock, deadline))
+		return false;
+	if (branches_rejoin_by(host, deadline))
+		return true;
+	lock_drop(&host->lock);
+	return false;
+}
+
 /* With the lock held. A peer whose last ACK was lost asks again, and somebody has to answer. */
 static void linger(struct host *host)
 {
 	uint64_t start = host_now();
 
 	tap_drain(host);
+	drive(host);
 	udp_flush(&host->udp);
 	while (host_now() < udp_linger_until(&host->udp, start)) {
 		lock_drop(&host->lock);
@@ -284,11 +296,12 @@ static __attribute__((destructor)) void linger_at_exit(void)
 	UNDISTURBED_SCOPE;
 	struct host *host = current;
 
-	if (!host || (!host->udp.owner && !host->nic.is_watched) || lock_is_mine(&host->lock) ||
-	    !lock_wait(&host->lock, host_now() + UNMAP_PATIENCE))
+	if (!host || (!host->udp.owner && !host->nic.is_watched && !host->link.has_lanes) ||
+	    branches_are_entered(host) || !enter_by(host, host_now() + UNMAP_PATIENCE))
 		return;
 	exiting_thread = gettid();
-	linger(host);
+	if (host->is_running)
+		linger(host);
 	lock_drop(&host->lock);
 }
 
@@ -300,7 +313,7 @@ void host_outwait_exit(void)
 
 static void stop(struct host *host)
 {
-	lock_take(&host->lock);
+	host_enter(host);
 	linger(host);
 	lock_drop(&host->lock);
 	pager_stop(host);
@@ -324,7 +337,7 @@ static void before_fork(void)
 {
 	pthread_mutex_lock(&life);
 	if (current)
-		lock_take(&current->lock);
+		host_enter(current);
 }
 
 static void after_fork_in_parent(void)
@@ -372,8 +385,10 @@ int host_find(struct host **host, struct refusal *why)
 	pthread_once(&once, watch_forks);
 	pthread_mutex_lock(&life);
 	*host = current ?: calloc(1, sizeof(struct host));
-	if (*host && !current)
+	if (*host && !current) {
+		(*host)->branching.trunk = *host;
 		tap_init(*host);
+	}
 	current = *host;
 	pthread_mutex_unlock(&life);
 	return *host ? 0 : refuse_out_of_memory(why);
@@ -433,9 +448,9 @@ void host_memory_unmapped(uintptr_t address, size_t length)
 {
 	struct host *host = current;
 
-	if (!host || !host_memory_is_registered(address, length) || lock_is_mine(&host->lock))
+	if (!host || !host_memory_is_registered(address, length) || branches_are_entered(host))
 		return;
-	if (!lock_wait(&host->lock, host_now() + UNMAP_PATIENCE)) {
+	if (!enter_by(host, host_now() + UNMAP_PATIENCE)) {
 		log_line("registered memory was unmapped while the device was busy; "
 			 "deregister it before the addresses are used again");
 		return;
@@ -466,7 +481,7 @@ void host_collect_counters(void)
 {
 	struct host *host = current;
 
-	if (!host || lock_is_mine(&host->lock) || !lock_take(&host->lock))
+	if (!host || branches_are_entered(host) || !host_enter(host))
 		return;
 	if (host->is_running)
 		nic_collect_counters(&host->nic);

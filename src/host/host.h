@@ -1,5 +1,6 @@
 /*
- * The engine in a real process: one for all its devices, behind one lock.
+ * The engine in a real process: one for all its devices, behind one lock, until threads contend for
+ * that (branch.h).
  *
  * Threads that post and poll drive the engine themselves. A progress thread covers for a program
  * that is busy elsewhere. Everything between host_enter() and host_leave() keeps errno and is no
@@ -32,16 +33,24 @@ void host_leave(struct host *host);
 void host_leave_quietly(struct host *host);
 
 /*
- * For the verbs of the data path, which try first without a call, a loop or a refusal. This fails
- * unless the lock favours the thread. After it, a verb that has left no work may leave at once.
+ * For the verbs of the data path, which enter only the trunk or the branch that has their object.
+ * @home is the field in which that names its engine. NULL as for host_enter().
  */
-bool host_enter_at_once(struct host *host);
+struct host *host_enter_home(struct nic *const *home);
+/*
+ * They try first without a call, a loop or a refusal. This fails unless the lock favours the
+ * thread. After it, a verb that has left no work may leave at once.
+ */
+struct host *host_enter_at_once(struct nic *const *home);
 void host_leave_at_once(struct host *host);
 
-/* The next five are called with the lock held. */
+/*
+ * The next five are called with the lock held. Two may drop it for a moment, and return the host
+ * that they are in afterwards.
+ */
 
-/* Before cq_poll(): drives the engine if the CQ is empty. May drop the lock for a moment. */
-void host_poll(struct host *host, struct cq *cq);
+/* Before cq_poll(): drives the engine if the CQ is empty. */
+struct host *host_poll(struct host *host, struct cq *cq);
 /* In its place, if the CQ is not empty. */
 void host_note_catch(struct host *host);
 /* Before ringing the doorbell for signalled work: the program is likely to poll next. */
@@ -50,9 +59,9 @@ void host_expect_poll(struct host *host);
 void host_expect_sleep(struct host *host);
 /*
  * Before blocking for an event: drives the engine for a few microseconds, as long as that has been
- * paying off, until *@has_arrived. May drop the lock for a moment.
+ * paying off, until *@has_arrived. @home is NULL for a service.
  */
-void host_spin(struct host *host, const bool *has_arrived);
+struct host *host_spin(struct host *host, struct nic *const *home, const bool *has_arrived);
 
 /* Resolves on-demand pages, now or in the background. Called without the lock. */
 int host_prefetch(struct host *host, const struct page_fault *fault, bool wait);
@@ -108,7 +117,8 @@ void host_port_event(struct host *host, unsigned device, enum ibv_event_type typ
 struct host_watch {
 	int fd;
 	void (*ready)(struct host_watch *watch);
-	struct list link; /* the host's */
+	bool spares_branches; /* they need not rejoin for that */
+	struct list link;     /* the host's */
 };
 
 /* On success the host takes the descriptor: host_unwatch() closes it, and so does a forked child.

@@ -26,16 +26,11 @@ _Thread_local unsigned lock_seat = LOCK_NO_SEAT;
 void tell_sanitizer_acquired(void *lock) __asm__("__tsan_acquire") __attribute__((weak));
 void tell_sanitizer_released(void *lock) __asm__("__tsan_release") __attribute__((weak));
 
-static uintptr_t this_thread(void)
-{
-	return (uintptr_t)&lock_seat;
-}
-
 static bool try_to_hold(struct lock *lock)
 {
 	uintptr_t nobody = 0;
 
-	return atomic_compare_exchange_strong_explicit(&lock->holder, &nobody, this_thread(),
+	return atomic_compare_exchange_strong_explicit(&lock->holder, &nobody, lock_thread(),
 						       memory_order_acquire, memory_order_relaxed);
 }
 
@@ -117,9 +112,10 @@ OUT_OF_LINE bool lock_wait(struct lock *lock, uint64_t deadline)
 		return false;
 	if (unlikely(tell_sanitizer_acquired)) {
 		tell_sanitizer_acquired(lock);
-	} else if (lock->last_holder != this_thread()) {
-		lock->last_holder = this_thread();
+	} else if (lock->last_holder != lock_thread()) {
+		lock->last_holder = lock_thread();
 		lock->streak = 0;
+		lock->handovers++;
 	} else if (++lock->streak == STREAK_TO_FAVOUR) {
 		lock->streak = 0;
 		favour_this_thread(lock);
@@ -136,7 +132,20 @@ OUT_OF_LINE void lock_let_go(struct lock *lock)
 
 bool lock_is_mine(const struct lock *lock)
 {
-	return lock->holder == this_thread() || lock->is_inside[lock_seat];
+	return lock->holder == lock_thread() || lock->is_inside[lock_seat];
+}
+
+bool lock_is_held(const struct lock *lock)
+{
+	return lock->holder || lock->is_inside[lock->favoured];
+}
+
+unsigned lock_count_handovers(struct lock *lock)
+{
+	unsigned handovers = lock->handovers;
+
+	lock->handovers = 0;
+	return handovers;
 }
 
 COLD void lock_step_back(struct lock *lock)

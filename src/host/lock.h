@@ -19,13 +19,18 @@ struct lock {
 	_Atomic unsigned waiters;
 	_Atomic uintptr_t holder; /* unless it is the favoured thread */
 	uintptr_t last_holder;
-	unsigned streak;
+	unsigned streak, handovers;
 	/* One each, since a thread that was favoured may write to its own long after. */
 	_Atomic bool is_inside[LOCK_SEATS + 1];
 };
 
 /* From 1, once the thread has been favoured. Its address names the thread. */
 extern _Thread_local unsigned lock_seat;
+
+static inline uintptr_t lock_thread(void)
+{
+	return (uintptr_t)&lock_seat;
+}
 
 /* False if the lock is abandoned, or at @deadline. */
 bool lock_wait(struct lock *lock, uint64_t deadline);
@@ -69,6 +74,10 @@ static inline void lock_drop(struct lock *lock)
 }
 
 bool lock_is_mine(const struct lock *lock);
+/* A guess. */
+bool lock_is_held(const struct lock *lock);
+/* For the holder: how often it has changed hands since the last call. */
+unsigned lock_count_handovers(struct lock *lock);
 
 static inline bool lock_is_wanted(const struct lock *lock)
 {

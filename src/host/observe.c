@@ -9,10 +9,17 @@ void host_add_observer(struct host *host, struct observer *observer)
 
 void observe(struct nic *nic, const struct event *event)
 {
-	list_for_each(node, &host_of(nic)->observers) {
+	struct host *trunk = host_of(nic)->branching.trunk;
+	bool needs_lock = host_is_split(host_of(nic));
+
+	if (needs_lock)
+		lock_take(&trunk->observing);
+	list_for_each(node, &trunk->observers) {
 		struct observer *observer = container_of(node, struct observer, link);
 
 		if (observer->events & EVENT_BIT(event->kind))
-			observer->observe(observer, nic, event);
+			observer->observe(observer, &trunk->nic, event);
 	}
+	if (needs_lock)
+		lock_drop(&trunk->observing);
 }

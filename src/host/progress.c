@@ -74,6 +74,8 @@ static void serve_watches(struct host *host)
 	     i++) {
 		struct host_watch *watch = event.data.ptr;
 
+		if (!watch->spares_branches)
+			branches_rejoin(host);
 		watch->ready(watch);
 		if (lock_is_wanted(&host->lock))
 			lock_step_back(&host->lock);
@@ -104,7 +106,10 @@ static void fire_timers(struct host *host, uint64_t now)
 	if (now < host_deadline(host))
 		return;
 	/* If we were stopped or starved, answers have been waiting, perhaps on a new connection. */
-	serve_watches(host);
+	if (!host_is_branch(host))
+		serve_watches(host);
+	if (now >= host->tap.injector.deadline || (service && now >= service->deadline))
+		branches_rejoin(host);
 	local_settle(&host->link);
 	udp_settle(&host->udp, now);
 	if (now >= host->tap.injector.deadline)
@@ -120,11 +125,12 @@ static uint64_t next_deadline(const struct host *host)
 		   list_is_empty(&host->link.congested) ? NEVER : host->progress.next_retry);
 }
 
-static void wind_watchdog(struct progress *progress, uint64_t now)
+static void wind_watchdog(struct host *host, uint64_t now)
 {
-	progress->next_feeding = now + FEEDING_INTERVAL;
-	timerfd_settime(progress->watchdog_fd, 0, &(struct itimerspec){ .it_value.tv_nsec = TICK },
-			NULL);
+	host->progress.next_feeding = now + FEEDING_INTERVAL;
+	if (!host_is_branch(host))
+		timerfd_settime(host->progress.watchdog_fd, 0,
+				&(struct itimerspec){ .it_value.tv_nsec = TICK }, NULL);
 }
 
 static void pace(struct host *host, uint64_t now)
@@ -147,14 +153,16 @@ OUT_OF_LINE void progress_stand_in(struct host *host)
 	uint64_t now = host_now();
 
 	pace(host, now);
-	if (!host->attendance.is_attended || host->has_no_thread ||
-	    now < MIN(progress->next_feeding, next_deadline(host)))
+	if (!host->attendance.is_attended || host->has_no_thread)
+		return;
+	branches_review(host, now);
+	if (now < MIN(progress->next_feeding, next_deadline(host)))
 		return;
 
 	UNDISTURBED_SCOPE;
 
 	if (now >= progress->next_feeding)
-		wind_watchdog(progress, now);
+		wind_watchdog(host, now);
 	fire_timers(host, now);
 	attendance_review(host, now);
 }
@@ -192,8 +200,13 @@ static bool take_turn(struct host *host, bool has_ticked, bool has_ready_watch)
 
 	lock_take(&host->lock);
 	progress->deadline = 0;
-	if (has_ready_watch)
+	if (has_ready_watch) {
 		serve_watches(host);
+		branches_drive(host);
+	}
+	/* No poller is left to stand in, or it is slow to. */
+	if (has_ticked)
+		branches_review_lapses(host);
 	if (has_ticked && progress->is_ticking && attendance->is_attended &&
 	    attendance->polls == progress->polls_seen)
 		attendance_lapse(host);
@@ -206,7 +219,7 @@ static bool take_turn(struct host *host, bool has_ticked, bool has_ready_watch)
 		progress->polls_seen = attendance->polls;
 		/* The polls may have become much rarer than the stride expects. */
 		progress->stand_in_poll = attendance->polls + 1;
-		wind_watchdog(progress, host_now());
+		wind_watchdog(host, host_now());
 	}
 	progress->is_ticking = attendance->is_attended;
 

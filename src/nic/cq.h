@@ -32,6 +32,8 @@ struct cq {
 	uint8_t failure; /* enum cause */
 	uint32_t users;
 	struct nic *nic;
+	uintptr_t poller; /* the environment's name for who last found it empty, or 0 */
+	uint8_t group;	  /* see partition.c */
 	struct nic_owner *owner;
 	uint32_t serial;	   /* its order of creation, from 1 */
 	struct list qps, xrc_srqs; /* that complete to it */

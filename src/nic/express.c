@@ -204,5 +204,5 @@ bool express_post_receive(struct qp *qp, const struct ibv_recv_wr *wr)
 
 bool express_post_shared_receive(struct srq *srq, const struct ibv_recv_wr *wr)
 {
-	return likely(!srq->has_failed) && add_receive(srq->pd->nic, &srq->queue, wr);
+	return likely(!srq->has_failed) && add_receive(srq->nic, &srq->queue, wr);
 }

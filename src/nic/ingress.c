@@ -129,11 +129,15 @@ bool nic_receive(struct nic *nic, const struct packet_header *header, const void
 
 	/* The search is four loads in a row. This guess the processor makes before the header is
 	 * here. */
-	if (unlikely(!qp || qp->qpn != header->dest_qpn))
-		qp = nic->recent_qp = qp_find(nic, header->dest_qpn);
-	if (unlikely(!qp)) {
-		deliver_without_qp(nic, *header, payload, path);
-		return true;
+	if (unlikely(!qp || qp->qpn != header->dest_qpn)) {
+		qp = qp_find(nic, header->dest_qpn);
+		if (unlikely(!qp)) {
+			deliver_without_qp(nic, *header, payload, path);
+			return true;
+		}
+		if (unlikely(nic_at(&qp->nic) != nic) && !nic->config.ops.claim_stray(nic))
+			return false;
+		nic->recent_qp = qp;
 	}
 	if (header->operation == OP_ACK && header->syndrome == SYNDROME_ACK &&
 	    express_take_ack(qp, header))

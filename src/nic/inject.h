@@ -68,6 +68,3 @@ void nic_fail_cq(struct cq *cq);    /* CQ_ERR, and all its QPs */
 void nic_fail_srq(struct srq *srq); /* SRQ_ERR, and all its QPs */
 /* All the QPs of a port. Events that are about no QP, CQ or SRQ are the environment's to raise. */
 void nic_fail_device(struct nic *nic, const struct port *port);
-
-/* The first QP for NULL, and NULL after the last, in order of creation: see qp->serial. */
-struct qp *nic_next_qp(const struct nic *nic, const struct qp *qp);

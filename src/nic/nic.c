@@ -5,15 +5,36 @@
 
 #include <stdlib.h>
 
-int nic_init(struct nic *nic, const struct nic_config *config, struct refusal *why)
+void nic_init_scheduling(struct nic *nic)
 {
-	*nic = (struct nic){ .config = *config };
-	arbiter_init(&nic->ready, config->arbitration.policies[GATE_TX], TX_CREDIT);
-	arbiter_init(&nic->flushes, config->arbitration.policies[GATE_FLUSH], 0);
+	const uint32_t *policies = nic->config.arbitration.policies;
+
+	arbiter_init(&nic->ready, policies[GATE_TX], TX_CREDIT);
+	arbiter_init(&nic->flushes, policies[GATE_FLUSH], 0);
 	scheduler_reconsider(nic);
 	list_init(&nic->casualties);
 	list_init(&nic->all_qps);
 	list_init(&nic->alarms);
+}
+
+bool nic_reserve(struct nic *nic, uint32_t qp_count)
+{
+	/* One timer is for the alarms. */
+	return timer_heap_reserve(&nic->timers, qp_count + 1) &&
+	       arbiter_reserve(&nic->ready, qp_count) && arbiter_reserve(&nic->flushes, qp_count);
+}
+
+void nic_finish_scheduling(struct nic *nic)
+{
+	timer_heap_free(&nic->timers);
+	arbiter_finish(&nic->ready);
+	arbiter_finish(&nic->flushes);
+}
+
+int nic_init(struct nic *nic, const struct nic_config *config, struct refusal *why)
+{
+	*nic = (struct nic){ .config = *config };
+	nic_init_scheduling(nic);
 	aperture_init(config->aperture, &config->limits);
 	key_table_init(nic);
 	return 0;
@@ -21,9 +42,7 @@ int nic_init(struct nic *nic, const struct nic_config *config, struct refusal *w
 
 void nic_finish(struct nic *nic)
 {
-	timer_heap_free(&nic->timers);
-	arbiter_finish(&nic->ready);
-	arbiter_finish(&nic->flushes);
+	nic_finish_scheduling(nic);
 	address_map_finish(&nic->regions);
 	free(nic->qps);
 	free(nic->quarantines);

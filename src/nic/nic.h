@@ -82,7 +82,7 @@ struct nic_ops {
 			    const struct path *path, const void *payload);
 	bool (*pass_ack)(struct nic *nic, struct qp *qp, uint32_t psn);
 	/* Whether to try the direct path for the QP's next request. */
-	bool (*prefers_direct)(struct nic *nic, const struct qp *qp);
+	bool (*prefers_direct)(struct nic *nic, struct qp *qp);
 	/*
 	 * The direct path: executes a burst of a WRITE or READ at the target, to or from its
 	 * pieces, and returns its length; 0 declines. A piece of a null region has no address. A
@@ -115,6 +115,12 @@ struct nic_ops {
 	 */
 	void (*resolve_pages)(struct nic *nic, const struct page_fault *fault);
 
+	/*
+	 * A packet has come for a QP of another engine: see branch.h. True if the QP is this one's
+	 * now, and otherwise the packet has to come again. Optional, without branches.
+	 */
+	bool (*claim_stray)(struct nic *nic);
+
 	void (*observe)(struct nic *nic, const struct event *event);
 	/* See inject.h. Optional. */
 	struct verdict (*inject)(struct nic *nic, const struct injection_site *site);
@@ -136,7 +142,7 @@ struct transfer bound_transmit(struct nic *nic, struct qp *qp, const struct burs
 bool bound_pass_packet(struct nic *nic, struct qp *qp, const struct packet_header *header,
 		       const struct path *path, const void *payload);
 bool bound_pass_ack(struct nic *nic, struct qp *qp, uint32_t psn);
-bool bound_prefers_direct(struct nic *nic, const struct qp *qp);
+bool bound_prefers_direct(struct nic *nic, struct qp *qp);
 enum cause bound_copy(void *to, const void *from, size_t length);
 enum cause bound_place(void *to, const void *from, size_t length);
 
@@ -164,6 +170,8 @@ struct nic_config {
 };
 
 #define NIC_MAX_WINDOW (1U << 22)
+/* See partition.h. */
+#define LANES 16
 
 /* Embedded by the environment. */
 struct nic {
@@ -202,12 +210,24 @@ int nic_init(struct nic *nic, const struct nic_config *config, struct refusal *w
 /* Every object has been destroyed. */
 void nic_finish(struct nic *nic);
 
+/* For the engine: the part that each branch has for itself, and room in it. */
+void nic_init_scheduling(struct nic *nic);
+bool nic_reserve(struct nic *nic, uint32_t qp_count);
+void nic_finish_scheduling(struct nic *nic);
+
 /*
  * A burst has arrived; its payload is in memory that cannot fault. @path is needed for UD alone.
- * Returns false, having done nothing, if the QP is stalled and can set no more aside.
+ * Returns false, having done nothing, if the QP is stalled and can set no more aside, or is another
+ * engine's.
  */
 bool nic_receive(struct nic *nic, const struct packet_header *header, const void *payload,
 		 const struct path *path);
+
+/* Reads the field that names an object's engine, for a thread that may be outside that engine. */
+static inline struct nic *nic_at(struct nic *const *home)
+{
+	return __atomic_load_n(home, __ATOMIC_ACQUIRE);
+}
 
 static inline bool nic_has_work(const struct nic *nic)
 {

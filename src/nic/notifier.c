@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
-void notifier_init(struct notifier *notifier)
+void notifier_init(struct notifier *notifier, struct nic *nic)
 {
-	*notifier = (struct notifier){ 0 };
+	*notifier = (struct notifier){ .nic = nic };
 	arbiter_init(&notifier->arbiter, POLICY_ROUND_ROBIN, 0);
 }
 
@@ -17,13 +17,13 @@ void notifier_finish(struct notifier *notifier)
 	}
 }
 
-static struct vector *new_vector(const struct nic *nic)
+static struct vector *new_vector(struct notifier *notifier)
 {
 	struct vector *vector = malloc(sizeof(*vector));
 
 	if (!vector)
 		return NULL;
-	*vector = (struct vector){ .nic = nic };
+	*vector = (struct vector){ .notifier = notifier };
 	arbiter_init(&vector->arbiter, POLICY_ROUND_ROBIN, 0);
 	contender_init(&vector->turn, 1);
 	return vector;
@@ -31,7 +31,7 @@ static struct vector *new_vector(const struct nic *nic)
 
 int notifier_attach(struct notifier *notifier, struct cq *cq, unsigned number, struct refusal *why)
 {
-	struct vector *vector = notifier->vectors[number] ?: new_vector(cq->nic);
+	struct vector *vector = notifier->vectors[number] ?: new_vector(notifier);
 
 	notifier->vectors[number] = vector;
 	if (!vector || !arbiter_reserve(&vector->arbiter, vector->cq_count + 1))
@@ -62,7 +62,8 @@ struct cq *notifier_take(struct notifier *notifier)
 
 	struct vector *vector = container_of(arbiter_next(&notifier->arbiter), struct vector, turn);
 
-	arbiter_set_policy(&vector->arbiter, vector->nic->config.arbitration.policies[GATE_VECTOR]);
+	arbiter_set_policy(&vector->arbiter,
+			   notifier->nic->config.arbitration.policies[GATE_VECTOR]);
 
 	struct cq *cq = container_of(arbiter_next(&vector->arbiter), struct cq, turn);
 

@@ -12,15 +12,17 @@ struct vector {
 	struct arbiter arbiter;
 	struct contender turn;
 	uint32_t cq_count;
-	const struct nic *nic;
+	struct notifier *notifier;
 };
 
 struct notifier {
+	struct nic *nic;
+	uint8_t group;				    /* see partition.c */
 	struct arbiter arbiter;			    /* among the vectors */
 	struct vector *vectors[COMPLETION_VECTORS]; /* those that have been used */
 };
 
-void notifier_init(struct notifier *notifier);
+void notifier_init(struct notifier *notifier, struct nic *nic);
 void notifier_finish(struct notifier *notifier);
 
 /* Until cq_destroy(). */

@@ -114,6 +114,7 @@ struct qp_link {
 	uint32_t heard_psn;
 	struct congestion *congestion; /* NULL unless the link can lose packets */
 	uint64_t peer_id, mark, excused_mark;
+	uint8_t rail;
 
 	/* With congestion control. */
 	uint32_t charge, charged_psns; /* its part of the peer's window */
@@ -143,6 +144,7 @@ struct qp {
 	bool signals_all;
 	bool has_reported_error;
 	uint16_t incarnation; /* changes with each reset */
+	uint8_t lane;	      /* see partition.h */
 
 	uint32_t longest_packet; /* that is a whole message */
 	uint64_t request_word;	 /* what the headers of its requests begin with */
@@ -208,6 +210,9 @@ int qp_destroy(struct qp *qp, struct refusal *why);
 int qp_set_weight(struct qp *qp, unsigned weight, struct refusal *why);
 
 struct qp *qp_find(const struct nic *nic, uint32_t qpn);
+/* In order of creation. The first follows NULL. */
+struct qp *nic_next_qp(const struct nic *nic, const struct qp *qp);
+#define for_each_qp(name, nic) for (struct qp * (name) = NULL; ((name) = nic_next_qp(nic, name));)
 /* "RESET", "INIT" and so on. */
 const char *qp_state_name(enum ibv_qp_state state);
 const char *qp_type_name(enum ibv_qp_type type);

@@ -52,10 +52,7 @@ int qp_table_insert(struct nic *nic, struct qp *qp, struct refusal *why)
 {
 	if (nic->qp_count == nic->config.limits.max_qp)
 		return refuse(why, ENOMEM, "all %u QPs (max_qp) are in use", nic->qp_count);
-	/* One timer is for the alarms. */
-	if (!timer_heap_reserve(&nic->timers, nic->qp_count + 2) ||
-	    !arbiter_reserve(&nic->ready, nic->qp_count + 1) ||
-	    !arbiter_reserve(&nic->flushes, nic->qp_count + 1))
+	if (!nic_reserve(nic, nic->qp_count + 1))
 		return refuse_out_of_memory(why);
 	if (2 * nic->qp_count >= qp_table_size(nic)) {
 		int error = grow(nic, why);

@@ -38,6 +38,8 @@ struct srq {
 	uint32_t limit;
 	uint32_t number;
 	uint32_t users;
+	struct nic *nic;
+	uint8_t group; /* see partition.c */
 	struct pd *pd;
 	struct nic_owner *owner;
 	struct xrc_domain *domain;

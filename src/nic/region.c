@@ -82,6 +82,7 @@ static int describe(struct region *region, struct pd *pd, const struct region_at
 	region->pd = attr->is_null ? NULL : pd;
 	region->is_null = attr->is_null;
 	region->device = attr->device;
+	pd->has_changing_keys |= pages || attr->device;
 	if (!attr->is_unchanged || pages)
 		region->lost_begin = region->lost_end = 0;
 	count_user(region->pd, 1);

@@ -12,7 +12,8 @@
 struct pd {
 	struct nic *nic;
 	uint32_t id;
-	uint32_t users; /* regions, windows, QPs and SRQs; the owner may add its own */
+	uint32_t users;		/* regions, windows, QPs and SRQs; the owner may add its own */
+	bool has_changing_keys; /* it has had a window, or a region that a transfer changes */
 };
 
 int pd_create(struct nic *nic, struct pd **pd, struct refusal *why);

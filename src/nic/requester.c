@@ -143,7 +143,7 @@ void requester_sent(struct qp *qp, const struct send_wqe *wqe, uint32_t psns)
  * Only a first attempt at a plain WRITE or READ goes direct, and only while no response is on its
  * way that the result could overtake. The target's aperture checks the rest.
  */
-static bool may_go_direct(const struct qp *qp, const struct send_wqe *wqe)
+static bool may_go_direct(struct qp *qp, const struct send_wqe *wqe)
 {
 	const struct requester *requester = &qp->requester;
 	enum operation operation = wqe->header.operation;

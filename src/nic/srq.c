@@ -28,7 +28,7 @@ static int check_depth(const struct nic *nic, uint32_t depth, struct refusal *wh
 
 static void join_domain(struct srq *srq, struct xrc_domain *domain, struct cq *cq)
 {
-	struct nic *nic = srq->pd->nic;
+	struct nic *nic = srq->nic;
 
 	do
 		srq->number = ++nic->next_srq_number & QPN_MASK;
@@ -60,7 +60,7 @@ int srq_create(struct pd *pd, struct srq_attr *attr, struct nic_owner *owner, st
 
 	if (!fresh)
 		return refuse_out_of_memory(why);
-	*fresh = (struct srq){ .pd = pd, .owner = owner };
+	*fresh = (struct srq){ .nic = nic, .pd = pd, .owner = owner };
 	attr->sizes.max_sge = MAX(attr->sizes.max_sge, 1);
 	error = receive_queue_init(&fresh->queue, attr->sizes.max_wr, attr->sizes.max_sge, why);
 	if (error) {
@@ -81,7 +81,7 @@ int srq_create(struct pd *pd, struct srq_attr *attr, struct nic_owner *owner, st
 static int resize(struct srq *srq, uint32_t depth, struct refusal *why)
 {
 	struct receive_queue *queue = &srq->queue, fresh;
-	int error = check_depth(srq->pd->nic, depth, why);
+	int error = check_depth(srq->nic, depth, why);
 
 	if (error)
 		return error;
@@ -137,7 +137,7 @@ int srq_destroy(struct srq *srq, struct refusal *why)
 {
 	if (srq->users)
 		return refuse(why, EBUSY, "%u QPs still receive from it", srq->users);
-	emit_activity(srq->pd->nic, EVENT_DESTROYING, .srq = srq);
+	emit_activity(srq->nic, EVENT_DESTROYING, .srq = srq);
 	if (srq->domain) {
 		cq_purge(srq->cq, 0, &srq->queue.released, srq->queue.taken - srq->queue.released);
 		intervals_remove(&srq->domain->srqs, &srq->domain_place);
@@ -146,7 +146,7 @@ int srq_destroy(struct srq *srq, struct refusal *why)
 		srq->cq->users--;
 	}
 	srq->pd->users--;
-	srq->pd->nic->srq_count--;
+	srq->nic->srq_count--;
 	free(srq->queue.wqes);
 	free(srq);
 	return 0;
@@ -157,7 +157,7 @@ int srq_post(struct srq *srq, const struct ibv_recv_wr *wr, struct refusal *why)
 	if (unlikely(srq->has_failed))
 		return refuse_failed(why);
 
-	struct nic *nic = srq->pd->nic;
+	struct nic *nic = srq->nic;
 	int error = receive_queue_post(&srq->queue, wr, why);
 
 	if (unlikely(nic->is_watched) && !error)

@@ -64,7 +64,7 @@ void nic_fail_srq(struct srq *srq)
 
 void nic_fail_device(struct nic *nic, const struct port *port)
 {
-	for (struct qp *qp = NULL; (qp = nic_next_qp(nic, qp));) {
+	for_each_qp(qp, nic) {
 		if (qp->port == port)
 			storm_add_qp(qp, CAUSE_DEVICE_FAULT);
 	}

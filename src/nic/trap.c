@@ -187,7 +187,7 @@ void nic_watch(struct nic *nic, bool takes_faults)
 	nic->takes_faults = takes_faults;
 	nic->is_watched = is_watched;
 	scheduler_reconsider(nic);
-	for (struct qp *qp = NULL; (qp = nic_next_qp(nic, qp));) {
+	for_each_qp(qp, nic) {
 		qp->responder.is_predictable = false;
 		responder_update_gate(qp);
 		forget_verdicts(qp);

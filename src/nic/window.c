@@ -26,6 +26,7 @@ int window_create(struct pd *pd, enum ibv_mw_type type, struct window **window, 
 	fresh->key->window = fresh;
 	key_open(pd->nic, fresh->key, KEY_UNBOUND_WINDOW);
 	pd->users++;
+	pd->has_changing_keys = true;
 	*window = fresh;
 	return 0;
 }

@@ -60,7 +60,7 @@ static void init_port(struct port *port, uint8_t host, bool is_infiniband)
 		(struct gid_entry){ { { 0x20, 0x01, 0x0d, 0xb8, [15] = host } }, type };
 }
 
-static bool prefers_direct(struct nic *nic, const struct qp *qp)
+static bool prefers_direct(struct nic *nic, struct qp *qp)
 {
 	return qp->transport == TRANSPORT_RC &&
 	       sim_device_of(nic)->sim->config.link == SIM_LINK_DIRECT;

@@ -3,13 +3,16 @@ include(../verbs/preloaded.cmake)
 add_library(link_harness OBJECT harness.c confinement.c traffic.c)
 target_link_libraries(link_harness PUBLIC verbs_fixture)
 
-foreach(name deaths direct fabric footprint ordering privileged progress stops)
+foreach(name deaths direct fabric footprint ordering privileged progress stops threads)
   add_verbs_program(test_link_${name} test_${name}.c)
   target_link_libraries(test_link_${name} link_harness)
   # The library must find the tests' process_vm_writev() and malloc() before libc's.
   set_target_properties(test_link_${name} PROPERTIES ENABLE_EXPORTS ON)
   add_preloaded_test(link.${name} test_link_${name})
 endforeach()
+
+# Threads contend for a lock only while each has a core.
+set_tests_properties(link.threads PROPERTIES RUN_SERIAL ON)
 
 add_verbs_program(test_link_channels test_channels.c)
 target_link_libraries(test_link_channels link_harness)

@@ -258,7 +258,7 @@ TEST(cqs_share_a_vector_by_policy)
 
 		restart();
 		nic_set_policy(&a.device->nic, GATE_VECTOR, row->policy);
-		notifier_init(&notifier);
+		notifier_init(&notifier, &a.device->nic);
 
 		struct cq *first = disown(make_cq(&a, (struct cq_attr){ .size = 1 }));
 		struct cq *second = disown(make_cq(&a, (struct cq_attr){ .size = 1 }));

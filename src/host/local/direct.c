@@ -125,9 +125,9 @@ static bool should_invite(struct peer *peer)
 	return true;
 }
 
-bool local_prefers_direct(struct local_link *link, const struct qp *qp)
+bool local_prefers_direct(struct local_link *link, struct qp *qp)
 {
-	struct peer *peer = qp->path.is_local ? peer_route(link, qp->attr.dest_qp_num) : NULL;
+	struct peer *peer = qp->path.is_local ? ready_rail(link, qp, qp->attr.dest_qp_num) : NULL;
 
 	if (!peer || !peer->shares_memory || qp->transport != TRANSPORT_RC)
 		return false;
@@ -142,12 +142,12 @@ bool local_prefers_direct(struct local_link *link, const struct qp *qp)
 uint32_t local_execute(struct local_link *link, struct qp *qp, const struct burst *burst)
 {
 	const struct packet_header *header = &burst->header;
-	struct peer *peer = peer_route(link, header->dest_qpn);
+	struct peer *peer = ready_rail(link, qp, header->dest_qpn);
 	uint32_t packets = packet_count(header);
 	struct admission admission;
 
-	/* Until it has answered our greeting, it has not mapped the record by which it revokes. */
-	if (!peer->outbound_connection->has_greeted || link->held_ack_count == HELD_ACKS ||
+	/* It revokes by the record in the channel. */
+	if (!peer->out.channel->is_mapped || link->held_ack_count == HELD_ACKS ||
 	    !aperture_admit(home_aperture(peer->home), qp->qpn, header, &admission))
 		return 0;
 	if (should_invite(peer)) {
@@ -207,8 +207,9 @@ static COLD void revoke_copy(const struct peer *peer, struct direct_copy *record
 
 void local_revoke(struct local_link *link, uint32_t qpn, uint32_t rkey)
 {
-	list_for_each(node, &link->peers) {
-		struct peer *peer = container_of(node, struct peer, link);
+	/* Those of other branches too, for an initiator may not have heard of our lanes. */
+	list_for_each(node, &link->trunk->rails) {
+		struct peer *peer = container_of(node, struct peer, rail_link);
 		struct direct_copy *record = peer->in.channel ? &peer->in.channel->copy : NULL;
 		uint32_t copied_qpn = record ? record->qpn : 0;
 

@@ -9,6 +9,15 @@ enum {
 	GREETING_FDS
 };
 
+/* With up to GREETING_FDS descriptors. */
+bool send_with_descriptors(int socket, const void *bytes, size_t size, const int *fds,
+			   size_t count);
+/*
+ * Reads up to the next bytes that have descriptors, and leaves all in the socket: those that find
+ * no room, which gives EMFILE, would otherwise be lost. Returns as greeting_receive() does.
+ */
+int peek_with_descriptors(int socket, void *bytes, size_t *size, int *fds, size_t count);
+
 /* The channel's descriptor is -1 in an answer. */
 bool greeting_send(int socket, const struct greeting *greeting, const int fds[GREETING_FDS]);
 /*

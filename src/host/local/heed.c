@@ -40,10 +40,8 @@ void heed(struct local_link *link, struct peer *peer)
 COLD void heed_knock(struct local_link *link)
 {
 	/* Sequentially consistent: what we do not find now will knock again. */
-	link->home->has_knock = false;
-	list_for_each(node, &link->peers) {
-		struct peer *peer = container_of(node, struct peer, link);
-
+	link->home->knocks &= ~link->lanes;
+	for_each_driven_rail(peer, link) {
 		if (peer->in.is_ignored && !is_silent(peer))
 			heed(link, peer);
 	}

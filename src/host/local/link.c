@@ -29,7 +29,7 @@ bool local_poll(struct local_link *link)
 {
 	bool has_worked = false;
 
-	if (unlikely(atomic_load_explicit(&link->home->has_knock, memory_order_relaxed)))
+	if (unlikely(atomic_load_explicit(&link->home->knocks, memory_order_relaxed) & link->lanes))
 		heed_knock(link);
 	list_for_each(node, &link->heeded)
 		has_worked |= peer_receive(link, container_of(node, struct peer, heeded_link));
@@ -69,7 +69,7 @@ OUT_OF_LINE void local_flush(struct local_link *link)
 		struct peer *peer = container_of(node, struct peer, touched_link);
 
 		if ((peer->errands & ERRAND_SENT) && peer->home && peer_ignores_us(peer))
-			peer->home->has_knock = true;
+			peer->home->knocks |= peer->their_lane_bit;
 	}
 	atomic_thread_fence(memory_order_seq_cst);
 	while (!list_is_empty(&link->touched)) {
@@ -85,9 +85,7 @@ OUT_OF_LINE void local_flush(struct local_link *link)
 void local_settle(struct local_link *link)
 {
 	local_end_patience(link);
-	list_for_each(node, &link->peers) {
-		struct peer *peer = container_of(node, struct peer, link);
-
+	for_each_driven_rail(peer, link) {
 		if (peer->out.channel)
 			peer->out.slots_settled = peer->out.channel->slots_consumed;
 		peer_drain(link, peer);
@@ -97,8 +95,7 @@ void local_settle(struct local_link *link)
 
 void local_nudge(struct local_link *link)
 {
-	list_for_each(node, &link->peers) {
-		struct peer *peer = container_of(node, struct peer, link);
+	for_each_driven_rail(peer, link) {
 		struct outbound *out = &peer->out;
 
 		if (out->slots == out->slots_nudged)

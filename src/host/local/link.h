@@ -17,14 +17,15 @@ struct listener {
 struct local_link {
 	struct nic *nic;
 	struct host *host;
+	struct local_link *trunk; /* itself, but for a branch's: see host/branch.h */
+	unsigned lanes;		  /* whose rails it drives */
 	struct host_service *service;
-	void (*receive_parcel)(struct host *host, const void *bytes, size_t size); /* or NULL */
 	struct home *home;
 
-	struct list peers;
 	struct list heeded;    /* peers whose channels each poll looks at */
 	struct list touched;   /* peers that local_flush() has to see to */
 	struct list congested; /* peers whose channel has QPs waiting for room */
+	struct list stranded;  /* QPs that wait for their branch to rejoin */
 	uint32_t idle_polls;
 	bool took_one_sided; /* a request that the program will not hear of; the host clears it */
 	bool took_bulk;	     /* a burst that is not its message's last; likewise */
@@ -42,6 +43,10 @@ struct local_link {
 	uint64_t next_review, next_shrinking;
 	uint32_t span_growth; /* of all its channels together */
 
+	/* The rest is the trunk's, and changes only while that has no branches. */
+	struct list peers, rails;
+	bool has_lanes;
+	void (*receive_parcel)(struct host *host, const void *bytes, size_t size); /* or NULL */
 	int home_fd;
 	size_t home_size;
 	struct greeting greeting;
@@ -57,11 +62,21 @@ struct local_link {
 		uint64_t until;
 	} misses[REMEMBERED_MISSES];
 	struct peer *routes[QPN_BLOCKS];
+	uint8_t *lanes_of_blocks[QPN_BLOCKS]; /* as their owners have announced, or NULL */
 	struct departures departures;
 };
 
 int local_open(struct local_link *link, struct host *host, struct nic *nic, struct refusal *why);
 void local_close(struct local_link *link);
+
+/* Some of our QPs have changed their lanes. The peers are told by the next. */
+void local_change_lanes(struct local_link *trunk);
+void local_announce_lanes(struct local_link *trunk);
+/* Before nic_branch(). The next comes after it, and the last before nic_rejoin(). */
+void local_prepare_to_split(struct local_link *trunk);
+void local_branch(struct local_link *link, struct host *host, struct nic *nic,
+		  struct local_link *trunk, unsigned lane);
+void local_rejoin(struct local_link *link);
 
 /* These are the nic_ops of the same names. */
 int local_lease_qpn_block(struct local_link *link, uint32_t *block, struct refusal *why);
@@ -70,7 +85,7 @@ struct transfer local_transmit(struct local_link *link, struct qp *qp, const str
 bool local_pass_packet(struct local_link *link, struct qp *qp, const struct packet_header *header,
 		       const struct path *path, const void *payload);
 bool local_pass_ack(struct local_link *link, struct qp *qp, uint32_t psn);
-bool local_prefers_direct(struct local_link *link, const struct qp *qp);
+bool local_prefers_direct(struct local_link *link, struct qp *qp);
 uint32_t local_execute(struct local_link *link, struct qp *qp, const struct burst *burst);
 void local_revoke(struct local_link *link, uint32_t qpn, uint32_t rkey);
 bool local_is_in_transit(struct local_link *link, struct qp *qp);

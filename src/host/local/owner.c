@@ -49,6 +49,8 @@ void owner_note_departure(struct local_link *link, const struct peer *peer)
 
 struct qp_owner owner_of(const struct local_link *link, uint32_t qpn)
 {
+	link = link->trunk;
+
 	const struct departures *departures = &link->departures;
 	uint32_t block = (qpn & QPN_MASK) >> QPN_BLOCK_SHIFT;
 

@@ -4,6 +4,7 @@
  */
 #include "host/local/peer.h"
 
+#include "host/engine.h"
 #include "host/local/greeting.h"
 #include "host/process.h"
 #include "host/registry.h"
@@ -32,22 +33,66 @@ static struct peer *find_peer(const struct local_link *link, uint32_t member)
 	return NULL;
 }
 
+struct peer *peer_new(struct local_link *trunk, struct peer *first, unsigned number)
+{
+	/* The rails of different threads share no cache line. */
+	size_t size = round_up(sizeof(struct peer) + (first ? 0 : RAILS * sizeof(struct peer *)),
+			       2 * CACHE_LINE);
+	struct peer *peer = aligned_alloc(2 * CACHE_LINE, size);
+
+	if (!peer)
+		return NULL;
+	memset(peer, 0, size);
+	peer->out.driver = trunk;
+	peer->lane_bit = 1U << number / LANES;
+	peer->their_lane_bit = 1U << number % LANES;
+	peer->first = first ?: peer;
+	peer->first->rails[number] = peer;
+	if (first) {
+		peer->next_rail = first->next_rail;
+		first->next_rail = peer;
+	}
+	list_init(&peer->heeded_link);
+	list_init(&peer->touched_link);
+	list_init(&peer->congested_link);
+	list_init(&peer->out.waiters);
+	list_append(&trunk->rails, &peer->rail_link);
+	return peer;
+}
+
 static struct peer *find_or_add_peer(struct local_link *link, uint32_t member)
 {
 	struct peer *peer = find_peer(link, member);
 
 	if (peer)
 		return peer;
-	peer = calloc(1, sizeof(*peer));
+	peer = peer_new(link, NULL, 0);
 	if (!peer)
 		return NULL;
 	peer->member = member;
-	list_init(&peer->heeded_link);
-	list_init(&peer->touched_link);
-	list_init(&peer->congested_link);
-	list_init(&peer->out.waiters);
+	peer->has_lanes = link->has_lanes;
 	list_append(&link->peers, &peer->link);
 	return peer;
+}
+
+void peer_begin_sending(struct peer *peer, struct channel *channel)
+{
+	peer->out.channel = channel;
+	peer->out.span = SHORTEST_SPAN;
+	peer->out.next = cursor_at(channel, 0);
+}
+
+bool peer_begin_receiving(struct local_link *trunk, struct peer *peer, int channel_fd)
+{
+	size_t size;
+
+	peer->in.channel = segment_map(channel_fd, sizeof(struct channel), &size);
+	if (!peer->in.channel)
+		return false;
+	peer->in.next = cursor_at(peer->in.channel, 0);
+	peer->in.channel->is_mapped = true;
+	heed(trunk, peer);
+	return true;
 }
 
 static void close_connection(struct connection *connection)
@@ -59,32 +104,71 @@ static void close_connection(struct connection *connection)
 	free(connection);
 }
 
-static void unmap(void *memory, size_t size)
+static void remove_rail(struct local_link *link, struct peer *rail)
 {
-	if (memory)
-		munmap(memory, size);
+	if (link->patient_with == rail)
+		local_end_patience(link);
+	nic_wake(link->nic, &rail->out.waiters);
+	list_remove(&rail->rail_link);
+	list_remove(&rail->heeded_link);
+	list_remove(&rail->touched_link);
+	list_remove(&rail->congested_link);
+	link->span_growth -= span_growth(&rail->out);
+	segment_unmap(rail->in.channel, sizeof(struct channel));
+	segment_unmap(rail->out.channel, sizeof(struct channel));
+	free(rail);
 }
 
 static void remove_peer(struct local_link *link, struct peer *peer)
 {
-	if (link->patient_with == peer)
-		local_end_patience(link);
 	for (uint32_t block = 0; block < QPN_BLOCKS; block++) {
-		if (link->routes[block] == peer)
-			link->routes[block] = NULL;
+		if (link->routes[block] != peer)
+			continue;
+		link->routes[block] = NULL;
+		free(link->lanes_of_blocks[block]);
+		link->lanes_of_blocks[block] = NULL;
 	}
-	nic_wake(link->nic, &peer->out.waiters);
 	list_remove(&peer->link);
-	list_remove(&peer->heeded_link);
-	list_remove(&peer->touched_link);
-	list_remove(&peer->congested_link);
 	close_connection(peer->inbound_connection);
 	close_connection(peer->outbound_connection);
-	span_release(link, &peer->out);
-	unmap(peer->in.channel, sizeof(struct channel));
-	unmap(peer->out.channel, sizeof(struct channel));
-	unmap(peer->home, peer->home_size);
-	free(peer);
+	segment_unmap(peer->home, peer->home_size);
+	for (struct peer *next; peer; peer = next) {
+		next = peer->next_rail;
+		remove_rail(link, peer);
+	}
+}
+
+/* Takes doorbells, up to the next rail. Returns 0, EAGAIN, or another errno if it has ended. */
+static int hear_doorbells(struct connection *connection)
+{
+	uint8_t bytes[256];
+	size_t count = sizeof(bytes);
+	int fd, error = peek_with_descriptors(connection->watch.fd, bytes, &count, &fd, 1);
+
+	if (!error)
+		error = recv(connection->watch.fd, bytes, count, 0) < 0 ? errno : 0;
+	/* To go on without the rail would leave its QPs waiting for ever. */
+	if (!error && fd >= 0 &&
+	    !rail_accept(connection->link, connection->peer, bytes[count - 1], fd))
+		shutdown(connection->watch.fd, SHUT_RDWR);
+	if (fd >= 0)
+		close(fd);
+	return error;
+}
+
+void peer_catch_up(struct local_link *trunk, struct peer *peer)
+{
+	UNDISTURBED_SCOPE;
+	struct connection *connection = peer->inbound_connection;
+
+	if (!peer->has_lanes)
+		return;
+	branches_rejoin(trunk->host);
+	/* The doorbells were for the progress thread. */
+	while (connection && connection->has_greeted && !hear_doorbells(connection))
+		progress_wake_by(trunk->host, 0);
+	for_each_rail(rail, peer->next_rail)
+		peer_drain(trunk, rail);
 }
 
 /* What it sent before it went still counts. What is sent to it from now on is lost. */
@@ -94,6 +178,7 @@ static void part_with(struct local_link *link, struct peer *peer)
 
 	local_end_patience(link);
 	peer_drain(link, peer);
+	peer_catch_up(link, peer);
 	owner_note_departure(link, peer);
 	remove_peer(link, peer);
 	if (link->service)
@@ -124,6 +209,8 @@ static bool take_home(struct connection *connection, const struct greeting *gree
 		segment_map(fd, sizeof(struct home) + sizeof(struct aperture), &peer->home_size);
 	peer->canary = greeting->canary;
 	peer->shares_memory = our_namespace && greeting->pid_namespace == our_namespace;
+	for_each_rail(rail, peer->next_rail)
+		rail_borrow(rail, peer);
 	return peer->home;
 }
 
@@ -131,7 +218,6 @@ static bool welcome(struct connection *connection, const struct greeting *greeti
 {
 	struct local_link *link = connection->link;
 	struct peer *peer = find_peer(link, greeting->member);
-	size_t size;
 
 	/* It connects again only when it has given up all that it had with us. */
 	if (peer && peer->inbound_connection)
@@ -142,11 +228,8 @@ static bool welcome(struct connection *connection, const struct greeting *greeti
 	list_remove(&connection->stranger_link);
 	connection->peer = peer;
 	peer->inbound_connection = connection;
-	peer->in.channel = segment_map(channel_fd, sizeof(struct channel), &size);
-	if (!peer->in.channel)
+	if (!peer_begin_receiving(link, peer, channel_fd))
 		return false;
-	peer->in.next = cursor_at(peer->in.channel, 0);
-	heed(link, peer);
 	/* It may be gone already, leaving a channel that is still worth reading. */
 	greeting_send(connection->watch.fd, &link->greeting, (int[]){ link->home_fd, -1 });
 	return true;
@@ -171,14 +254,20 @@ static int hear_greeting(struct connection *connection)
 	    !((connection->is_outbound || welcome(connection, &greeting, fds[GREETING_CHANNEL])) &&
 	      take_home(connection, &greeting, fds[GREETING_HOME])))
 		error = errno ? errno : EIO;
-	if (error == EMFILE || error == ENOMEM)
-		log_line("cannot take a connection from another process: %s",
-			 strerrordesc_np(error));
 	for (int i = 0; i < GREETING_FDS; i++) {
 		if (fds[i] >= 0)
 			close(fds[i]);
 	}
-	connection->has_greeted = !error;
+	connection->has_greeted = connection->watch.spares_branches = !error;
+	return error;
+}
+
+/* Turns a lack of descriptors into EAGAIN, if that can help. */
+static int weigh_error(const struct connection *connection, int error)
+{
+	if (error == EMFILE || error == ENOMEM)
+		log_line("cannot take a connection from another process: %s",
+			 strerrordesc_np(error));
 	if (error != EMFILE || !is_worth_waiting_for(connection))
 		return error;
 	connection->link->is_out_of_descriptors = true;
@@ -202,7 +291,7 @@ static void hear_last_words(struct local_link *link, const struct peer *peer)
 		if (recv(stranger->watch.fd, &greeting, sizeof(greeting), MSG_PEEK) ==
 			    sizeof(greeting) &&
 		    greeting.member == peer->member) {
-			hear_greeting(stranger);
+			weigh_error(stranger, hear_greeting(stranger));
 			return;
 		}
 	}
@@ -211,20 +300,21 @@ static void hear_last_words(struct local_link *link, const struct peer *peer)
 static void connection_ready(struct host_watch *watch)
 {
 	struct connection *connection = container_of(watch, struct connection, watch);
-	char doorbells[256];
-	int error;
+	struct local_link *link = connection->link;
 
+	/* Until it has our home, it cannot knock. */
 	if (connection->has_greeted) {
-		ssize_t length = recv(watch->fd, doorbells, sizeof(doorbells), 0);
-
-		/* Until it has our home, it cannot knock. */
-		heed(connection->link, connection->peer);
-		error = length > 0 ? 0 : length < 0 ? errno : ECONNRESET;
-	} else {
-		error = hear_greeting(connection);
+		heed(link, connection->peer);
+		for_each_rail(rail, connection->peer->next_rail)
+			link->home->knocks |= rail->lane_bit;
 	}
+
+	int error = weigh_error(connection, connection->has_greeted ? hear_doorbells(connection) :
+								      hear_greeting(connection));
+
 	if (!error || error == EAGAIN)
 		return;
+	branches_rejoin(link->host);
 	if (connection->peer && !connection->peer->inbound_connection)
 		hear_last_words(connection->link, connection->peer);
 	if (connection->peer)
@@ -306,9 +396,7 @@ static int open_channel(struct local_link *link, struct peer *peer, int socket, 
 	connection->peer = peer;
 	connection->is_outbound = true;
 	peer->outbound_connection = connection;
-	peer->out.channel = channel;
-	peer->out.span = SHORTEST_SPAN;
-	peer->out.next = cursor_at(channel, 0);
+	peer_begin_sending(peer, channel);
 	learn_pid(connection);
 	return 0;
 }
@@ -384,7 +472,7 @@ COLD struct peer *peer_discover(struct local_link *link, uint32_t block)
 	UNDISTURBED_SCOPE;
 	__auto_type miss = &link->misses[block % REMEMBERED_MISSES];
 
-	if (miss->block == block && host_now() < miss->until)
+	if ((miss->block == block && host_now() < miss->until) || !branches_rejoin(link->host))
 		return NULL;
 	add_routes(link, name_block(block).text);
 	if (!link->routes[block]) {
@@ -444,7 +532,7 @@ COLD void peer_ring_doorbell(struct peer *peer)
 {
 	UNDISTURBED_SCOPE;
 	const struct connection *connection =
-		peer->outbound_connection ? peer->outbound_connection : peer->inbound_connection;
+		peer->first->outbound_connection ?: peer->first->inbound_connection;
 
 	/* A full socket is already ringing. */
 	send(connection->watch.fd, "", 1, MSG_NOSIGNAL);
@@ -487,19 +575,29 @@ int local_lease_qpn_block(struct local_link *link, uint32_t *block, struct refus
 	return 0;
 }
 
+void local_init(struct local_link *link, struct host *host, struct nic *nic,
+		struct local_link *trunk)
+{
+	link->host = host;
+	link->nic = nic;
+	link->trunk = trunk;
+	list_init(&link->heeded);
+	list_init(&link->touched);
+	list_init(&link->congested);
+	list_init(&link->stranded);
+}
+
 int local_open(struct local_link *link, struct host *host, struct nic *nic, struct refusal *why)
 {
 	uint32_t block;
 
 	memset(link, 0, sizeof(*link));
-	link->host = host;
-	link->nic = nic;
+	local_init(link, host, nic, link);
+	link->lanes = (1U << LANES) - 1;
 	link->home_size = sizeof(struct home) + aperture_size(&process_settings()->limits);
 	link->greeting.protocol = LOCAL_PROTOCOL;
 	list_init(&link->peers);
-	list_init(&link->heeded);
-	list_init(&link->touched);
-	list_init(&link->congested);
+	list_init(&link->rails);
 	list_init(&link->strangers);
 
 	int error = segment_create("verbatim home", link->home_size, &link->home_fd,

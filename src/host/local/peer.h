@@ -16,6 +16,7 @@ struct connection {
 
 struct outbound {
 	struct channel *channel; /* NULL until we first send */
+	struct local_link *driver;
 	struct cursor next;
 	uint64_t slots, data;			/* produced */
 	uint64_t slots_consumed, data_consumed; /* as last seen */
@@ -29,7 +30,8 @@ struct outbound {
 	struct list waiters;
 	uint64_t slots_settled; /* see local_settle() */
 	uint64_t slots_nudged;
-	uint64_t full_since; /* or 0; see is_stuck() */
+	uint64_t switch_mark; /* see rail.c */
+	uint64_t full_since;  /* or 0; see is_stuck() */
 	uint64_t slots_when_full;
 };
 
@@ -54,13 +56,16 @@ enum errand {
 	ERRAND_CONSUMED = 1 << 2,
 };
 
+#define RAILS (LANES * LANES)
+
 struct peer {
 	struct inbound in;
 	struct outbound out;
 	struct home *home; /* NULL until it has greeted us */
 	unsigned errands;
 	uint32_t rung_epoch;
-	struct list link, heeded_link, touched_link, congested_link;
+	uint32_t lane_bit, their_lane_bit;
+	struct list rail_link, heeded_link, touched_link, congested_link;
 
 	/* The direct path. */
 	bool shares_memory;
@@ -68,22 +73,60 @@ struct peer {
 	uintptr_t canary;
 	unsigned direct_streak, invite_after;
 
+	/* The rest counts only in the first rail, which stands for the process. */
+	struct peer *first, *next_rail;
+	struct list link;
 	uint32_t member;
 	size_t home_size;
 	struct connection *outbound_connection, *inbound_connection;
+	bool has_lanes; /* it or we */
+	bool is_switching, shuns_new_rails;
+	struct peer *rails[]; /* by our lane, and then by its */
 };
+
+#define for_each_rail(rail, from) \
+	for (struct peer * (rail) = (from); (rail); (rail) = (rail)->next_rail)
+
+static inline struct peer *next_driven_rail(const struct local_link *link, const struct peer *rail)
+{
+	const struct list *all = &link->trunk->rails;
+
+	for (struct list *node = rail ? rail->rail_link.next : all->next; node != all;
+	     node = node->next) {
+		if (container_of(node, struct peer, rail_link)->lane_bit & link->lanes)
+			return container_of(node, struct peer, rail_link);
+	}
+	return NULL;
+}
+
+#define for_each_driven_rail(rail, link) \
+	for (struct peer * (rail) = NULL; ((rail) = next_driven_rail(link, rail));)
+
+/* What the trunk's link and a branch's have in common. */
+void local_init(struct local_link *link, struct host *host, struct nic *nic,
+		struct local_link *trunk);
+/* A rail of @first, or without that a first one. NULL if memory is short. */
+struct peer *peer_new(struct local_link *trunk, struct peer *first, unsigned number);
+void peer_begin_sending(struct peer *peer, struct channel *channel);
+bool peer_begin_receiving(struct local_link *trunk, struct peer *peer, int channel_fd);
+/* Takes what the process has sent on its other rails, even on those that we have yet to hear of. */
+void peer_catch_up(struct local_link *trunk, struct peer *peer);
+/* A slot that is no burst. False if there is no room. */
+bool peer_send_bytes(struct local_link *link, struct peer *peer, uint8_t kind, const void *bytes,
+		     uint32_t length);
 
 static inline struct aperture *home_aperture(struct home *home)
 {
 	return (struct aperture *)home->aperture;
 }
 
-/* Finds the owner of the block and opens our channel to it. NULL if there is none. */
+/* Finds the owner of the block and opens our channel to it. NULL if there is none, or in a branch.
+ */
 struct peer *peer_discover(struct local_link *link, uint32_t block);
 
 static inline struct peer *known_route(const struct local_link *link, uint32_t qpn)
 {
-	return link->routes[(qpn & QPN_MASK) >> QPN_BLOCK_SHIFT];
+	return link->trunk->routes[(qpn & QPN_MASK) >> QPN_BLOCK_SHIFT];
 }
 
 /* The owner of the QP number, with a channel to it, or NULL. */
@@ -93,6 +136,48 @@ static inline struct peer *peer_route(struct local_link *link, uint32_t qpn)
 
 	return likely(peer) ? peer : peer_discover(link, (qpn & QPN_MASK) >> QPN_BLOCK_SHIFT);
 }
+
+static inline unsigned rail_number(const struct local_link *link, const struct qp *qp, uint32_t qpn)
+{
+	const uint8_t *lanes = link->trunk->lanes_of_blocks[(qpn & QPN_MASK) >> QPN_BLOCK_SHIFT];
+
+	return qp->lane * LANES + (lanes ? lanes[qpn % QPN_BLOCK_SIZE] : 0);
+}
+
+/* The rail on which the QP reaches that of this number, if all is ready for that. */
+static inline struct peer *ready_rail(const struct local_link *link, struct qp *qp, uint32_t qpn)
+{
+	struct peer *peer = known_route(link, qpn);
+
+	if (unlikely(!peer) || likely(!peer->has_lanes))
+		return peer;
+
+	unsigned number = rail_number(link, qp, qpn);
+	struct peer *rail = peer->rails[number];
+
+	if (unlikely(!rail || !rail->out.channel || peer->is_switching))
+		return NULL;
+	qp->link.rail = number;
+	return rail;
+}
+
+/* The one on which it last sent. */
+static inline struct peer *last_rail(struct peer *peer, const struct qp *qp)
+{
+	struct peer *rail = peer->rails[qp->link.rail];
+
+	return rail && rail->out.channel ? rail : peer;
+}
+
+/* These four need a trunk without branches, or make it so. */
+
+/* A rail that has to be emptied before anything new is sent to the process, or NULL. */
+struct peer *rail_awaited(struct peer *peer);
+struct peer *rail_open(struct local_link *trunk, struct peer *peer, struct qp *qp, uint32_t qpn);
+bool rail_accept(struct local_link *trunk, struct peer *peer, uint8_t number, int fd);
+void rail_hear_lanes(struct local_link *trunk, struct peer *peer, const void *bytes, size_t size);
+/* Gives a rail what is known of its process. */
+void rail_borrow(struct peer *rail, const struct peer *peer);
 
 static inline void peer_add_errand(struct local_link *link, struct peer *peer, enum errand errand)
 {
@@ -148,8 +233,11 @@ void heed_knock(struct local_link *link);
 
 /* The channel's data is full. False if it has to stay as it is. */
 bool span_grow(struct outbound *out);
-/* The channel is about to be unmapped. */
-void span_release(struct local_link *link, const struct outbound *out);
+
+static inline uint32_t span_growth(const struct outbound *out)
+{
+	return out->channel ? out->span - SHORTEST_SPAN : 0;
+}
 
 /* How long an answer may take: from a peer that polls, and from one that has a system call to end.
  */

@@ -52,15 +52,22 @@ static COLD void deliver_marked(struct local_link *link, struct peer *peer,
 static COLD void deliver_to_host(struct local_link *link, struct peer *peer,
 				 const struct packet_header *header, const void *payload)
 {
-	if (header->operation == SLOT_PATH && header->length == sizeof(peer->in.path))
+	bool is_first = peer == peer->first;
+
+	if (header->operation == SLOT_PATH && header->length == sizeof(peer->in.path)) {
 		memcpy(&peer->in.path, payload, sizeof(peer->in.path));
-	else if (header->operation == SLOT_SERVICE && link->service)
+	} else if (header->operation == SLOT_SERVICE && is_first && link->service) {
+		/* A request to disconnect must not overtake the last ACK. */
+		peer_catch_up(link, peer);
 		link->service->receive(link->service, payload, header->length, &peer->in.path,
 				       peer->member);
-	else if (header->operation == SLOT_PARCEL && link->receive_parcel)
+	} else if (header->operation == SLOT_PARCEL && is_first && link->receive_parcel) {
 		link->receive_parcel(link->host, payload, header->length);
-	else
+	} else if (header->operation == SLOT_LANES && is_first) {
+		rail_hear_lanes(link, peer, payload, header->length);
+	} else {
 		deliver_marked(link, peer, *header, payload);
+	}
 }
 
 static bool deliver(struct local_link *link, struct peer *peer, const struct packet_header *header,

@@ -53,3 +53,9 @@ int segment_create(const char *name, size_t size, int *fd, void **memory, struct
 	close(*fd);
 	return error;
 }
+
+void segment_unmap(void *memory, size_t size)
+{
+	if (memory)
+		munmap(memory, size);
+}

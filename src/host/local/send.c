@@ -1,6 +1,7 @@
 /* The sending end of a channel. */
 #include "host/local/peer.h"
 
+#include "host/branch.h"
 #include "host/guard.h"
 #include "host/system.h"
 #include "nic/emit.h"
@@ -170,6 +171,7 @@ OUT_OF_LINE bool peer_relieve(struct local_link *link, struct peer *peer)
 	/* Not for the first free slot: each waiter that finds no room costs as much as a send. */
 	look_at_consumer(out);
 	if (!slot_fits(out, DATA_SLOTS - DATA_SLOTS / 8) ||
+	    out->slots_consumed < out->switch_mark ||
 	    !data_fits(out, MIN(2 * CHUNK_SIZE, out->span / 2)))
 		return false;
 	peer_wake_waiters(link, peer);
@@ -285,7 +287,7 @@ static bool post_ack(struct local_link *link, struct peer *peer, const struct qp
 bool local_pass_ack(struct local_link *link, struct qp *qp, uint32_t psn)
 {
 	uint32_t qpn = qp->attr.dest_qp_num;
-	struct peer *peer = known_route(link, qpn);
+	struct peer *peer = ready_rail(link, qp, qpn);
 
 	return likely(peer) &&
 	       post_ack(link, peer, qp, ack_pack(qpn, qp->responder.peer_incarnation, psn));
@@ -317,9 +319,17 @@ static bool wants_multicast(const struct peer *peer)
 	return peer->out.channel && (!peer->home || peer->home->wants_multicast);
 }
 
+static COLD struct transfer wait_for_trunk(struct local_link *link, struct qp *qp)
+{
+	nic_wait(qp, &link->stranded);
+	return (struct transfer){ .status = TRANSFER_BLOCKED };
+}
+
 static COLD struct transfer send_multicast(struct local_link *link, struct qp *qp,
 					   const struct burst *burst)
 {
+	if (!branches_rejoin(link->host))
+		return wait_for_trunk(link, qp);
 	peer_meet_multicast_members(link);
 	list_for_each(node, &link->peers) {
 		struct peer *peer = container_of(node, struct peer, link);
@@ -354,6 +364,41 @@ static void follow_request(struct local_link *link, struct peer *peer, struct qp
 		peer_add_errand(link, peer, ERRAND_SENT | ERRAND_URGENT);
 }
 
+/* Where no rail is ready. NULL if the burst is lost or has to wait, as *@instead says. */
+static COLD struct peer *find_rail(struct local_link *link, struct qp *qp,
+				   const struct burst *burst, struct transfer *instead)
+{
+	const struct packet_header *header = &burst->header;
+
+	*instead = done(burst);
+	if (!branches_rejoin(link->host)) {
+		*instead = wait_for_trunk(link, qp);
+		return NULL;
+	}
+
+	struct peer *peer = burst->path->is_local ? peer_route(link, header->dest_qpn) : NULL;
+	struct peer *awaited = peer ? rail_awaited(peer) : NULL;
+
+	if (!peer)
+		emit_packet(qp, EVENT_UNROUTABLE, CAUSE_NONE, *header, burst->path);
+	else if (!awaited)
+		return rail_open(link, peer, qp, header->dest_qpn);
+	else if (header->operation == OP_ACK) /* whatever overtakes it says as much */
+		return last_rail(peer, qp);
+	else if (header->transport != TRANSPORT_UD || !is_stuck(&awaited->out))
+		*instead = wait_for_room(link, awaited, qp, 0);
+	return NULL;
+}
+
+static struct peer *choose_rail(struct local_link *link, struct qp *qp, const struct burst *burst,
+				struct transfer *instead)
+{
+	struct peer *peer =
+		burst->path->is_local ? ready_rail(link, qp, burst->header.dest_qpn) : NULL;
+
+	return likely(peer) ? peer : find_rail(link, qp, burst, instead);
+}
+
 struct transfer local_transmit(struct local_link *link, struct qp *qp, const struct burst *burst)
 {
 	const struct packet_header *header = &burst->header;
@@ -362,12 +407,11 @@ struct transfer local_transmit(struct local_link *link, struct qp *qp, const str
 	    burst->path->is_multicast)
 		return send_multicast(link, qp, burst);
 
-	struct peer *peer = burst->path->is_local ? peer_route(link, header->dest_qpn) : NULL;
+	struct transfer instead;
+	struct peer *peer = choose_rail(link, qp, burst, &instead);
 
-	if (unlikely(!peer)) {
-		emit_packet(qp, EVENT_UNROUTABLE, CAUSE_NONE, *header, burst->path);
-		return done(burst);
-	}
+	if (unlikely(!peer))
+		return instead;
 	if (header->operation == OP_ACK)
 		return send_ack(link, peer, qp, header);
 	if (header->transport == TRANSPORT_UD) {
@@ -389,7 +433,7 @@ struct transfer local_transmit(struct local_link *link, struct qp *qp, const str
 bool local_pass_packet(struct local_link *link, struct qp *qp, const struct packet_header *header,
 		       const struct path *path, const void *payload)
 {
-	struct peer *peer = known_route(link, header->dest_qpn);
+	struct peer *peer = ready_rail(link, qp, header->dest_qpn);
 	uint32_t length = header->length;
 
 	if (unlikely(!peer))
@@ -427,11 +471,12 @@ static bool has_room_for_packet(struct outbound *out, const struct burst *packet
 
 bool local_admit(struct local_link *link, struct qp *qp, const struct burst *packet)
 {
-	struct peer *peer = peer_route(link, packet->header.dest_qpn);
+	struct transfer instead;
+	struct peer *peer = choose_rail(link, qp, packet, &instead);
 
 	if (!peer)
-		emit_packet(qp, EVENT_UNROUTABLE, CAUSE_NONE, packet->header, packet->path);
-	if (!peer || has_room_for_packet(&peer->out, packet) ||
+		return instead.status == TRANSFER_DONE;
+	if (has_room_for_packet(&peer->out, packet) ||
 	    (qp->transport == TRANSPORT_UD && is_stuck(&peer->out)))
 		return true;
 	wait_for_room(link, peer, qp, 0);
@@ -466,6 +511,8 @@ bool local_send_packet(struct local_link *link, struct qp *qp, const struct burs
 
 	struct peer *peer = peer_route(link, packet->header.dest_qpn);
 
+	if (peer && qp)
+		peer = last_rail(peer, qp);
 	if (peer && !send_packet(link, peer, packet, marks))
 		return false;
 	if (peer && qp && !operation_is_response(packet->header.operation))
@@ -475,9 +522,19 @@ bool local_send_packet(struct local_link *link, struct qp *qp, const struct burs
 
 bool local_peer_is_lossy(const struct local_link *link, const struct qp *qp)
 {
-	const struct peer *peer = link->routes[qp->attr.dest_qp_num >> QPN_BLOCK_SHIFT];
+	const struct peer *peer = known_route(link, qp->attr.dest_qp_num);
 
 	return qp->path.is_local && peer && peer->home && peer->home->is_lossy;
+}
+
+bool peer_send_bytes(struct local_link *link, struct peer *peer, uint8_t kind, const void *bytes,
+		     uint32_t length)
+{
+	if (!has_room(&peer->out, kind == SLOT_SERVICE ? CHANNEL_SLOTS : DATA_SLOTS, length))
+		return false;
+	send_bytes(&peer->out, kind, bytes, length);
+	peer_add_errand(link, peer, ERRAND_SENT | ERRAND_URGENT);
+	return true;
 }
 
 int local_send_message(struct local_link *link, uint32_t member, const void *message, size_t length,
@@ -487,31 +544,28 @@ int local_send_message(struct local_link *link, uint32_t member, const void *mes
 
 	if (!peer)
 		return EHOSTUNREACH;
-	if (!send_path(&peer->out, path) || !has_room(&peer->out, CHANNEL_SLOTS, length))
+	if (!send_path(&peer->out, path))
 		return EAGAIN;
-	send_bytes(&peer->out, SLOT_SERVICE, message, length);
-	peer_add_errand(link, peer, ERRAND_SENT | ERRAND_URGENT);
-	return 0;
+	return peer_send_bytes(link, peer, SLOT_SERVICE, message, length) ? 0 : EAGAIN;
 }
 
 int local_send_parcel(struct local_link *link, uint32_t qpn, const void *bytes, size_t size)
 {
-	struct peer *peer = peer_route(link, qpn);
-
-	if (!has_room(&peer->out, DATA_SLOTS, size))
-		return EAGAIN;
-	send_bytes(&peer->out, SLOT_PARCEL, bytes, size);
-	peer_add_errand(link, peer, ERRAND_SENT | ERRAND_URGENT);
-	return 0;
+	return peer_send_bytes(link, peer_route(link, qpn), SLOT_PARCEL, bytes, size) ? 0 : EAGAIN;
 }
 
 bool local_is_in_transit(struct local_link *link, struct qp *qp)
 {
-	struct peer *peer =
-		qp->path.is_local ? link->routes[qp->attr.dest_qp_num >> QPN_BLOCK_SHIFT] : NULL;
+	struct peer *peer = qp->path.is_local ? known_route(link, qp->attr.dest_qp_num) : NULL;
 
 	if (!peer)
 		return false;
+	peer = last_rail(peer, qp);
+	/* It has changed lanes since. By its next timeout, the rail will have been settled. */
+	if (!(peer->lane_bit & link->lanes)) {
+		branches_rejoin(link->host);
+		return true;
+	}
 	/* A mark past the end is from a channel to an earlier owner of the number. */
 	if ((qp->link.mark > peer->out.slots_settled && qp->link.mark <= peer->out.slots) ||
 	    (peer->home && aperture_is_busy(home_aperture(peer->home), qp->attr.dest_qp_num)))

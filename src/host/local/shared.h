@@ -11,7 +11,7 @@
 #include <sys/uio.h>
 
 /* Processes that differ in this do not talk. Raise it with any change of layout or meaning. */
-#define LOCAL_PROTOCOL 3
+#define LOCAL_PROTOCOL 4
 
 /* Neighbouring cache lines are fetched in pairs. */
 #define APART _Alignas(2 * CACHE_LINE)
@@ -42,7 +42,8 @@ struct home {
 	_Atomic bool is_lossy;	      /* its rules lose packets at random */
 	_Atomic bool wants_every_ack; /* it has rules or a capture, which count them */
 	APART _Atomic uint8_t attention;
-	APART _Atomic bool has_knock; /* any sender sets it, after writing to an ignored channel */
+	/* By lane. Any sender sets a bit, after writing to an ignored channel. */
+	APART _Atomic uint32_t knocks;
 	/* For explanations. */
 	APART char program[PROGRAM_NAME_SIZE];
 	_Atomic bool is_closed; /* in good order, and not by the process's death */
@@ -56,6 +57,7 @@ enum {
 	SLOT_PATH = OP_COUNT, /* the struct path of the datagrams and messages that follow */
 	SLOT_SERVICE,	      /* a message for the host's service */
 	SLOT_PARCEL,	      /* from a process that shares a UDP port with us; see udp/forward.h */
+	SLOT_LANES,	      /* see rail.c */
 };
 
 /* In packet_header.operation: what a rule has done to the packet. */
@@ -115,7 +117,9 @@ struct channel {
 	/* The slots written, as of the last one that was in a run. */
 	APART _Atomic uint64_t run_end;
 	APART _Atomic bool wants_room;
-	APART _Atomic bool is_ignored; /* the receiver's: see heed.c */
+	/* The receiver's. For the second, see heed.c. */
+	APART _Atomic bool is_mapped;
+	_Atomic bool is_ignored;
 	APART struct direct_copy copy;
 	APART struct slot slots[CHANNEL_SLOTS];
 	_Alignas(4096) char data[CHANNEL_DATA_SIZE];
@@ -173,7 +177,10 @@ static inline struct packet_header ack_unpack(uint64_t ack)
 	};
 }
 
-/* The first bytes on a connection, both ways. They carry the home and, first, the channel. */
+/*
+ * The first bytes on a connection, both ways. They carry the home and, first, the channel. After
+ * them a byte is the doorbell, or else the number of a rail, whose channel it carries.
+ */
 struct greeting {
 	uint32_t protocol;
 	uint32_t member;

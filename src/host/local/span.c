@@ -11,12 +11,6 @@
 #define BUDGET (4 * CHANNEL_DATA_SIZE)
 #define IDLE_AFTER (10 * MILLISECOND)
 
-void span_release(struct local_link *link, const struct outbound *out)
-{
-	if (out->channel)
-		link->span_growth -= out->span - SHORTEST_SPAN;
-}
-
 static bool is_idle(const struct outbound *out)
 {
 	return out->data == out->data_when_reviewed && out->data == out->channel->data_consumed;
@@ -30,13 +24,13 @@ static void shrink_idle(struct local_link *link)
 	if (now < link->next_shrinking)
 		return;
 	link->next_shrinking = now + IDLE_AFTER;
-	list_for_each(node, &link->peers) {
-		struct outbound *out = &container_of(node, struct peer, link)->out;
+	for_each_driven_rail(rail, link) {
+		struct outbound *out = &rail->out;
 
 		if (out->span > SHORTEST_SPAN && is_idle(out)) {
 			madvise(out->channel->data + SHORTEST_SPAN, out->span - SHORTEST_SPAN,
 				MADV_REMOVE);
-			span_release(link, out);
+			link->span_growth -= span_growth(out);
 			out->span = SHORTEST_SPAN;
 		}
 		out->data_when_reviewed = out->data;
@@ -45,7 +39,7 @@ static void shrink_idle(struct local_link *link)
 
 OUT_OF_LINE bool span_grow(struct outbound *out)
 {
-	struct local_link *link = container_of(out, struct peer, out)->outbound_connection->link;
+	struct local_link *link = out->driver;
 
 	if (out->span == CHANNEL_DATA_SIZE)
 		return false;

@@ -129,7 +129,9 @@ static int enter(struct visit *visit, struct refusal *why)
 		return error;
 	visit->injector = &visit->host->tap.injector;
 	visit->had_lock = lock_is_mine(&visit->host->lock);
-	if (!visit->had_lock)
+	if (visit->had_lock)
+		branches_rejoin(visit->host);
+	else
 		host_enter(visit->host);
 	return 0;
 }

@@ -208,7 +208,7 @@ static int execute(struct channel *channel, ino_t inode, const void *command, si
 	}
 	error = channel->inode == inode ? command_execute(channel, command, length) : EBADF;
 	if (error == EAGAIN && !(fcntl(channel->fd.fd, F_GETFL) & O_NONBLOCK)) {
-		host_spin(service->host, &channel->has_events);
+		host_spin(service->host, NULL, &channel->has_events);
 		if (channel->has_events && channel->inode == inode)
 			error = command_execute(channel, command, length);
 		else

@@ -45,32 +45,37 @@ static void start(struct ibv_qp_ex *ex)
 	batch->error = 0;
 }
 
-/* With the engine's lock held. */
 static int stage(struct verbs_qp *qp)
 {
 	struct batch *batch = qp->batch;
+	struct host *host = host_enter_home(&qp->engine->nic);
 
-	if (batch->error || !batch->is_building)
-		return batch->error;
+	if (unlikely(!host))
+		return refuse_inherited(&batch->why);
+
+	int error = qp_stage_send(qp->engine, &batch->wr, post_path(qp, &batch->wr), &batch->why);
+
+	host_leave(host);
 	batch->has_staged = true;
 	batch->send_flags |= batch->wr.send_flags;
-	return qp_stage_send(qp->engine, &batch->wr, post_path(qp, &batch->wr), &batch->why);
+	return error;
 }
 
 static FLAT int complete(struct ibv_qp_ex *ex)
 {
 	struct verbs_qp *qp = to_qp_ex(ex);
 	struct batch *batch = qp->batch;
-	int error = object_enter(&qp->object, &batch->why);
+	struct host *host = host_enter_home(&qp->engine->nic);
+	int error = likely(host) ? 0 : refuse_inherited(&batch->why);
 
 	if (likely(!error)) {
 		error = batch->error ?:
 				       object_check_verb(&qp->object, "ibv_post_send", &batch->why);
 		if (likely(!error && batch->is_building))
-			error = post_one(qp, &batch->wr, batch->send_flags, &batch->why);
+			error = post_one(host, qp, &batch->wr, batch->send_flags, &batch->why);
 		if (unlikely(error))
 			qp_discard_staged(qp->engine);
-		host_leave(qp->object.host);
+		host_leave(host);
 	}
 	error = verb_result(error, &batch->why, "ibv_wr_complete(QP %#x)", qp->ibv.qp_num);
 	post_unlock_batch(qp);
@@ -80,10 +85,11 @@ static FLAT int complete(struct ibv_qp_ex *ex)
 static void abort_batch(struct ibv_qp_ex *ex)
 {
 	struct verbs_qp *qp = to_qp_ex(ex);
+	struct host *host = qp->batch->has_staged ? host_enter_home(&qp->engine->nic) : NULL;
 
-	if (qp->batch->has_staged && host_enter(qp->object.host)) {
+	if (host) {
 		qp_discard_staged(qp->engine);
-		host_leave(qp->object.host);
+		host_leave(host);
 	}
 	post_unlock_batch(qp);
 }
@@ -95,8 +101,8 @@ static struct ibv_send_wr *build(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode
 	struct batch *batch = qp->batch;
 	struct ibv_send_wr *wr = &batch->wr;
 
-	if (batch->is_building)
-		batch->error = object_locked(&qp->object, &batch->why, stage(qp));
+	if (batch->is_building && !batch->error)
+		batch->error = stage(qp);
 	batch->is_building = true;
 	wr->wr_id = ex->wr_id;
 	wr->opcode = opcode;

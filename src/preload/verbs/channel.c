@@ -15,7 +15,7 @@ struct channel_spinner {
 
 static int open_channel(struct verbs_channel *channel, struct refusal *why)
 {
-	notifier_init(&channel->notifier);
+	notifier_init(&channel->notifier, channel->object.context->nic);
 	return event_fd_open(&channel->events, why);
 }
 
@@ -92,29 +92,38 @@ void channel_drop_events(struct object *object)
 		event_fd_take(&channel->events);
 }
 
-static struct verbs_cq *spin_for_event(struct verbs_channel *channel)
+static struct host *spin_for_event(struct host *host, struct verbs_channel *channel,
+				   struct verbs_cq **cq)
 {
 	struct channel_spinner spinner = { 0 };
 
 	channel->spinner = &spinner;
-	host_spin(channel->object.host, &spinner.has_arrived);
+	host = host_spin(host, &channel->notifier.nic, &spinner.has_arrived);
 	if (!spinner.has_arrived)
 		channel->spinner = NULL;
-	return spinner.cq;
+	*cq = spinner.cq;
+	return host;
 }
 
-static int take_event(struct verbs_channel *channel, bool may_spin, struct verbs_cq **cq)
+static int take_event(struct verbs_channel *channel, bool may_spin, struct verbs_cq **cq,
+		      struct refusal *why)
 {
+	struct host *host = host_enter_home(&channel->notifier.nic);
+
+	if (!host)
+		return refuse_inherited(why);
+
 	struct cq *next = notifier_take(&channel->notifier);
 
-	if (!next) {
-		*cq = may_spin && !channel->spinner ? spin_for_event(channel) : NULL;
-		return *cq ? 0 : EAGAIN;
+	*cq = next ? container_of(next->owner, struct verbs_cq, object.owner) : NULL;
+	if (next) {
+		events_count_delivery(&(*cq)->object);
+		event_fd_take(&channel->events);
+	} else if (may_spin && !channel->spinner) {
+		host = spin_for_event(host, channel, cq);
 	}
-	*cq = container_of(next->owner, struct verbs_cq, object.owner);
-	events_count_delivery(&(*cq)->object);
-	event_fd_take(&channel->events);
-	return 0;
+	host_leave(host);
+	return *cq ? 0 : EAGAIN;
 }
 
 EXPORT int ibv_get_cq_event(struct ibv_comp_channel *ibv, struct ibv_cq **event_cq,
@@ -130,8 +139,7 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *ibv, struct ibv_cq **event_
 	/* Programs stop their event threads by cancelling them here, however busy they are. */
 	pthread_testcancel();
 	error = object_check_verb(&channel->object, "ibv_get_cq_event", &why);
-	while (!error && (error = object_locked(&channel->object, &why,
-						take_event(channel, may_spin, &cq))) == EAGAIN) {
+	while (!error && (error = take_event(channel, may_spin, &cq, &why)) == EAGAIN) {
 		error = event_fd_wait(ibv->fd);
 		if (error == EAGAIN || !error)
 			channel->is_nonblocking = error;

@@ -43,7 +43,12 @@ void events_queue(struct object *object, enum ibv_event_type type)
 
 void events_queue_for_owner(struct nic_owner *owner, enum ibv_event_type type)
 {
+	/* Branches raise events at the same time. They have rejoined before anybody takes one. */
+	static struct lock raising;
+
+	lock_take(&raising);
 	events_queue(container_of(owner, struct object, owner), type);
+	lock_drop(&raising);
 }
 
 static void dequeue(struct context *context, struct queued_event *event)

@@ -23,14 +23,15 @@ static COLD int judge(const char *verb, const struct verbs_cq *cq)
 static FLAT int drive_and_poll(struct ibv_cq *ibv, int most, struct ibv_wc *completions)
 {
 	struct verbs_cq *cq = to_cq(ibv);
-	struct host *host = cq->object.host;
+	struct host *host;
 	int count;
 
 	if (unlikely(tap_may_fail_verbs()) && judge("ibv_poll_cq", cq))
 		return -errno;
-	if (unlikely(!host_enter(host)))
+	host = host_enter_home(&cq->engine->nic);
+	if (unlikely(!host))
 		return -fail_inherited("ibv_poll_cq", cq);
-	host_poll(host, cq->engine);
+	host = host_poll(host, cq->engine);
 	count = cq_poll(cq->engine, most, completions);
 	host_leave_quietly(host);
 	return count;
@@ -39,9 +40,9 @@ static FLAT int drive_and_poll(struct ibv_cq *ibv, int most, struct ibv_wc *comp
 static FLAT int poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *completions)
 {
 	struct cq *cq = to_cq(ibv)->engine;
-	struct host *host = to_cq(ibv)->object.host;
+	struct host *host = cq_looks_ready(cq) ? host_enter_at_once(&cq->nic) : NULL;
 
-	if (!cq_looks_ready(cq) || !host_enter_at_once(host))
+	if (!host)
 		return drive_and_poll(ibv, most, completions);
 	if (unlikely(cq->nic->is_watched)) {
 		host_leave_at_once(host);
@@ -58,11 +59,12 @@ static FLAT int poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *completions
 static int req_notify_cq(struct ibv_cq *ibv, int solicited_only)
 {
 	struct verbs_cq *cq = to_cq(ibv);
-	struct host *host = cq->object.host;
+	struct host *host;
 
 	if (unlikely(tap_may_fail_verbs()) && judge("ibv_req_notify_cq", cq))
 		return errno;
-	if (unlikely(!host_enter(host)))
+	host = host_enter_home(&cq->engine->nic);
+	if (unlikely(!host))
 		return fail_inherited("ibv_req_notify_cq", cq);
 	cq_arm(cq->engine, solicited_only);
 	host_expect_sleep(host);
@@ -80,12 +82,13 @@ void install_poll_ops(struct verbs_context *verbs)
 static FLAT int next_poll(struct ibv_cq_ex *ex)
 {
 	struct verbs_cq *cq = to_cq_ex(ex);
-	struct host *host = cq->object.host;
+	struct host *host;
 	int count;
 
-	if (unlikely(!host_enter(host)))
+	host = host_enter_home(&cq->engine->nic);
+	if (unlikely(!host))
 		return fail_inherited("ibv_start_poll", cq);
-	host_poll(host, cq->engine);
+	host = host_poll(host, cq->engine);
 	cq->timestamp = cq_next_timestamp(cq->engine);
 	count = cq_poll(cq->engine, 1, &cq->current);
 	host_leave_quietly(host);

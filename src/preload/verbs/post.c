@@ -13,12 +13,14 @@ static COLD int fail_post(const char *verb, const struct object *queue, int erro
 /* Leaves *@wr at the request that was refused. */
 static inline int post_sends(struct verbs_qp *qp, struct ibv_send_wr **wr, struct refusal *why)
 {
-	struct host *host = qp->object.host;
 	int error = 0;
 
 	post_lock_batch(qp);
-	if (likely(host_enter(host))) {
-		while (*wr && likely(!(error = post_one(qp, *wr, 0, why))))
+
+	struct host *host = host_enter_home(&qp->engine->nic);
+
+	if (likely(host)) {
+		while (*wr && likely(!(error = post_one(host, qp, *wr, 0, why))))
 			*wr = (*wr)->next;
 		host_leave(host);
 	} else {
@@ -45,10 +47,11 @@ static FLAT int post_send_list(struct ibv_qp *qp, struct ibv_send_wr *wr,
 static FLAT int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
 	struct verbs_qp *qp = to_qp(ibv);
-	struct host *host = qp->object.host;
+	struct host *host;
 
-	if (likely(wr && !wr->next && !qp->needs_batch_lock && host_enter_at_once(host))) {
-		post_announce(qp, wr->send_flags);
+	if (likely(wr && !wr->next && !qp->needs_batch_lock &&
+		   (host = host_enter_at_once(&qp->engine->nic)))) {
+		post_announce(host, qp, wr->send_flags);
 		if (likely(express_send(qp->engine, wr, post_path(qp, wr)))) {
 			host_leave(host);
 			return 0;
@@ -83,11 +86,11 @@ static FLAT int post_receive_list(const struct object *queue, struct qp *qp, str
 				  struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	const char *verb = srq ? "ibv_post_srq_recv" : "ibv_post_recv";
-	struct host *host = queue->host;
 	struct refusal why;
 	int error = object_check_verb(queue, verb, &why);
+	struct host *host = error ? NULL : host_enter_home(srq ? &srq->nic : &qp->nic);
 
-	if (likely(!error && host_enter(host))) {
+	if (likely(host)) {
 		for (; wr; wr = wr->next) {
 			error = srq ? srq_post(srq, wr, &why) : qp_post_receive(qp, wr, &why);
 			if (unlikely(error))
@@ -107,9 +110,9 @@ static FLAT int post_receive_list(const struct object *queue, struct qp *qp, str
 static FLAT int post_recv(struct ibv_qp *ibv, struct ibv_recv_wr *wr, struct ibv_recv_wr **bad_wr)
 {
 	struct verbs_qp *qp = to_qp(ibv);
-	struct host *host = qp->object.host;
+	struct host *host;
 
-	if (likely(wr && !wr->next && host_enter_at_once(host))) {
+	if (likely(wr && !wr->next && (host = host_enter_at_once(&qp->engine->nic)))) {
 		bool is_posted = express_post_receive(qp->engine, wr);
 
 		host_leave_at_once(host);
@@ -123,9 +126,9 @@ static FLAT int post_srq_recv(struct ibv_srq *ibv, struct ibv_recv_wr *wr,
 			      struct ibv_recv_wr **bad_wr)
 {
 	struct verbs_srq *srq = to_srq(ibv);
-	struct host *host = srq->object.host;
+	struct host *host;
 
-	if (likely(wr && !wr->next && host_enter_at_once(host))) {
+	if (likely(wr && !wr->next && (host = host_enter_at_once(&srq->engine->nic)))) {
 		bool is_posted = express_post_shared_receive(srq->engine, wr);
 
 		host_leave_at_once(host);

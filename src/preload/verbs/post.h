@@ -10,17 +10,17 @@ static inline const struct path *post_path(const struct verbs_qp *qp, const stru
 
 /* The next two are called with the engine's lock held. */
 
-static inline void post_announce(const struct verbs_qp *qp, unsigned send_flags)
+static inline void post_announce(struct host *host, const struct verbs_qp *qp, unsigned send_flags)
 {
 	if ((send_flags & IBV_SEND_SIGNALED) || qp->engine->signals_all)
-		host_expect_poll(qp->object.host);
+		host_expect_poll(host);
 }
 
 /* Also sends what has been staged, whose flags are @staged_flags. */
-static inline int post_one(struct verbs_qp *qp, const struct ibv_send_wr *wr, unsigned staged_flags,
-			   struct refusal *why)
+static inline int post_one(struct host *host, struct verbs_qp *qp, const struct ibv_send_wr *wr,
+			   unsigned staged_flags, struct refusal *why)
 {
-	post_announce(qp, wr->send_flags | staged_flags);
+	post_announce(host, qp, wr->send_flags | staged_flags);
 	return qp_post_send(qp->engine, wr, post_path(qp, wr), why);
 }
 

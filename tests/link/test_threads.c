@@ -1,0 +1,380 @@
+/* Threads that poll separate CQs, and so come to run in branches of their own. */
+#include "link/harness.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+#define WINDOW 12
+#define SLOTS 32
+#define SLOT_SIZE 16384
+#define SENT(n) ((n) % SLOTS * SLOT_SIZE)
+#define RECEIVED(n) (SLOTS * SLOT_SIZE + SENT(n))
+/* A READ follows some of the SENDs, so that responses have an order to keep too. */
+#define READ_ID UINT64_MAX
+#define READ_EVERY 7
+
+/* One end of an exchange of numbered messages, in which neither gets a window ahead. */
+struct flow {
+	struct side *side;
+	bool waits_for_events;
+	uint64_t sent, unfinished;
+	_Atomic uint64_t received;
+	_Atomic enum ibv_wc_status status;
+	_Atomic bool is_corrupt;
+};
+
+struct crew {
+	struct flow flows[2];
+	pthread_t threads[2];
+};
+
+static struct crew crew;
+static _Atomic bool should_stop;
+
+static uint32_t length_of(const struct side *side, uint64_t number)
+{
+	static const uint32_t lengths[] = { 8, 16, 64, 8, 1000, 8, 9000, 24 };
+	uint32_t length = lengths[number % ARRAY_SIZE(lengths)];
+
+	return side->setup.type == IBV_QPT_UD ? MIN(length, 1000) : length;
+}
+
+static void post_receive(struct side *side, uint64_t number)
+{
+	side_receive(side, .wr_id = number, SPAN(RECEIVED(number), SLOT_SIZE));
+}
+
+static void send_next(struct flow *flow)
+{
+	struct side *side = flow->side;
+	uint64_t number = flow->sent++;
+	uint32_t length = length_of(side, number);
+
+	memcpy(side->buffer + SENT(number), &number, sizeof(number));
+	memcpy(side->buffer + SENT(number) + length - sizeof(number), &number, sizeof(number));
+	side_post(side, IBV_WR_SEND, number, SPAN(SENT(number), length));
+	flow->unfinished++;
+	if (side->setup.type == IBV_QPT_RC && number % READ_EVERY == 0) {
+		side_post(side, IBV_WR_RDMA_READ, READ_ID, SPAN(SLOT_SIZE - 8, 8),
+			  .remote_offset = 2 * SLOT_SIZE - 8);
+		flow->unfinished++;
+	}
+}
+
+static void take_message(struct flow *flow, const struct ibv_wc *wc)
+{
+	struct side *side = flow->side;
+	uint64_t number = flow->received;
+	uint32_t length = length_of(side, number);
+	size_t skipped = side->setup.type == IBV_QPT_UD ? GRH_BYTES : 0;
+	const uint8_t *message = side->buffer + RECEIVED(number) + skipped;
+
+	if (wc->wr_id != number || wc->byte_len != skipped + length ||
+	    memcmp(message, &number, sizeof(number)) != 0 ||
+	    memcmp(message + length - sizeof(number), &number, sizeof(number)) != 0)
+		flow->is_corrupt = true;
+	post_receive(side, number + SLOTS);
+	flow->received++;
+}
+
+/* False if the CQ was empty. */
+static bool take_completion(struct flow *flow)
+{
+	struct ibv_wc wc;
+
+	if (!side_poll(flow->side, &wc))
+		return false;
+	if (wc.status)
+		flow->status = flow->status ?: wc.status;
+	else if (wc.opcode & IBV_WC_RECV)
+		take_message(flow, &wc);
+	else
+		flow->unfinished--;
+	return true;
+}
+
+static void wait_for_event(struct flow *flow)
+{
+	struct ibv_cq *cq;
+	void *context;
+
+	ibv_req_notify_cq(flow->side->cq, 0);
+	if (take_completion(flow) || ibv_get_cq_event(flow->side->channel, &cq, &context))
+		return;
+	ibv_ack_cq_events(cq, 1);
+	flow->is_corrupt |= cq != flow->side->cq;
+}
+
+static bool may_send(const struct flow *flow)
+{
+	return !flow->status && flow->sent < flow->received + WINDOW && flow->unfinished < WINDOW;
+}
+
+static void *run_flow(void *argument)
+{
+	struct flow *flow = argument;
+
+	while (!should_stop) {
+		if (may_send(flow))
+			send_next(flow);
+		else if (!take_completion(flow) && flow->waits_for_events)
+			wait_for_event(flow);
+	}
+	return NULL;
+}
+
+static void begin_flow(struct flow *flow, struct side *side, const struct endpoint *peer)
+{
+	*flow = (struct flow){ side };
+	side_connect_to(side, peer);
+	for (uint64_t number = 0; number < SLOTS; number++)
+		post_receive(side, number);
+}
+
+static void start_crew(void)
+{
+	should_stop = false;
+	for (int i = 0; i < 2; i++)
+		assert_int_equal(pthread_create(&crew.threads[i], NULL, run_flow, &crew.flows[i]),
+				 0);
+}
+
+static void stop_crew(void)
+{
+	should_stop = true;
+	for (int i = 0; i < 2; i++) {
+		pthread_join(crew.threads[i], NULL);
+		assert_false(crew.flows[i].is_corrupt);
+	}
+}
+
+static void close_crew(void)
+{
+	stop_crew();
+	for (int i = 0; i < 2; i++) {
+		assert_int_equal(crew.flows[i].status, IBV_WC_SUCCESS);
+		side_close(crew.flows[i].side);
+	}
+}
+
+/* Anything out of order, which a retry would hide, is an error. */
+static struct setup strict(enum ibv_qp_type type)
+{
+	struct setup setup = default_setup;
+
+	setup.type = type;
+	setup.retry_cnt = setup.rnr_retry = 0;
+	return setup;
+}
+
+/* The two talk to each other, or else each to itself. */
+static void open_crew(struct setup setup, bool is_crossed)
+{
+	struct side *sides[] = { side_open(&setup), side_open(&setup) };
+
+	for (int i = 0; i < 2; i++)
+		begin_flow(&crew.flows[i], sides[i], &sides[i ^ is_crossed]->self);
+}
+
+static unsigned count_channels(void)
+{
+	FILE *maps = fopen("/proc/self/maps", "re");
+	unsigned count = 0;
+	char line[512];
+
+	assert_non_null(maps);
+	while (fgets(line, sizeof(line), maps))
+		count += strstr(line, "verbatim channel") != NULL;
+	fclose(maps);
+	return count;
+}
+
+static void await_messages(struct flow *flow, uint64_t count)
+{
+	uint64_t goal = flow->received + count;
+
+	wait_until(flow->received >= goal || flow->status);
+	assert_int_equal(flow->status, IBV_WC_SUCCESS);
+}
+
+/* Each peer has two without lanes. */
+static void await_lanes(unsigned peers)
+{
+	until(count_channels() > 2 * peers)
+		await_messages(&crew.flows[0], 20000);
+	await_messages(&crew.flows[0], 20000);
+}
+
+/* A registration brings all branches back, and new threads make for new lanes. */
+static void churn(void)
+{
+	struct side *side = crew.flows[0].side;
+
+	for (int round = 0; round < 12; round++) {
+		for (int i = 0; i < 2; i++)
+			await_messages(&crew.flows[i], 10000);
+		assert_int_equal(ibv_dereg_mr(ibv_reg_mr(side->pd, side->buffer, 8, 0)), 0);
+		if (round % 4 == 3) {
+			stop_crew();
+			start_crew();
+		}
+	}
+}
+
+static _Atomic unsigned unhindered_stops, stops;
+
+static void stop_until_the_other_has_moved(int signal)
+{
+	uint64_t goal = crew.flows[1].received + 2 * WINDOW, end = now() + 5 * MILLISECOND;
+
+	while (crew.flows[1].received < goal && now() < end)
+		continue;
+	unhindered_stops = crew.flows[1].received >= goal ? unhindered_stops + 1 : 0;
+	stops++;
+}
+
+static void stop_the_first_thread(void)
+{
+	unsigned before = stops;
+
+	pthread_kill(crew.threads[0], SIGUSR1);
+	wait_until(stops != before);
+	await_messages(&crew.flows[0], 2000);
+}
+
+/* A busy thread is inside the device most of the time, so this cannot be luck. */
+static void expect_no_shared_lock(void)
+{
+	signal(SIGUSR1, stop_until_the_other_has_moved);
+	unhindered_stops = 0;
+	until(unhindered_stops >= 60)
+		stop_the_first_thread();
+}
+
+static void a_thread_stopped_inside_the_device_holds_up_no_other(void **state)
+{
+	static const enum ibv_qp_type types[] = { IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD };
+
+	for (size_t i = 0; i < ARRAY_SIZE(types); i++) {
+		struct setup setup = strict(types[i]);
+
+		setup.is_extended = setup.has_srq = types[i] == IBV_QPT_UC;
+		open_crew(setup, false);
+		start_crew();
+		expect_no_shared_lock();
+		close_crew();
+	}
+}
+
+static void threads_that_wait_for_events_share_no_lock_either(void **state)
+{
+	open_crew(strict(IBV_QPT_RC), false);
+	crew.flows[0].waits_for_events = crew.flows[1].waits_for_events = true;
+	start_crew();
+	expect_no_shared_lock();
+	churn();
+	close_crew();
+}
+
+static void messages_keep_their_order_while_branches_come_and_go(void **state)
+{
+	static const enum ibv_qp_type types[] = { IBV_QPT_RC, IBV_QPT_UC, IBV_QPT_UD };
+
+	for (size_t i = 0; i < ARRAY_SIZE(types); i++) {
+		open_crew(strict(types[i]), true);
+		start_crew();
+		await_lanes(1);
+		churn();
+		close_crew();
+	}
+}
+
+static void open_crew_afar(struct side *side, void *argument)
+{
+	struct endpoint *ends = argument, ours[] = { ends[0], ends[1] };
+	struct side *sides[] = { side, side_open(&side->setup) };
+
+	for (int i = 0; i < 2; i++) {
+		begin_flow(&crew.flows[i], sides[i], &ours[i]);
+		ends[i] = sides[i]->self;
+	}
+}
+
+static void start_crew_afar(struct side *side, void *unused)
+{
+	start_crew();
+}
+
+static void check_crew_afar(struct side *side, void *unused)
+{
+	for (int i = 0; i < 2; i++)
+		assert_false(crew.flows[i].is_corrupt || crew.flows[i].status);
+}
+
+static void the_threads_of_two_processes_keep_the_order_and_notice_a_death(void **state)
+{
+	struct setup setup = strict(IBV_QPT_RC);
+	struct side *child = side_fork(&setup), *sides[] = { side_open(&setup), side_open(&setup) };
+	struct endpoint ends[] = { sides[0]->self, sides[1]->self };
+
+	side_run(child, open_crew_afar, ends, sizeof(ends));
+	for (int i = 0; i < 2; i++)
+		begin_flow(&crew.flows[i], sides[i], &ends[i]);
+	side_run(child, start_crew_afar, NULL, 0);
+	start_crew();
+	await_lanes(1);
+	churn();
+	side_run(child, check_crew_afar, NULL, 0);
+
+	/* Nothing is taken from now on, so each flow has a request that must fail. */
+	side_stop(child);
+	stop_crew();
+	capture_begin();
+	for (int i = 0; i < 2; i++)
+		side_post(sides[i], IBV_WR_RDMA_WRITE_WITH_IMM);
+	start_crew();
+	side_kill(child);
+	wait_until(crew.flows[0].status && crew.flows[1].status);
+	stop_crew();
+	assert_contains(capture_end(), "has exited or been killed");
+	for (int i = 0; i < 2; i++) {
+		assert_int_equal(crew.flows[i].status, IBV_WC_RETRY_EXC_ERR);
+		side_close(sides[i]);
+	}
+	side_close(child);
+}
+
+static void an_error_in_one_thread_is_explained_and_spares_the_other(void **state)
+{
+	for (int victim = 0; victim < 2; victim++) {
+		struct flow *flow = &crew.flows[victim];
+
+		open_crew(strict(IBV_QPT_RC), false);
+		start_crew();
+		expect_no_shared_lock();
+		capture_begin();
+		side_post(flow->side, IBV_WR_RDMA_WRITE, SPAN(0, 8), .remote_offset = 1 << 30);
+		wait_until(flow->status);
+		assert_contains(capture_end(), "lies wholly outside region");
+		assert_int_equal(side_wait_event(flow->side).event_type, IBV_EVENT_QP_ACCESS_ERR);
+		await_messages(&crew.flows[!victim], 10000);
+		stop_crew();
+		for (int i = 0; i < 2; i++)
+			side_close(crew.flows[i].side);
+	}
+}
+
+int main(int argc, char **argv)
+{
+	const struct CMUnitTest tests[] = {
+		link_test(a_thread_stopped_inside_the_device_holds_up_no_other),
+		link_test(threads_that_wait_for_events_share_no_lock_either),
+		link_test(messages_keep_their_order_while_branches_come_and_go),
+		link_test(the_threads_of_two_processes_keep_the_order_and_notice_a_death),
+		link_test(an_error_in_one_thread_is_explained_and_spares_the_other),
+	};
+
+	harness_init(argc, argv);
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
