@@ -40,7 +40,8 @@ static void split_off(struct host *trunk, const struct partition *partition, uns
 	if (nic_branch(&branch->nic, &trunk->nic, partition, lane)) {
 		local_branch(&branch->link, branch, &branch->nic, &trunk->link, lane);
 		trunk->branching.lanes |= branch->branching.lanes = 1U << lane;
-		branch->branching.reviewed_at = branch->branching.polled_at = now;
+		branch->branching.reviewed_at = now;
+		branch->branching.polled_at = now;
 		attendance_branch(branch);
 	}
 	lock_drop(&branch->lock);

@@ -246,7 +246,8 @@ static void stop_the_first_thread(void)
 /* A busy thread is inside the device most of the time, so this cannot be luck. */
 static void expect_no_shared_lock(void)
 {
-	signal(SIGUSR1, stop_until_the_other_has_moved);
+	sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = stop_until_the_other_has_moved },
+		  NULL);
 	unhindered_stops = 0;
 	until(unhindered_stops >= 60)
 		stop_the_first_thread();
