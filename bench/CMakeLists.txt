@@ -34,10 +34,11 @@ target_sources(bench-verbs PRIVATE carriers/cm.c carriers/queues.c)
 
 if(VERBATIM_TESTS)
   # A row for each program, to show that it still runs and that its figure is still found.
-  add_test(NAME bench COMMAND bench --time 1 --unpinned self/two-threads/8 host/ib_send_bw/64K
+  add_test(NAME bench COMMAND ${PROJECT_SOURCE_DIR}/tests/support/with-namespaces $<TARGET_FILE:bench>
+                              --time 1 --unpinned self/two-threads/8 host/ib_send_bw/64K
                               host/connect host/rds-queue/8 host/rds_lat wire/mpi-lat wire/rsocket/64K
                               wire/read-sweep/4?)
-  set_tests_properties(bench PROPERTIES TIMEOUT 120 PROCESSORS 2)
+  set_tests_properties(bench PROPERTIES TIMEOUT 120 PROCESSORS 2 SKIP_RETURN_CODE 77)
 endif()
 
 add_subdirectory(scale)

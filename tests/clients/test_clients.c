@@ -5,6 +5,7 @@
 #include "cases.h"
 
 #include "support/sandbox.h"
+#include "support/shell_case.h"
 #include "support/tcp.h"
 
 #include <fnmatch.h>
@@ -108,6 +109,8 @@ static void run_case(void **state)
 	struct command ends[2], *server = &ends[0], *client = &ends[1];
 	int port = tcp_free_port();
 
+	if (test->needs_interface)
+		need_namespaces();
 	export_number("PORT", port);
 	if (test->has_no_server) {
 		start_end(client, test, CREATE_NAMESPACE, "");

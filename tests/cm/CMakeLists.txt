@@ -29,9 +29,9 @@ endforeach()
 
 # In a network namespace of its own, so that it knows the host's addresses.
 add_test(NAME cm.addresses
-         COMMAND unshare --map-root-user --net sh -ec
+         COMMAND ${with_namespaces} unshare --map-root-user --net sh -ec
                  "ip link set lo up
                   for address in 192.0.2.1 2001:db8::1 fe80::1; do ip address add $address dev lo; done
                   exec \"$0\" run --set devices=4 -- \"$1\""
                  $<TARGET_FILE:cli> $<TARGET_FILE:test_cm_addresses>)
-set_tests_properties(cm.addresses PROPERTIES TIMEOUT 120)
+set_tests_properties(cm.addresses PROPERTIES TIMEOUT 120 SKIP_RETURN_CODE 77)

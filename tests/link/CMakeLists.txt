@@ -24,8 +24,9 @@ foreach(name deaths ordering progress stops)
   add_preloaded_test(link.${name}.EPERM test_link_${name})
   add_preloaded_test(link.${name}.ENOSYS test_link_${name})
   add_test(NAME link.${name}.pid_namespaces
-           COMMAND unshare --map-root-user --pid --kill-child --mount-proc
+           COMMAND ${with_namespaces} unshare --map-root-user --pid --kill-child --mount-proc
                    $<TARGET_FILE:cli> run --fabric private -- $<TARGET_FILE:test_link_${name}>)
+  set_tests_properties(link.${name}.pid_namespaces PROPERTIES SKIP_RETURN_CODE 77)
   foreach(confinement rings_only EPERM ENOSYS pid_namespaces)
     set_tests_properties(link.${name}.${confinement}
                          PROPERTIES TIMEOUT 120 ENVIRONMENT CONFINEMENT=${confinement})

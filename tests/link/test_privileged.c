@@ -21,7 +21,7 @@ static void need_root(const char *purpose)
 {
 	if (geteuid() == 0)
 		return;
-	print_message("This test needs root, %s.\n", purpose);
+	print_message("SKIPPED: this needs root, %s.\n", purpose);
 	skip();
 }
 
@@ -108,7 +108,10 @@ static void another_user_neither_joins_nor_keeps_us_out(void **state)
 
 	need_root("to run a process as another user");
 	/* All the sockets that this test sees are its own. */
-	assert_int_equal(unshare(CLONE_NEWNET), 0);
+	if (unshare(CLONE_NEWNET) != 0) {
+		print_message("SKIPPED: this user may not create network namespaces.\n");
+		skip();
+	}
 
 	pid_t other = fork();
 

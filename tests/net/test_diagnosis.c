@@ -128,8 +128,10 @@ static void play(void **state)
 	struct command command;
 	bool passes;
 
-	if (scenario->needs_second_user && command_run(&command, SECONDS, "$UNPRIVILEGED true"))
+	if (scenario->needs_second_user && command_run(&command, SECONDS, "$UNPRIVILEGED true")) {
+		print_message("SKIPPED: this needs root, to run a process as another user.\n");
 		skip();
+	}
 	setenv("SCRIPT", scenario->script, true);
 	setenv("FUNCTIONS", FUNCTIONS, true);
 	command_run(&command, SECONDS, "exec '" IN_NETWORK "' 2 sh -c \"$FUNCTIONS$SCRIPT\" 2>&1");

@@ -215,7 +215,7 @@ static void the_rate_falls_under_ecn_marks_and_recovers(void **state)
 	struct pair pair;
 
 	if (!is_in_first_user_namespace()) {
-		print_message("Only root may have nftables mark packets.\n");
+		print_message("SKIPPED: only root may have nftables mark packets.\n");
 		skip();
 	}
 	pair = pair_with(2, BULK_SETUP);

@@ -65,8 +65,10 @@ static void a_gib_is_one_message_on_the_wire(void **state)
 	struct netns hosts[2];
 	double seconds[MOVES];
 
-	if (!netns_open_pair(hosts, 4200))
+	if (!netns_open_pair(hosts, 4200)) {
+		print_message("SKIPPED: this user may not create network namespaces.\n");
 		skip();
+	}
 	time_large_messages(GIB, hosts, seconds);
 	netns_close_pair(hosts);
 }

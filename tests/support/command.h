@@ -8,6 +8,8 @@
 #include "base/base.h"
 
 #define COMMAND_TIMED_OUT (-1)
+/* Of a test that lacks a right. It prints "SKIPPED: " and the reason first, as a case does. */
+#define EXIT_SKIPPED 77
 
 struct command {
 	pid_t pid;

@@ -10,5 +10,11 @@ struct shell_case {
 	const char *out, *err;
 };
 
-/* Runs each in a sandbox of its own, as a cmocka group. */
+/* Skips the running case, and says why, if this user may not create namespaces. */
+void need_namespaces(void);
+
+/*
+ * Runs each in a sandbox of its own, as a cmocka group. One whose line has `unshare` or IN_NETWORK
+ * needs namespaces.
+ */
 int shell_cases_run(const struct shell_case *cases, size_t count);

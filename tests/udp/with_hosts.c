@@ -3,17 +3,18 @@
 #include "support/netns.h"
 
 #include <err.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
-
-#define EXIT_SKIPPED 77
 
 int main(int argc, char **argv)
 {
 	struct netns hosts[2];
 
-	if (!netns_open_pair(hosts, 4200))
-		errx(EXIT_SKIPPED, "skipped: there are no hosts to run on");
+	if (!netns_open_pair(hosts, 4200)) {
+		fputs("SKIPPED: this user may not create network namespaces.\n", stderr);
+		return EXIT_SKIPPED;
+	}
 	/* The first cuts GSO sends into packets, as a real wire needs. */
 	if (!netns_run(&hosts[0], "ip link set " NETNS_INTERFACE " gso_max_segs 1") ||
 	    !netns_run(&hosts[1], "ip address add " BYSTANDER_IPV4 "/24 dev " NETNS_INTERFACE) ||

@@ -21,8 +21,8 @@ add_preloaded_test(verbs.sharing.infiniband test_verbs_sharing --set link-layer=
 
 # These need addresses that the host may not have.
 function(add_namespace_test name)
-  add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/in-namespace ${ARGN})
-  set_tests_properties(${name} PROPERTIES TIMEOUT 300)
+  add_test(NAME ${name} COMMAND ${with_namespaces} ${CMAKE_CURRENT_SOURCE_DIR}/in-namespace ${ARGN})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77)
 endfunction()
 
 set(run $<TARGET_FILE:cli> run --fabric private)
