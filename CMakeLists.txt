@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
-project(verbatim VERSION 0.1.0 LANGUAGES C)
+project(verbatim VERSION 0.1.0 LANGUAGES C DESCRIPTION "an RDMA NIC in a user-space library")
 
 option(VERBATIM_TESTS "Build the tests and the benchmark" OFF)
 option(VERBATIM_BENCH "Build the benchmark" OFF)
@@ -42,16 +42,12 @@ endforeach()
 
 add_subdirectory(src)
 add_subdirectory(examples)
-# The command finds the library, and both find the RDS node, by this layout.
-install(PROGRAMS $<TARGET_FILE:cli> DESTINATION bin)
-install(FILES $<TARGET_FILE:preload> DESTINATION lib)
-install(PROGRAMS $<TARGET_FILE:node> DESTINATION lib)
-install(DIRECTORY include/verbatim DESTINATION include)
+add_subdirectory(packaging)
 
 if(VERBATIM_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
-if(VERBATIM_TESTS OR VERBATIM_BENCH)
+if((VERBATIM_TESTS OR VERBATIM_BENCH) AND NOT CMAKE_CROSSCOMPILING)
   add_subdirectory(bench)
 endif()

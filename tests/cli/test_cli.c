@@ -16,8 +16,8 @@ static const struct shell_case cases[] = {
 	{ "help of run", "verbatim run -h", 0, "VERBATIM_FABRIC" },
 	{ "settings", "verbatim settings", 0, "^cross-memory +on +on or off +copy" },
 	{ "a full disk is noticed", "verbatim settings >/dev/full", 1, NULL, "No space left" },
-	{ "the manual has every option and setting",
-	  "{ verbatim --help | grep -oE '^  --[a-z-]+|VERBATIM_[A-Z]+';"
+	{ "the manual has every command, option and setting",
+	  "{ verbatim --help | grep -oE '^  --[a-z-]+|VERBATIM_[A-Z]+|verbatim [a-z]+';"
 	  "  verbatim settings | grep -oE '^[a-z-]+'; } | while read -r name; do"
 	  "  grep -qe \"\\`$name\" \"$MANUAL\" || echo \"$name\"; done" },
 

@@ -12,8 +12,8 @@ set_tests_properties(sim.workload PROPERTIES LABELS core TIMEOUT 240)
 
 # A seed is of use only if it does the same in another process, at other addresses.
 add_test(NAME sim.replay COMMAND sh -ec
-  [[for seed in $(seq 20); do first=$("$0" $seed); [ "$first" = "$("$0" $seed)" ]; done]]
-  $<TARGET_FILE:workload>)
+  [[for seed in $(seq 20); do first=$("$@" $seed); [ "$first" = "$("$@" $seed)" ]; done]]
+  - ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:workload>)
 set_tests_properties(sim.replay PROPERTIES LABELS core TIMEOUT 120)
 
 # The workload, on an engine with one deliberate fault, must fail the check that is meant for it.
