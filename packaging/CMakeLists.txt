@@ -11,15 +11,16 @@ install(FILES completion.bash DESTINATION share/bash-completion/completions RENA
 configure_file(verbatim.pc.in verbatim.pc @ONLY)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/verbatim.pc DESTINATION lib/pkgconfig)
 
+# Not in lib: where /lib is a link to /usr/lib, CMake could take / for the prefix.
 include(CMakePackageConfigHelpers)
 set_target_properties(cli PROPERTIES EXPORT_NAME command)
 set_target_properties(preload PROPERTIES EXPORT_NAME library
                       INTERFACE_LINK_LIBRARIES $<INSTALL_INTERFACE:ibverbs>)
 install(EXPORT verbatim NAMESPACE verbatim:: FILE verbatim-config.cmake
-        DESTINATION lib/cmake/verbatim)
+        DESTINATION share/cmake/verbatim)
 write_basic_package_version_file(verbatim-config-version.cmake COMPATIBILITY SameMinorVersion)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/verbatim-config-version.cmake
-        DESTINATION lib/cmake/verbatim)
+        DESTINATION share/cmake/verbatim)
 
 function(add_manual_page source name section summary)
   set(page ${CMAKE_CURRENT_BINARY_DIR}/${name}.${section})
