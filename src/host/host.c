@@ -115,10 +115,9 @@ struct transfer bound_transmit(struct nic *nic, struct qp *qp, const struct burs
 	return transmit_on_links(nic, qp, burst);
 }
 
-bool bound_pass_packet(struct nic *nic, struct qp *qp, const struct packet_header *header,
-		       const struct path *path, const void *payload)
+bool bound_pass_packet(struct nic *nic, struct qp *qp, struct lone_packet packet)
 {
-	return likely(path->is_local) && local_pass_packet(link_of(nic), qp, header, path, payload);
+	return likely(packet.path->is_local) && local_pass_packet(link_of(nic), qp, packet);
 }
 
 bool bound_pass_ack(struct nic *nic, struct qp *qp, uint32_t psn)

@@ -29,9 +29,7 @@ static bool may_send_at_once(const struct qp *qp, const struct ibv_send_wr *wr)
 {
 	const struct requester *requester = &qp->requester;
 
-	/* The four opcodes below READ are SEND and WRITE, with and without immediate data. */
-	return wr->opcode < IBV_WR_RDMA_READ && wr->num_sge == 1 && request_suits(qp, wr) &&
-	       qp->state == IBV_QPS_RTS && qp->sq.next == qp->sq.staged &&
+	return wr->num_sge == 1 && qp->state == IBV_QPS_RTS && qp->sq.next == qp->sq.staged &&
 	       !send_queue_is_full(qp) && !requester->responses_due &&
 	       requester->new_psn - requester->unacked_psn < qp->link.window && !qp->is_waiting &&
 	       !qp->stalls && may_skip_scheduler(qp->nic);
@@ -65,38 +63,60 @@ static OUT_OF_LINE bool transmit_packet(struct qp *qp, const struct packet_heade
 }
 
 /* As with a ConnectX's BlueFlame, the packet leaves first, and the queue is written behind it. */
-bool express_send(struct qp *qp, const struct ibv_send_wr *wr, const struct path *path)
+static inline __attribute__((always_inline)) bool
+send_as(struct qp *qp, const struct ibv_send_wr *wr, enum transport transport,
+	enum ibv_wr_opcode opcode, const struct path *path)
 {
-	if (unlikely(!may_send_at_once(qp, wr)))
+	if (unlikely(!may_send_at_once(qp, wr) || !request_suits(transport, opcode)))
 		return false;
 
 	struct nic *nic = qp->nic;
 	struct send_wqe *wqe = send_queue_at(&qp->sq, qp->sq.next);
 	struct ibv_sge sge = *wr->sg_list;
 
-	if (likely(qp->transport != TRANSPORT_UD))
+	if (transport != TRANSPORT_UD)
 		path = &qp->path;
 	if (unlikely(!is_one_packet(qp, sge.length) || !path) ||
-	    (wr->opcode == IBV_WR_RDMA_WRITE && nic_op(nic, prefers_direct)(nic, qp)))
+	    (opcode == IBV_WR_RDMA_WRITE && nic_op(nic, prefers_direct)(nic, qp)))
 		return false;
 
 	void *payload = find_send_data(qp, wr, sge, wqe);
 
 	if (unlikely(!payload))
 		return false;
-	request_header(qp, wr, sge.length, qp->requester.new_psn & PSN_MASK, &wqe->header);
-	if (likely(nic_has_op(nic, pass_packet) &&
-		   nic_op(nic, pass_packet)(nic, qp, &wqe->header, path, payload)))
+	request_header(qp, wr, transport, opcode, sge.length, qp->requester.new_psn & PSN_MASK,
+		       &wqe->header);
+
+	struct lone_packet packet = { &wqe->header, path,      payload,
+				      sge.length,   transport, work_rules[opcode].operation };
+
+	if (likely(nic_has_op(nic, pass_packet) && nic_op(nic, pass_packet)(nic, qp, packet)))
 		count_sent(qp->port, 1, sge.length);
 	else if (!transmit_packet(qp, &wqe->header, path, payload))
 		return false;
 
-	request_begin(qp, wr, wqe);
+	request_begin(qp, wr, opcode, wqe);
 	wqe->length = sge.length;
 	qp->sq.posted = ++qp->sq.staged;
 	requester_start(qp, wqe, 1);
 	requester_sent(qp, wqe, 1);
 	return true;
+}
+
+static FLAT bool send_any(struct qp *qp, const struct ibv_send_wr *wr, const struct path *path)
+{
+	/* The four opcodes below READ are SEND and WRITE, with and without immediate data. */
+	return wr->opcode < IBV_WR_RDMA_READ && send_as(qp, wr, qp->transport, wr->opcode, path);
+}
+
+/* The two commonest kinds get copies of their own, in which the compiler decides the branches. */
+bool express_send(struct qp *qp, const struct ibv_send_wr *wr, const struct path *path)
+{
+	if (likely(qp->transport == TRANSPORT_RC && wr->opcode == IBV_WR_SEND))
+		return send_as(qp, wr, TRANSPORT_RC, IBV_WR_SEND, NULL);
+	if (likely(qp->transport == TRANSPORT_RC && wr->opcode == IBV_WR_RDMA_WRITE))
+		return send_as(qp, wr, TRANSPORT_RC, IBV_WR_RDMA_WRITE, NULL);
+	return send_any(qp, wr, path);
 }
 
 bool express_take_ack(struct qp *qp, const struct packet_header *ack)
@@ -123,7 +143,7 @@ static void *find_write_target(struct qp *qp, const struct packet_header *reques
 		.length = request->length,
 	};
 
-	if (unlikely(request->operation != OP_WRITE || (request->flags & PACKET_IMMEDIATE) ||
+	if (unlikely((request->flags & PACKET_IMMEDIATE) ||
 		     request->total_length != request->length ||
 		     !(qp->attr.qp_access_flags & IBV_ACCESS_REMOTE_WRITE)))
 		return NULL;
@@ -147,42 +167,88 @@ static void acknowledge(struct qp *qp, uint64_t sequence)
 		transmit_ack(qp, sequence);
 }
 
-static bool execute(struct qp *qp, uint64_t sequence, void *to, const void *payload,
-		    uint32_t length)
+static bool is_predicted(const struct qp *qp, const struct packet_header *request)
 {
-	if (unlikely(!to || nic_op(qp->nic, place)(to, payload, length)))
-		return false;
-	sequence = responder_advance(qp, sequence, 1, 1);
-	count_received(qp->port, 1, length);
-	if (likely(transport_is_reliable(qp->transport)))
-		acknowledge(qp, sequence);
-	return true;
+	return likely(qp->responder.is_predictable && request->operation <= OP_WRITE &&
+		      (request->flags & (PACKET_ONLY | PACKET_INVALIDATE)) == PACKET_ONLY &&
+		      request->incarnation == qp->responder.peer_incarnation &&
+		      request->transport == qp->transport &&
+		      (likely(request->mtu_shift == qp->mtu_shift) || !request->mtu_shift));
 }
 
-bool express_receive(struct qp *qp, const struct packet_header *request, const void *payload)
+static bool place(struct qp *qp, void *to, const void *payload, uint32_t length)
 {
-	uint64_t sequence = responder_sequence(qp);
-	uint32_t length = request->length;
+	return likely(to && !nic_op(qp->nic, place)(to, payload, length));
+}
 
-	if (unlikely(!qp->responder.is_predictable || request->psn != sequence_psn(sequence) ||
-		     (request->flags & (PACKET_ONLY | PACKET_INVALIDATE)) != PACKET_ONLY ||
-		     request->incarnation != qp->responder.peer_incarnation ||
-		     request->transport != qp->transport || !is_one_packet(qp, length) ||
-		     (unlikely(request->mtu_shift != qp->mtu_shift) && request->mtu_shift)))
-		return false;
-	if (request->operation != OP_SEND)
-		return execute(qp, sequence, find_write_target(qp, request), payload, length);
-
+static bool take_send(struct qp *qp, const struct packet_header *send, const void *payload,
+		      uint32_t length)
+{
 	struct receive_queue *queue = qp->srq ? &qp->srq->queue : &qp->rq;
 	const struct receive_wqe *wqe = receive_queue_at(queue, queue->taken);
 	const struct pd *pd = qp->srq ? qp->srq->pd : qp->pd;
 
-	if (unlikely(queue->taken == queue->posted || !wqe->sge_count ||
-		     !execute(qp, sequence,
-			      find_in_first_sge(qp, wqe->sges, pd, IBV_ACCESS_LOCAL_WRITE, length),
-			      payload, length)))
+	if (unlikely(queue->taken == queue->posted || !wqe->sge_count) ||
+	    !place(qp, find_in_first_sge(qp, wqe->sges, pd, IBV_ACCESS_LOCAL_WRITE, length),
+		   payload, length))
 		return false;
-	complete_oldest_receive(qp, queue, wqe, request);
+	complete_oldest_receive(qp, queue, wqe, send);
+	return true;
+}
+
+bool express_train_begin(struct express_train *train, struct qp *qp,
+			 const struct packet_header *first)
+{
+	*train = (struct express_train){
+		.qp = qp,
+		.kind = ((const header_word *)first)[HEADER_WORD(operation)],
+		.sequence = responder_sequence(qp),
+	};
+	return is_predicted(qp, first);
+}
+
+bool express_train_take(struct express_train *train, const struct packet_header *request,
+			const void *payload)
+{
+	const header_word *words = (const header_word *)request;
+	struct qp *qp = train->qp;
+	uint32_t psn = psn_add(sequence_psn(train->sequence), train->count);
+	uint32_t length = request->length;
+
+	if (unlikely(words[HEADER_WORD(operation)] != train->kind || request->dest_qpn != qp->qpn ||
+		     request->psn != psn || !is_one_packet(qp, length)))
+		return false;
+	if (request->operation == OP_SEND ?
+		    !take_send(qp, request, payload, length) :
+		    !place(qp, find_write_target(qp, request), payload, length))
+		return false;
+	train->count++;
+	train->bytes += length;
+	return true;
+}
+
+void express_train_end(const struct express_train *train)
+{
+	struct qp *qp = train->qp;
+
+	if (unlikely(!train->count))
+		return;
+
+	uint64_t sequence = responder_advance(qp, train->sequence, train->count, train->count);
+
+	count_received(qp->port, train->count, train->bytes);
+	if (likely(transport_is_reliable(qp->transport)))
+		acknowledge(qp, sequence);
+}
+
+bool express_receive(struct qp *qp, const struct packet_header *request, const void *payload)
+{
+	struct express_train train;
+
+	if (!express_train_begin(&train, qp, request) ||
+	    !express_train_take(&train, request, payload))
+		return false;
+	express_train_end(&train);
 	return true;
 }
 

@@ -34,6 +34,15 @@ struct burst {
 	unsigned piece_count;
 };
 
+/* One packet of a SEND or WRITE. The last three repeat the header, for the compiler to see. */
+struct lone_packet {
+	const struct packet_header *header;
+	const struct path *path;
+	const void *payload;
+	uint32_t length;
+	uint8_t transport, operation;
+};
+
 /* What a link did with a burst. */
 struct transfer {
 	enum {
@@ -75,11 +84,10 @@ struct nic_ops {
 	/* Sends as much of the burst as there is room for. */
 	struct transfer (*transmit)(struct nic *nic, struct qp *qp, const struct burst *burst);
 	/*
-	 * Short cuts for the express path, which do what transmit() would or else nothing: for one
-	 * packet of a SEND or WRITE, and for a plain ACK. Optional.
+	 * Short cuts for the express path, which do what transmit() would or else nothing: for a
+	 * packet, and for a plain ACK. Optional.
 	 */
-	bool (*pass_packet)(struct nic *nic, struct qp *qp, const struct packet_header *header,
-			    const struct path *path, const void *payload);
+	bool (*pass_packet)(struct nic *nic, struct qp *qp, struct lone_packet packet);
 	bool (*pass_ack)(struct nic *nic, struct qp *qp, uint32_t psn);
 	/* Whether to try the direct path for the QP's next request. */
 	bool (*prefers_direct)(struct nic *nic, struct qp *qp);
@@ -139,8 +147,7 @@ struct nic_ops {
 #endif
 
 struct transfer bound_transmit(struct nic *nic, struct qp *qp, const struct burst *burst);
-bool bound_pass_packet(struct nic *nic, struct qp *qp, const struct packet_header *header,
-		       const struct path *path, const void *payload);
+bool bound_pass_packet(struct nic *nic, struct qp *qp, struct lone_packet packet);
 bool bound_pass_ack(struct nic *nic, struct qp *qp, uint32_t psn);
 bool bound_prefers_direct(struct nic *nic, struct qp *qp);
 enum cause bound_copy(void *to, const void *from, size_t length);

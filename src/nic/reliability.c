@@ -112,6 +112,24 @@ COLD void reliability_check_drained(struct qp *qp)
 		qp->owner->async_event(qp->owner, IBV_EVENT_SQ_DRAINED);
 }
 
+/* The way of most requests in a stream: covered whole, and with nothing to show for it. */
+static void retire_silent(struct qp *qp, uint32_t psn)
+{
+	const struct send_queue sq = qp->sq;
+	uint32_t done = sq.done, unacked = qp->requester.unacked_psn;
+
+	for (; done != sq.started; done++) {
+		const struct send_wqe *wqe = send_queue_at(&sq, done);
+
+		if ((wqe->flags & IBV_SEND_SIGNALED) || wqe->failure || wqe_draws_response(wqe) ||
+		    psn - unacked < wqe->end_psn - unacked)
+			break;
+		unacked = wqe->end_psn;
+	}
+	qp->sq.done = done;
+	qp->requester.unacked_psn = unacked;
+}
+
 /* Completes what @psn covers. It stops short at a request that awaits its own response. */
 static bool retire(struct qp *qp, uint32_t psn)
 {
@@ -119,6 +137,8 @@ static bool retire(struct qp *qp, uint32_t psn)
 	struct send_queue *sq = &qp->sq;
 	uint32_t before = requester->unacked_psn;
 
+	if (psn - before > 1 && !qp->nic->is_watched)
+		retire_silent(qp, psn);
 	while (sq->done != sq->started) {
 		const struct send_wqe *wqe = send_queue_at(sq, sq->done);
 		uint32_t covered = psn - requester->unacked_psn;

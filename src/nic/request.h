@@ -1,4 +1,5 @@
-/* Reading a program's send request. Its opcode is known to be in work_rules. */
+/* Reading a program's send request. Its opcode is known to be in work_rules. That and the
+ * transport are given apart, for callers to whom they are constants. */
 #pragma once
 
 #include "nic/qp.h"
@@ -11,17 +12,17 @@ static inline bool send_queue_is_full(const struct qp *qp)
 	return qp->sq.staged - qp->sq.released >= qp->attr.cap.max_send_wr;
 }
 
-static inline bool request_suits(const struct qp *qp, const struct ibv_send_wr *wr)
+static inline bool request_suits(enum transport transport, enum ibv_wr_opcode opcode)
 {
-	return work_rules[wr->opcode].transports & (1 << qp->transport);
+	return work_rules[opcode].transports & (1 << transport);
 }
 
 /* All of a WQE but its header and data. */
 static inline void request_begin(const struct qp *qp, const struct ibv_send_wr *wr,
-				 struct send_wqe *wqe)
+				 enum ibv_wr_opcode opcode, struct send_wqe *wqe)
 {
 	wqe->wr_id = wr->wr_id;
-	wqe->rule = &work_rules[wr->opcode];
+	wqe->rule = &work_rules[opcode];
 	wqe->flags = wr->send_flags | (qp->signals_all ? IBV_SEND_SIGNALED : 0);
 	wqe->failure = CAUSE_NONE;
 	wqe->length = 0;
@@ -29,9 +30,10 @@ static inline void request_begin(const struct qp *qp, const struct ibv_send_wr *
 
 /* Complete if it is for a SEND or a WRITE. */
 static inline void request_header(const struct qp *qp, const struct ibv_send_wr *wr,
+				  enum transport transport, enum ibv_wr_opcode opcode,
 				  uint32_t length, uint32_t psn, struct packet_header *header)
 {
-	const struct work_rule *rule = &work_rules[wr->opcode];
+	const struct work_rule *rule = &work_rules[opcode];
 	bool is_send = rule->operation == OP_SEND;
 	uint32_t flags = rule->flags, dest_qpn = qp->attr.dest_qp_num, source = 0;
 	uint32_t key = is_send ? 0 : wr->wr.rdma.rkey;
@@ -39,11 +41,11 @@ static inline void request_header(const struct qp *qp, const struct ibv_send_wr 
 
 	if (unlikely(wr->send_flags & IBV_SEND_SOLICITED) && (is_send || rule->flags))
 		flags |= PACKET_SOLICITED;
-	if (qp->transport == TRANSPORT_UD) {
+	if (transport == TRANSPORT_UD) {
 		dest_qpn = wr->wr.ud.remote_qpn & QPN_MASK;
 		source = qp->qpn;
 		key = wr->wr.ud.remote_qkey & QKEY_OF_QP ? qp->attr.qkey : wr->wr.ud.remote_qkey;
-	} else if (unlikely(qp->transport == TRANSPORT_XRC)) {
+	} else if (unlikely(transport == TRANSPORT_XRC)) {
 		source = wr->qp_type.xrc.remote_srqn & QPN_MASK;
 	}
 	words[HEADER_WORD(operation)] = qp->request_word | HEADER_BITS(operation, rule->operation) |

@@ -136,10 +136,10 @@ static void describe_drawing_request(const struct ibv_send_wr *wr, struct send_w
 static int describe(struct qp *qp, const struct ibv_send_wr *wr, const struct path *path,
 		    struct send_wqe *wqe, struct refusal *why)
 {
-	request_header(qp, wr, wqe->length, 0, &wqe->header);
+	request_header(qp, wr, qp->transport, wr->opcode, wqe->length, 0, &wqe->header);
 	if (wqe->length > qp->nic->config.limits.max_message)
 		wqe->failure = CAUSE_MESSAGE_TOO_LONG;
-	if (!request_suits(qp, wr)) {
+	if (!request_suits(qp->transport, wr->opcode)) {
 		wqe->failure = CAUSE_OPCODE_UNSUPPORTED;
 	} else if (qp->transport == TRANSPORT_UD) {
 		if (!path)
@@ -163,7 +163,7 @@ FLAT int qp_stage_send(struct qp *qp, const struct ibv_send_wr *wr, const struct
 	struct send_wqe *wqe = send_queue_at(&qp->sq, qp->sq.staged);
 	int error = 0;
 
-	request_begin(qp, wr, wqe);
+	request_begin(qp, wr, wr->opcode, wqe);
 	if (unlikely(wqe->rule->is_local)) {
 		if (wr->opcode == IBV_WR_BIND_MW)
 			copy_bind(wr, wqe);

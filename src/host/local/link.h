@@ -82,8 +82,7 @@ void local_rejoin(struct local_link *link);
 int local_lease_qpn_block(struct local_link *link, uint32_t *block, struct refusal *why);
 void local_connect(struct local_link *link, const struct qp *qp);
 struct transfer local_transmit(struct local_link *link, struct qp *qp, const struct burst *burst);
-bool local_pass_packet(struct local_link *link, struct qp *qp, const struct packet_header *header,
-		       const struct path *path, const void *payload);
+bool local_pass_packet(struct local_link *link, struct qp *qp, struct lone_packet packet);
 bool local_pass_ack(struct local_link *link, struct qp *qp, uint32_t psn);
 bool local_prefers_direct(struct local_link *link, struct qp *qp);
 uint32_t local_execute(struct local_link *link, struct qp *qp, const struct burst *burst);

@@ -1,6 +1,7 @@
 /* The receiving end of a channel. */
 #include "host/local/peer.h"
 #include "host/tap/tap.h"
+#include "nic/express.h"
 
 #include <string.h>
 
@@ -9,7 +10,7 @@
 #define BATCH_BYTES (256U << 10)
 
 /* Having caught up with a run, the receiver lets the sender get ahead for these nanoseconds. */
-#define REST UINT64_C(400)
+#define REST UINT64_C(300)
 #define FETCH_AHEAD 8
 
 /* About a tenth of a microsecond. */
@@ -115,33 +116,37 @@ static void release_data(struct inbound *in, uint64_t end, uint32_t length)
 		atomic_store_explicit(&in->channel->data_consumed, end, memory_order_release);
 }
 
+/* NULL if a stray write of the program's, at either end, would take us outside the channel. */
+static const void *find_payload(struct channel *channel, struct slot *slot, uint32_t length,
+				uint64_t *data_end)
+{
+	if (likely(length <= SLOT_INLINE_SIZE))
+		return slot_inline_data(slot);
+
+	uint64_t start = slot_data_position(slot);
+
+	if (unlikely(length > CHANNEL_DATA_SIZE - start % CHANNEL_DATA_SIZE))
+		return NULL;
+	*data_end = start + length;
+	__builtin_prefetch(data_at(channel, start));
+	return data_at(channel, start);
+}
+
 /* False if the slot has to stay for now. */
 static bool take_slot(struct local_link *link, struct peer *peer, uint64_t stamp)
 {
 	struct inbound *in = &peer->in;
-	struct slot *slot = in->next.slot;
-	const struct packet_header *header = &slot->header;
-	const void *payload = slot_inline_data(slot);
+	const struct packet_header *header = &in->next.slot->header;
 	uint32_t length = header->length;
 	uint64_t data_end = 0, ack = stamp >> 1;
+	const void *payload = find_payload(in->channel, in->next.slot, length, &data_end);
 
-	/* A stray write of the program's, at either end, must not take us outside the channel. */
-	if (unlikely(header->mtu_shift > LARGEST_MTU_SHIFT)) {
+	if (unlikely(!payload || header->mtu_shift > LARGEST_MTU_SHIFT)) {
 		advance(in);
 		return true;
 	}
-	if (unlikely(header->length > SLOT_INLINE_SIZE)) {
-		uint64_t start = slot_data_position(slot);
-
-		if (unlikely(header->length > CHANNEL_DATA_SIZE - start % CHANNEL_DATA_SIZE)) {
-			advance(in);
-			return true;
-		}
-		payload = data_at(in->channel, start);
-		data_end = start + header->length;
-		__builtin_prefetch(payload);
+	if (unlikely(data_end))
 		link->took_bulk |= !(header->flags & PACKET_LAST);
-	}
 	/* An ACK may come twice, as the latest and in a slot. */
 	if (ack && ack != in->last_ack && unlikely(!deliver_ack(link, in, ack)))
 		return false;
@@ -151,6 +156,50 @@ static bool take_slot(struct local_link *link, struct peer *peer, uint64_t stamp
 	if (unlikely(data_end))
 		release_data(in, data_end, length);
 	return true;
+}
+
+static bool add_to_train(struct express_train *train, struct inbound *in, struct slot *slot)
+{
+	const struct packet_header *header = &slot->header;
+	struct packet_header whole;
+	uint32_t length = header->length;
+	uint64_t data_end = 0;
+	const void *payload = find_payload(in->channel, slot, length, &data_end);
+
+	if (header->operation != OP_SEND) {
+		whole = with_total_length(*header);
+		header = &whole;
+	}
+	if (unlikely(!payload || !express_train_take(train, header, payload)))
+		return false;
+	if (data_end)
+		release_data(in, data_end, length);
+	return true;
+}
+
+/* Takes the slots before @end for as long as they go on like the one that was just taken. */
+static FLAT void take_train(struct local_link *link, struct inbound *in, uint64_t end)
+{
+	struct channel *channel = in->channel;
+	struct qp *qp = link->nic->recent_qp;
+	struct cursor next = in->next;
+	uint64_t position = in->slots, run_end = in->run_end;
+	struct express_train train;
+
+	if (!express_train_begin(&train, qp, &next.slot->header))
+		return;
+	link->took_one_sided |= packet_is_one_sided(&next.slot->header);
+	/* A stamp that has an ACK is not equal. */
+	while (position < end &&
+	       atomic_load_explicit(&next.slot->stamp, memory_order_acquire) == next.lap_bit &&
+	       add_to_train(&train, in, next.slot)) {
+		if (position + FETCH_AHEAD < run_end)
+			__builtin_prefetch(channel_slot(channel, position + FETCH_AHEAD));
+		next = cursor_at(channel, ++position);
+	}
+	express_train_end(&train);
+	in->slots = position;
+	in->next = next;
 }
 
 static FLAT bool deliver_latest_ack(struct local_link *link, struct inbound *in, uint64_t ack)
@@ -178,18 +227,30 @@ static bool is_resting(const struct local_link *link, struct inbound *in)
  * In a run, the lines just ahead are the sender's, and each look at one would stall it. So we learn
  * how far it has got, go that far and no further, and then let it get ahead again.
  */
-static void follow_run(struct inbound *in)
+static bool follow_run(struct local_link *link, struct inbound *in, uint64_t batch_end,
+		       uint64_t *stamp)
 {
+	const struct qp *recent = link->nic->recent_qp;
+
 	in->is_in_run = true;
 	if (in->slots >= in->run_end) {
-		in->run_end = atomic_load_explicit(&in->channel->run_end, memory_order_relaxed);
+		/* Acquire: the slots before it are written. */
+		in->run_end = atomic_load_explicit(&in->channel->run_end, memory_order_acquire);
 		for (uint64_t i = in->slots + 1; i < MIN(in->run_end, in->slots + FETCH_AHEAD); i++)
 			__builtin_prefetch(channel_slot(in->channel, i));
+	}
+	/* The last slot is left to the caller. */
+	if (in->slots + 2 < in->run_end && recent &&
+	    recent->qpn == in->next.slot->header.dest_qpn) {
+		take_train(link, in, MIN(in->run_end, batch_end) - 1);
+		if (unlikely(!is_written(in, stamp)))
+			return false;
 	}
 	if (in->slots + FETCH_AHEAD < in->run_end)
 		__builtin_prefetch(channel_slot(in->channel, in->slots + FETCH_AHEAD));
 	if (in->slots + 1 >= in->run_end)
 		in->resting_until = host_now() + REST;
+	return true;
 }
 
 static FLAT bool take_batch(struct local_link *link, struct peer *peer, uint64_t stamp)
@@ -200,8 +261,9 @@ static FLAT bool take_batch(struct local_link *link, struct peer *peer, uint64_t
 	bool is_answer = peer->out.run == 1;
 
 	do {
-		if (in->next.slot->header.flags & SLOT_IN_RUN)
-			follow_run(in);
+		if ((in->next.slot->header.flags & SLOT_IN_RUN) &&
+		    !follow_run(link, in, slots + BATCH_SLOTS, &stamp))
+			break;
 	} while (take_slot(link, peer, stamp) && !is_answer && !in->resting_until &&
 		 in->slots - slots < BATCH_SLOTS && in->bytes - bytes < BATCH_BYTES &&
 		 is_written(in, &stamp));

@@ -84,7 +84,7 @@ static void *payload_room(const struct outbound *out, uint32_t length, header_wo
  * The receiver may be spinning on the slot, and takes its line back whenever it can. So the payload
  * is fetched first, and the slot written in one go.
  */
-static void write_slot(struct outbound *out, const struct packet_header *header,
+static void write_slot(struct outbound *out, const struct packet_header *header, uint32_t length,
 		       const header_word tail[2], bool is_in_run)
 {
 	struct slot *slot = out->next.slot;
@@ -94,11 +94,11 @@ static void write_slot(struct outbound *out, const struct packet_header *header,
 	slot->header.compare = tail[1];
 	if (is_in_run)
 		slot->header.flags = header->flags | SLOT_IN_RUN;
-	if (header->length > SLOT_INLINE_SIZE)
-		out->data = tail[1] + header->length;
+	if (length > SLOT_INLINE_SIZE)
+		out->data = tail[1] + length;
 	publish(out);
 	if (is_in_run)
-		atomic_store_explicit(&out->channel->run_end, out->slots, memory_order_relaxed);
+		atomic_store_explicit(&out->channel->run_end, out->slots, memory_order_release);
 }
 
 static OUT_OF_LINE void send_bytes(struct outbound *out, uint8_t kind, const void *bytes,
@@ -107,8 +107,8 @@ static OUT_OF_LINE void send_bytes(struct outbound *out, uint8_t kind, const voi
 	header_word tail[2] = { 0 };
 
 	memcpy(payload_room(out, length, tail), bytes, length);
-	write_slot(out, &(struct packet_header){ .operation = kind, .length = length }, tail,
-		   false);
+	write_slot(out, &(struct packet_header){ .operation = kind, .length = length }, length,
+		   tail, false);
 }
 
 /* The receiver keeps the last path, so a run of datagrams sends it once. */
@@ -232,7 +232,8 @@ static enum cause send_slot(struct local_link *link, struct outbound *out,
 	else if (length)
 		cause = dma_gather(link->nic, burst, offset, to, length);
 	if (likely(!cause))
-		write_slot(out, header, tail, length < LONGEST_IN_RUN && extend_run(link, out));
+		write_slot(out, header, length, tail,
+			   length < LONGEST_IN_RUN && extend_run(link, out));
 	return cause;
 }
 
@@ -430,34 +431,40 @@ struct transfer local_transmit(struct local_link *link, struct qp *qp, const str
 	return transfer;
 }
 
-bool local_pass_packet(struct local_link *link, struct qp *qp, const struct packet_header *header,
-		       const struct path *path, const void *payload)
+static OUT_OF_LINE enum cause copy_bulk(struct outbound *out, void *to, const void *from,
+					uint32_t length)
 {
-	struct peer *peer = ready_rail(link, qp, header->dest_qpn);
-	uint32_t length = header->length;
+	struct burst burst = { .pieces = &(struct iovec){ (void *)from, length },
+			       .piece_count = 1 };
+
+	return gather_bulk(out, &burst, 0, to, length);
+}
+
+bool local_pass_packet(struct local_link *link, struct qp *qp, struct lone_packet packet)
+{
+	struct peer *peer = ready_rail(link, qp, packet.header->dest_qpn);
+	uint32_t length = packet.length;
 
 	if (unlikely(!peer))
 		return false;
 
 	struct outbound *out = &peer->out;
-	header_word tail[] = { header->swap_add, 0 };
+	header_word tail[] = { packet.header->swap_add, 0 };
 
 	if (unlikely(!list_is_empty(&out->waiters) || !has_room(out, DATA_SLOTS, length) ||
-		     (qp->transport == TRANSPORT_UD && !path_equals(&out->path, path))))
+		     (packet.transport == TRANSPORT_UD && !path_equals(&out->path, packet.path))))
 		return false;
-	if (likely(length < BULK_COPY_MIN)) {
-		if (unlikely(guard_copy(payload_room(out, length, tail), payload, length)))
-			return false;
-	} else {
-		struct burst burst = { .pieces = &(struct iovec){ (void *)payload, length },
-				       .piece_count = 1 };
 
-		if (unlikely(gather_bulk(out, &burst, 0, payload_room(out, length, tail), length)))
-			return false;
-	}
-	write_slot(out, header, tail, extend_run(link, out));
+	void *to = payload_room(out, length, tail);
+
+	if (unlikely(likely(length < BULK_COPY_MIN) ? guard_copy(to, packet.payload, length) :
+						      copy_bulk(out, to, packet.payload, length)))
+		return false;
+	write_slot(out, packet.header, length, tail, extend_run(link, out));
 	peer_notify(link, peer, ERRAND_SENT);
-	follow_request(link, peer, qp, header);
+	qp->link.mark = out->slots;
+	if (packet.operation != OP_SEND)
+		follow_request(link, peer, qp, packet.header);
 	return true;
 }
 
