@@ -104,11 +104,13 @@ static void write_slot(struct outbound *out, const struct packet_header *header,
 static OUT_OF_LINE void send_bytes(struct outbound *out, uint8_t kind, const void *bytes,
 				   uint32_t length)
 {
-	header_word tail[2] = { 0 };
+	header_word tail[2] = { 0 }, header[HEADER_WORDS] = {
+		[HEADER_WORD(operation)] = HEADER_BITS(operation, kind),
+		[HEADER_WORD(length)] = HEADER_BITS(length, length),
+	};
 
 	memcpy(payload_room(out, length, tail), bytes, length);
-	write_slot(out, &(struct packet_header){ .operation = kind, .length = length }, length,
-		   tail, false);
+	write_slot(out, (struct packet_header *)header, length, tail, false);
 }
 
 /* The receiver keeps the last path, so a run of datagrams sends it once. */

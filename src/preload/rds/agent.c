@@ -101,9 +101,12 @@ static int start_thread(const struct fd_parcel *parcel, struct refusal *why)
 		return refuse_out_of_memory(why);
 	agent->shared = segment_map(parcel->fds[0], sizeof(*agent->shared), &size);
 	agent->board = segment_map(parcel->fds[1], sizeof(*agent->board), &size);
-	error = agent->shared && agent->board ?
-			thread_start(&thread, "verbatim-rds", serve, agent, why) :
-			refuse_errno(why, "map shared memory");
+	if (!agent->shared || !agent->board) {
+		error = refuse_errno(why, "map shared memory");
+		free_agent(agent);
+		return error;
+	}
+	error = thread_start(&thread, "verbatim-rds", serve, agent, why);
 	if (error)
 		free_agent(agent);
 	else

@@ -134,15 +134,15 @@ EXPORT void ibv_ack_async_event(struct ibv_async_event *event)
 {
 	switch (event->event_type) {
 	case IBV_EVENT_CQ_ERR:
-		events_acknowledge(cq_object(event->element.cq), 1);
+		events_acknowledge(&to_cq(event->element.cq)->object, 1);
 		break;
 	case IBV_EVENT_QP_FATAL ... IBV_EVENT_PATH_MIG_ERR:
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
-		events_acknowledge(qp_object(event->element.qp), 1);
+		events_acknowledge(&to_qp(event->element.qp)->object, 1);
 		break;
 	case IBV_EVENT_SRQ_ERR:
 	case IBV_EVENT_SRQ_LIMIT_REACHED:
-		events_acknowledge(srq_object(event->element.srq), 1);
+		events_acknowledge(&to_srq(event->element.srq)->object, 1);
 		break;
 	default: /* of the port or the device, for which nothing waits */
 		break;
