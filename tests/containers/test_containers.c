@@ -24,7 +24,7 @@ static const struct shell_case cases[] = {
 		    "! head -c 100k /dev/zero >/dev/shm/file && ! unshare -r true && ! test -w /proc/sys/net/ipv4/ip_forward'"),
 	  0, "^1\nCapEff:.0+\nSeccomp:.2\n64$", "No space left.*\n.*not permitted" },
 	{ "one container",
-	  ON_BRIDGE(DOCKER("h1") "-- sh -ec '" PAIR(WRITE, "until ss -Hltn | grep -q .; do sleep 0.02; done; ", WRITE "localhost") "'"),
+	  ON_BRIDGE(DOCKER("h1") "-- sh -ec '" PAIR(WRITE, "until ss -Hltn | grep -q .; do sleep 0.02; done; ", WRITE "127.0.0.1") "'"),
 	  0, BANDWIDTH },
 	{ "one container: a rule, with the command as pid 1",
 	  ON_BRIDGE(DOCKER("h1") "--fault 'drop op=ack nth=3' -- sh -ec '"
@@ -40,7 +40,7 @@ static const struct shell_case cases[] = {
 	  ON_BRIDGE(PAIR(DOCKER("h2") "--net eth0 -- " RPING "-s -a 192.0.2.2", CM_LISTENER("h2"),
 			 DOCKER("h1") "--net eth0 -- " RPING "-c -v -a 192.0.2.2")) " >out && grep -c '^ping data' out", 0, "^5$", "^" },
 	{ "two in one network namespace",
-	  ON_BRIDGE(PAIR(DOCKER("h1") "-- " WRITE, TCP_LISTENER("h1"), DOCKER("h1") "-- " WRITE "localhost")),
+	  ON_BRIDGE(PAIR(DOCKER("h1") "-- " WRITE, TCP_LISTENER("h1"), DOCKER("h1") "-- " WRITE "127.0.0.1")),
 	  0, BANDWIDTH },
 	{ "two in one network namespace: rdma_cm, with every byte checked",
 	  ON_BRIDGE(PAIR(DOCKER("h1") "-- " RPING "-s", CM_LISTENER("h1"),
