@@ -2,6 +2,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <infiniband/verbs.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -109,6 +110,20 @@ static void with_witness(void)
 	printf("%s, %d more descriptors\n", strerrorname_np(error), count_descriptors() - before);
 }
 
+static volatile sig_atomic_t traps;
+
+static void count_trap(int signal)
+{
+	traps++;
+}
+
+static void with_trap_counter(void)
+{
+	signal(SIGTRAP, count_trap);
+	post();
+	printf("%d\n", traps);
+}
+
 static void then_abort(void)
 {
 	post();
@@ -127,6 +142,7 @@ int main(int argc, char **argv)
 		{ "child", from_child },
 		{ "coroutine", from_coroutine },
 		{ "witness", with_witness },
+		{ "traps", with_trap_counter },
 		{ "abort", then_abort },
 	};
 

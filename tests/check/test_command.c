@@ -22,6 +22,7 @@ static const struct shell_case cases[] = {
 	  "the line at fault" },
 	{ "the program's own status comes first", RUN MISUSE "once 9", 9, NULL, SUMMARY },
 	{ "a crash loses nothing", "ulimit -c 0; " RUN MISUSE "abort", 134, NULL, FINDING },
+	{ "a debugger stops once", RUN "--set break-on=any " MISUSE "traps", 4, "^1$", FINDING },
 	{ "a forked child", RUN MISUSE "child", 4, NULL, "from_child(.*\n)*" SUMMARY },
 	{ "a program that a script starts", RUN "sh -c '\"$0\" once; true' " MISUSE, 4, NULL, SUMMARY },
 	{ "a run within a run", RUN "sh -c 'verbatim run \"$0\" once; echo $?' " MISUSE, 4, "^4$",

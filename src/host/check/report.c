@@ -67,8 +67,6 @@ static COLD void publish(struct checker *checker, const struct finding *finding,
 	free(block);
 	if (!finding->is_note)
 		explain_break();
-	if (!finding->is_note)
-		explain_break();
 }
 
 static void submit(struct checker *checker, const struct kept_finding *kept)
