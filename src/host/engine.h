@@ -57,7 +57,8 @@ struct host {
 	struct tap tap;
 	struct branching branching;
 	struct list port_listeners, observers;
-	struct lock observing; /* while it is split */
+	struct lock observing;			      /* while it is split */
+	struct observer *sole_observers[EVENT_KINDS]; /* NULL for a kind that has several */
 	unsigned references;
 	bool has_no_thread;
 	bool is_running; /* under the lock */

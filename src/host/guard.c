@@ -64,6 +64,7 @@ extern const struct fixup end_of_fixups[] __asm__("__stop_guard_fixups");
 /* clang-format on */
 
 #define COPY_WORD FIXED_UP("mov (%[from]), %%rax") FIXED_UP("mov %%rax, (%[to])")
+#define STORE_WORD FIXED_UP("mov %[word], (%[to])")
 #define WORD_REGISTER "rax"
 
 #define CONTEXT_PC(context) ((context)->uc_mcontext.gregs[REG_RIP])
@@ -97,6 +98,7 @@ extern const struct fixup end_of_fixups[] __asm__("__stop_guard_fixups");
 /* clang-format on */
 
 #define COPY_WORD FIXED_UP("ldr x9, [%[from]]") FIXED_UP("stlr x9, [%[to]]")
+#define STORE_WORD FIXED_UP("str %[word], [%[to]]")
 #define WORD_REGISTER "x9"
 
 #define CONTEXT_PC(context) ((context)->uc_mcontext.pc)
@@ -191,6 +193,21 @@ static inline bool copy_one_word(void *to, const void *from, size_t length)
 		     : [to] "r"(to), [from] "r"(from)
 		     : WORD_REGISTER, "memory"
 		     : failure);
+	return true;
+failure:
+	return false;
+}
+
+static COLD bool store_first_word(void *to, uint64_t word)
+{
+	return !first_guarded(to, &word, sizeof(word), plain_memcpy);
+}
+
+bool guard_store(void *to, uint64_t word)
+{
+	if (unlikely(!guard_thread_is_ready))
+		return store_first_word(to, word);
+	__asm__ goto(STORE_WORD : : [to] "r"(to), [word] "r"(word) : "memory" : failure);
 	return true;
 failure:
 	return false;

@@ -12,6 +12,9 @@ enum cause guard_copy(void *to, const void *from, size_t length);
 enum cause guard_place(void *to, const void *from, size_t length);
 enum cause guard_atomic(uint64_t *word, const struct packet_header *request, uint64_t *original);
 
+/* One word, aligned or not, in one store that has no order. False after a fault. */
+bool guard_store(void *to, uint64_t word);
+
 /* The result is ignored; the type is memcpy()'s. It may use 1 KiB of stack, and no sanitizer. */
 typedef void *access_function(void *to, const void *from, size_t length);
 

@@ -103,7 +103,7 @@ static OUT_OF_LINE struct transfer transmit_watched(struct nic *nic, struct qp *
 								  transmit_on_links(nic, qp, burst);
 
 	if (transfer.bytes || transfer.status == TRANSFER_DONE)
-		emit_burst(EVENT_BURST_SENT, qp, burst->header, transfer.bytes);
+		emit_burst(EVENT_BURST_SENT, qp, &burst->header, transfer.bytes);
 	return transfer;
 }
 

@@ -28,10 +28,10 @@ OUT_OF_LINE void emit_posted_receive(struct nic *nic, const struct qp *qp, const
 		      .receive = receive_queue_at(queue, queue->posted - 1));
 }
 
-OUT_OF_LINE void emit_burst(enum event_kind kind, const struct qp *qp, struct packet_header header,
-			    uint32_t bytes)
+OUT_OF_LINE void emit_burst(enum event_kind kind, const struct qp *qp,
+			    const struct packet_header *header, uint32_t bytes)
 {
-	emit_activity(qp->nic, kind, .qp = qp, .header = &header, .bytes_landed = bytes);
+	emit_activity(qp->nic, kind, .qp = qp, .header = header, .bytes_landed = bytes);
 }
 
 OUT_OF_LINE void emit_polled(const struct cq *cq, struct ibv_wc *completions, int count)

@@ -29,5 +29,5 @@ void emit_packet(const struct qp *qp, enum event_kind kind, enum cause cause,
 void emit_staged_send(const struct qp *qp, const struct ibv_send_wr *wr);
 void emit_posted_sends(const struct qp *qp);
 void emit_posted_receive(struct nic *nic, const struct qp *qp, const struct srq *srq);
-void emit_burst(enum event_kind kind, const struct qp *qp, struct packet_header header,
+void emit_burst(enum event_kind kind, const struct qp *qp, const struct packet_header *header,
 		uint32_t bytes);

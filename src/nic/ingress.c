@@ -88,7 +88,7 @@ static FLAT bool deliver(struct qp *qp, const struct packet_header *header, cons
 			 const struct path *path)
 {
 	if (unlikely(qp->nic->is_watched))
-		emit_burst(EVENT_BURST_RECEIVED, qp, *header, header->length);
+		emit_burst(EVENT_BURST_RECEIVED, qp, header, header->length);
 	if (unlikely(qp->state < IBV_QPS_RTR || qp->state == IBV_QPS_ERR)) {
 		emit_packet(qp, EVENT_DROPPED, CAUSE_QP_NOT_READY, *header, NULL);
 		return true;

@@ -43,15 +43,15 @@ struct lone_packet {
 	uint8_t transport, operation;
 };
 
-/* What a link did with a burst. */
+/* What a link did with a burst. It fits one register; gcc passes more through memory, slowly. */
 struct transfer {
 	enum {
 		TRANSFER_DONE,	  /* sent, or lost on the way */
 		TRANSFER_BLOCKED, /* the link has no room, and has called nic_wait() */
 		TRANSFER_FAILED,  /* dma_gather() failed */
-	} status;
-	enum cause cause; /* of the failure */
-	uint32_t bytes;	  /* that left; whole packets unless all did */
+	} status : 16;
+	enum cause cause : 16; /* of the failure */
+	uint32_t bytes;	       /* that left; whole packets unless all did */
 };
 
 /* Pages of an on-demand region that a transfer waits for. */

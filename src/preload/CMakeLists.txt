@@ -12,6 +12,10 @@ target_compile_definitions(preload PRIVATE NIC_BOUND_OPS)
 # Vectorising the stores of small structs makes the loads that follow them wait.
 target_compile_options(preload PRIVATE -fno-tree-slp-vectorize -ftls-model=initial-exec -fno-plt
                        -fno-semantic-interposition)
+# gcc would clear each event with `rep stos`, which waits for all the stores of the copy before it.
+if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  target_link_options(preload PRIVATE -mmemset-strategy=vector_loop:256:noalign,libcall:-1:noalign)
+endif()
 # The C library's functions stay apart: our own call to free() has to reach the program's allocator.
 file(GLOB interposers CONFIGURE_DEPENDS libc/*.c)
 set_source_files_properties(${interposers} PROPERTIES COMPILE_OPTIONS -fno-lto)

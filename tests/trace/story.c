@@ -100,16 +100,58 @@ static void crowd(unsigned long qps)
 	pause();
 }
 
+static int bind_rds(const struct sockaddr_in *address)
+{
+	int fd = socket(AF_RDS, SOCK_SEQPACKET, 0);
+
+	assert_int_equal(bind(fd, (const struct sockaddr *)address, sizeof(*address)), 0);
+	return fd;
+}
+
+static void send_rds(int fd, const void *message, size_t size, const struct sockaddr_in *to)
+{
+	assert_int_equal(sendto(fd, message, size, 0, (const struct sockaddr *)to, sizeof(*to)),
+			 size);
+}
+
 static void rds(unsigned long port)
 {
 	struct sockaddr_in address = { AF_INET, htons(port), { htonl(INADDR_LOOPBACK) } };
-	int fd = socket(AF_RDS, SOCK_SEQPACKET, 0);
 
-	assert_int_equal(bind(fd, (struct sockaddr *)&address, sizeof(address)), 0);
-	assert_int_equal(sendto(fd, "hello", 5, 0, (struct sockaddr *)&address, sizeof(address)),
-			 5);
+	send_rds(bind_rds(&address), "hello", 5, &address);
 	say_ready();
 	pause();
+}
+
+/* Host 1 or 2 of tests/net/in-network. The first asks, and the second answers. */
+static void rds_between(unsigned long host)
+{
+	const uint32_t network = 0xc0000200;
+	struct sockaddr_in own = { AF_INET, htons(4000), { htonl(network + host) } };
+	struct sockaddr_in peer = { AF_INET, htons(4000), { htonl(network + 3 - host) } };
+	int fd = bind_rds(&own);
+
+	say_ready();
+	for (int round = 0; round < 10; round++) {
+		int sent[1500] = { round, [1499] = round }, received[1500];
+
+		if (host == 1)
+			send_rds(fd, sent, sizeof(sent), &peer);
+		assert_int_equal(recv(fd, received, sizeof(received), 0), sizeof(sent));
+		assert_memory_equal(received, sent, sizeof(sent));
+		if (host == 2)
+			send_rds(fd, sent, sizeof(sent), &peer);
+	}
+}
+
+/* Long enough for runs. */
+static void ping_pong(unsigned long messages)
+{
+	struct pair pair = open_client_and_server(&default_setup);
+
+	while (messages--)
+		exchange(pair.a, pair.b, 8);
+	pair_close(pair);
 }
 
 int main(int argc, char **argv)
@@ -118,9 +160,15 @@ int main(int argc, char **argv)
 		const char *name;
 		void (*tell)(unsigned long number);
 	} stories[] = {
-		{ "mishaps", mishaps }, { "stream", stream }, { "killed", killed },
-		{ "endless", endless }, { "stuck", stuck },   { "crowd", crowd },
+		{ "mishaps", mishaps },
+		{ "stream", stream },
+		{ "killed", killed },
+		{ "endless", endless },
+		{ "stuck", stuck },
+		{ "crowd", crowd },
 		{ "rds", rds },
+		{ "rds-between", rds_between },
+		{ "ping-pong", ping_pong },
 	};
 
 	for (size_t i = 0; argc > 1 && i < ARRAY_SIZE(stories); i++) {

@@ -50,7 +50,10 @@ static const struct shell_case cases[] = {
 
 	{ "runs lose nothing", RUN "--trace t" TELL "stream 6000 && grep -q '\"e\":\"run\"' t &&" IS_STREAM("6000")
 	  " && grep -c '\"wr\":18446744073709509622,' plain", 0, "^8 0\n2$" },
-	{ "nor does SIGKILL", "(" PRELOAD "exec" TELL "killed 5) & wait;" IS_STREAM("5"), 0, "^8 0$" },
+	{ "and keep causes before effects", RUN "--trace t" TELL "ping-pong 6000 && verbatim view --lines t | awk -F '[:,]'"
+	  " '$10 ~ /SEND/ && $11 ~ /psn/ { lag[$12 + 0] += $6 ~ /rx/ ? $2 : -$2 }"
+	  " END { for (psn in lag) { all++; bad += lag[psn] < -1000 }; print all, bad + 0 }'", 0, "^6000 0$" },
+	{ "SIGKILL loses nothing", "(" PRELOAD "exec" TELL "killed 5) & wait;" IS_STREAM("5"), 0, "^8 0$" },
 	{ "even in a run", "(" PRELOAD "exec" TELL "killed 3000) & wait;" IS_STREAM("3000") "&&" ASK("length > 0") " t", 0,
 	  "^8 0\ntrue$" },
 

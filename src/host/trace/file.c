@@ -10,9 +10,13 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-/* Chunks grow with the trace, so that little of it is padding. */
+/*
+ * Chunks grow with the trace, so that little of it is padding. They get large because each pause
+ * for a new one has the peer ring for our progress thread.
+ */
 #define SMALLEST_CHUNK 4096
-#define LARGEST_CHUNK 65536
+#define LARGEST_CHUNK (1 << 20)
+#define PADDING_SIZE 65536
 #define CHUNK_SHARE 16
 
 /* Above every pid, and easy to read off. */
@@ -51,13 +55,12 @@ int trace_file_open(struct trace_file *file, const char *path, struct refusal *w
 		return refuse(why, EINVAL, "--trace: %.160s is not a trace to add to", path);
 	}
 	*file = (struct trace_file){ .fd = fd, .inode = status.st_ino, .writer = join_writers(fd) };
-	file->padding = malloc(LARGEST_CHUNK);
+	file->padding = malloc(PADDING_SIZE);
 	if (!file->padding) {
 		close(fd);
 		return refuse_out_of_memory(why);
 	}
-	memset(file->padding, ' ', LARGEST_CHUNK - 1);
-	file->padding[LARGEST_CHUNK - 1] = '\n';
+	memset(file->padding, ' ', PADDING_SIZE);
 	return 0;
 }
 
@@ -70,8 +73,7 @@ static bool is_still_open(const struct trace_file *file, struct stat *status)
 /* Returns 0 and where the chunk ends, or an errno. */
 static int append_chunk(struct trace_file *file, struct iovec line, size_t size, off_t *end)
 {
-	size_t rest = size - line.iov_len;
-	struct iovec pieces[] = { line, { file->padding + LARGEST_CHUNK - rest, rest } };
+	struct iovec pieces[2 + LARGEST_CHUNK / PADDING_SIZE] = { line }, *last = pieces;
 	struct rlimit limit;
 	struct stat status;
 
@@ -80,8 +82,11 @@ static int append_chunk(struct trace_file *file, struct iovec line, size_t size,
 	/* A write past the limit would raise SIGXFSZ in the program. */
 	if (!getrlimit(RLIMIT_FSIZE, &limit) && status.st_size + size > limit.rlim_cur)
 		return EFBIG;
+	for (size_t rest = size - line.iov_len - 1; rest; rest -= last->iov_len)
+		*++last = (struct iovec){ file->padding, MIN(rest, PADDING_SIZE) };
+	*++last = (struct iovec){ "\n", 1 };
 
-	ssize_t written = writev(file->fd, pieces, ARRAY_SIZE(pieces));
+	ssize_t written = writev(file->fd, pieces, (int)(last + 1 - pieces));
 
 	if (written < 0)
 		return errno;
@@ -117,6 +122,8 @@ static COLD int start_chunk(struct trace_file *file, const char *line, size_t le
 
 	if (mapping == MAP_FAILED)
 		return errno;
+	/* One call costs less than a fault for each page. Linux has it since 5.14. */
+	madvise(mapping, mapped, MADV_POPULATE_WRITE);
 	unmap(file);
 	file->mapping = mapping;
 	file->mapped = mapped;

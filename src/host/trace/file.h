@@ -43,10 +43,14 @@ static inline bool trace_file_has_room(const struct trace_file *file, size_t len
 }
 
 /* To the last line, if there is room. False stands for EIO. */
-static inline bool trace_file_add_item(struct trace_file *file, struct line_item item)
+static inline bool trace_file_add_items(struct trace_file *file, const struct line_item items[3])
 {
-	if (guard_copy(file->next - strlen("]}"), &item.word, sizeof(item.word)))
+	char *first = file->next - strlen("]}"), *second = first + items[0].growth;
+	char *third = second + items[1].growth;
+
+	if (!guard_store(first, items[0].word) || !guard_store(second, items[1].word) ||
+	    !guard_store(third, items[2].word))
 		return false;
-	file->next += item.growth;
+	file->next = third + items[2].growth + strlen("]}");
 	return true;
 }

@@ -45,12 +45,13 @@ static inline bool routine_is_burst(const struct routine *routine)
 	return routine->kind >= ROUTINE_SENT_REQUEST && routine->kind <= ROUTINE_RECEIVED_RESPONSE;
 }
 
+/* With && and ==, gcc compares neighbours as one word, which has to wait for both stores. */
 static inline bool routine_repeats(const struct routine *a, const struct routine *b)
 {
-	return a->queue == b->queue && a->length == b->length && a->flags == b->flags &&
-	       a->work_name == b->work_name && a->address == b->address && a->other == b->other &&
-	       a->packets == b->packets && a->operation == b->operation &&
-	       a->syndrome == b->syndrome;
+	return !((a->queue ^ b->queue) | (a->length ^ b->length) | (a->flags ^ b->flags) |
+		 ((uintptr_t)a->work_name ^ (uintptr_t)b->work_name) | (a->address ^ b->address) |
+		 (a->other ^ b->other) | (a->packets ^ b->packets) | (a->operation ^ b->operation) |
+		 (a->syndrome ^ b->syndrome));
 }
 
 static inline struct routine routine_of_send(enum routine_kind kind, const struct event *event)
@@ -108,4 +109,21 @@ static inline struct routine routine_of_burst(bool is_sent, const struct event *
 	if (is_sent && !is_response && requester->next_psn != requester->new_psn)
 		burst.flags |= ROUTINE_AGAIN;
 	return burst;
+}
+
+/* @kind is the event's. Where it is a constant, only its case is left. */
+static inline struct routine routine_of(enum event_kind kind, const struct event *event)
+{
+	switch (kind) {
+	case EVENT_SEND_POSTED:
+		return routine_of_send(ROUTINE_POSTED_SEND, event);
+	case EVENT_SEND_ENDED:
+		return routine_of_send(ROUTINE_ENDED_SEND, event);
+	case EVENT_RECEIVE_POSTED:
+		return routine_of_receive(ROUTINE_POSTED_RECEIVE, event);
+	case EVENT_RECEIVE_ENDED:
+		return routine_of_receive(ROUTINE_ENDED_RECEIVE, event);
+	default:
+		return routine_of_burst(kind == EVENT_BURST_SENT, event);
+	}
 }

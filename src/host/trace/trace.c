@@ -8,6 +8,7 @@
 #include "host/engine.h"
 #include "host/explain/explain.h"
 #include "host/system.h"
+#include "host/trace/clock.h"
 #include "host/trace/describe.h"
 #include "host/trace/file.h"
 #include "host/trace/format.h"
@@ -24,6 +25,7 @@
 static struct trace {
 	struct observer routine_observer, other_observer;
 	struct trace_file file;
+	struct trace_clock clock;
 	bool has_ended;
 	bool is_in_run;	       /* the last line is one */
 	bool may_prompt_burst; /* the last event is a post or a request, to be acted on at once */
@@ -79,8 +81,10 @@ static bool is_packing(void)
 	return trace.lines >= PLAIN_LINES;
 }
 
-static OUT_OF_LINE void add_routine_line(struct routine routine, uint32_t slot, uint64_t time)
+/* It takes the event again, so that its caller's routine can stay in registers. */
+static OUT_OF_LINE void add_routine_line(const struct event *event, uint32_t slot, uint64_t time)
 {
+	struct routine routine = routine_of(event->kind, event);
 	char *end = describe_routine(begin_line(time), &routine);
 
 	if (is_packing()) {
@@ -107,15 +111,17 @@ static void add_to_run(uint32_t slot, uint64_t time, uint32_t step)
 		begin_run(slot, time, step);
 		return;
 	}
+
+	const struct line_item items[] = { line_item(slot), line_item(pause), line_item(step) };
+
 	trace.time = time;
-	if (unlikely(!trace_file_add_item(&trace.file, line_item(slot)) ||
-		     !trace_file_add_item(&trace.file, line_item(pause)) ||
-		     !trace_file_add_item(&trace.file, line_item(step))))
+	if (unlikely(!trace_file_add_items(&trace.file, items)))
 		give_up(EIO);
 }
 
-static void add_routine(struct routine routine, uint64_t time)
+static void add_routine(enum event_kind kind, const struct event *event, uint64_t time)
 {
+	struct routine routine = routine_of(kind, event);
 	uint32_t slot = (routine.queue * ROUTINE_KINDS + routine.kind) % TRACE_SLOTS;
 	struct routine *last = &trace.slots[slot];
 	uint64_t step = routine.number - last->number;
@@ -124,16 +130,23 @@ static void add_routine(struct routine routine, uint64_t time)
 		last->number = routine.number;
 		add_to_run(slot, time, step);
 	} else {
-		add_routine_line(routine, slot, time);
+		add_routine_line(event, slot, time);
 	}
 	trace.may_prompt_burst =
 		routine.kind == ROUTINE_POSTED_SEND || routine.kind == ROUTINE_RECEIVED_REQUEST;
 }
 
+static uint64_t routine_time(void)
+{
+	uint64_t time = likely(is_packing()) ? trace_clock_now(&trace.clock) : host_now();
+
+	return MAX(time, trace.time);
+}
+
 /* Reading the clock is most of the cost of a run. */
 static uint64_t time_of_consequence(bool follows_at_once)
 {
-	return likely(follows_at_once && is_packing()) ? trace.time : host_now();
+	return likely(follows_at_once && is_packing()) ? trace.time : routine_time();
 }
 
 /* Work that fails has another event, which knows the cause. */
@@ -142,30 +155,28 @@ static FLAT void record_routine(struct observer *observer, struct nic *nic,
 {
 	switch (event->kind) {
 	case EVENT_SEND_POSTED:
-		add_routine(routine_of_send(ROUTINE_POSTED_SEND, event), host_now());
+		add_routine(EVENT_SEND_POSTED, event, routine_time());
 		break;
 	case EVENT_RECEIVE_POSTED:
-		add_routine(routine_of_receive(ROUTINE_POSTED_RECEIVE, event), host_now());
+		add_routine(EVENT_RECEIVE_POSTED, event, routine_time());
 		break;
 	case EVENT_BURST_OFFERED:
 		trace.offered_at = time_of_consequence(trace.may_prompt_burst);
 		trace.may_prompt_burst = false;
 		break;
 	case EVENT_BURST_SENT:
-		add_routine(routine_of_burst(true, event), trace.offered_at);
+		add_routine(EVENT_BURST_SENT, event, trace.offered_at);
 		break;
 	case EVENT_BURST_RECEIVED:
-		add_routine(routine_of_burst(false, event), host_now());
+		add_routine(EVENT_BURST_RECEIVED, event, routine_time());
 		break;
 	case EVENT_SEND_ENDED:
 		if (!event->status && event->send->flags & IBV_SEND_SIGNALED)
-			add_routine(routine_of_send(ROUTINE_ENDED_SEND, event),
-				    time_of_consequence(true));
+			add_routine(EVENT_SEND_ENDED, event, time_of_consequence(true));
 		break;
 	default:
 		if (!event->completion->status)
-			add_routine(routine_of_receive(ROUTINE_ENDED_RECEIVE, event),
-				    time_of_consequence(true));
+			add_routine(EVENT_RECEIVE_ENDED, event, time_of_consequence(true));
 	}
 }
 

@@ -149,6 +149,7 @@ static uint32_t stage_packets(struct udp_peer *peer, const struct burst *burst, 
 	const struct packet_header *whole = &burst->header;
 	bool asks = transport_is_reliable(whole->transport) && whole->operation <= OP_WRITE;
 	uint32_t mtu = whole->mtu_shift ? 1U << whole->mtu_shift : LARGEST_MTU;
+	enum cause cause = CAUSE_NONE;
 
 	for (uint32_t i = 0; i < packets; i++) {
 		struct packet_header header = packet_slice(
@@ -156,8 +157,10 @@ static uint32_t stage_packets(struct udp_peer *peer, const struct burst *burst, 
 
 		if (asks && (i + 1 == packets || (i + 1) % PACKETS_PER_ACK_REQUEST == 0))
 			header.flags |= PACKET_ACK_REQUEST;
-		if (unlikely(!stage(peer, &header, burst, transfer->bytes, &transfer->cause)))
+		if (unlikely(!stage(peer, &header, burst, transfer->bytes, &cause))) {
+			transfer->cause = cause;
 			return i;
+		}
 		transfer->bytes += header.length;
 	}
 	return packets;
