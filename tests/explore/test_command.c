@@ -61,6 +61,9 @@ static const struct shell_case cases[] = {
 	  "echo 'ecn nth=1; ecn nth=2' | " EXPLORE "--set=device-name=mlx5_0 --quiet --faults /dev/stdin"
 	  " sh 'my test' \"a 'b' \\$c\" '' >out; tail -1 out; eval \"$(tail -1 out)\"", 42,
 	  " --set=device-name=mlx5_0 --quiet --fault 'ecn nth=1;ecn nth=2' -- sh 'my test' ", ANY },
+	{ "a trace is of the failure", EXPLORE "--trace t \"$PLANTED\" late-receive wrong >out;"
+	  "verbatim view --lines t | jq -r '.text // empty' | head -1 | cut -d: -f1 | grep -cFf - out;"
+	  "grep -c '\"status\":13' t", 0, "^1\n1$", "the recording is of the failing run" },
 	{ "a seed chooses the schedules",
 	  "rules() { " EXPLORE "--runs 4 --seed $1 sh -c 'echo \"$VERBATIM_FAULT\" >>$0;" CORRECT "' $2; };"
 	  "rules 1 a && rules 1 b && rules 2 c && cmp a b && ! cmp -s a c", 0, "^Nothing found in 4 runs with seed 2", ANY },

@@ -176,6 +176,7 @@ static int take_option(struct explore_options *options, char ***arguments)
 			       0 :
 			       fail(EXIT_USAGE, "--fabric: each run has a private one, "
 						"so the program must start all its peers");
+	options->records |= word_equal(name, "trace") || word_equal(name, "pcap");
 	memcpy(options->run_options + count_words(options->run_options), first,
 	       (*arguments - first) * sizeof(*first));
 	return 0;

@@ -19,7 +19,7 @@ enum {
 
 struct explore_options {
 	uint32_t runs, seed;
-	bool fatal;
+	bool fatal, records;
 	uint64_t time_limit; /* or 0 */
 	/* Both end with NULL. */
 	char **run_options, **program;

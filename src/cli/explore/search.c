@@ -13,6 +13,7 @@
 /* Fault-free runs after a finding: more, if that is itself as fitful as a flaky program. */
 #define CONTROLS_IF_DEPENDABLE 6
 #define CONTROLS_IF_FITFUL 30
+#define RECORDING_ATTEMPTS 10
 
 static const struct schedule no_faults;
 
@@ -160,7 +161,7 @@ static bool find_aims(struct search *search)
 
 	aims_find(aims, search->surveys, explorer->options.fatal);
 	if (!aims->processes) {
-		report_line("nothing to explore: %s uses no RDMA device", name);
+		report_line("nothing to explore: %s uses no RDMA device, nor RDS with --net", name);
 		return false;
 	}
 	if (!aims->survivable.count && !aims->fatal.count) {
@@ -188,6 +189,26 @@ static void report_nothing(const struct search *search)
 	if (search->tolerated)
 		printf("In %u of them the program failed after a fatal fault, as it may.\n",
 		       search->tolerated);
+}
+
+/* Each run empties the files of --trace and --pcap, and the user wants those of a failure. */
+static void record_failure(struct search *search)
+{
+	struct finding *best = &search->best;
+
+	for (unsigned i = 0; i < RECORDING_ATTEMPTS && may_go_on(search); i++) {
+		report_progress("recording", i, RECORDING_ATTEMPTS);
+
+		const struct outcome *outcome =
+			run_schedule(search->explorer, &best->schedule, PATIENCE_TO_REPEAT, NULL);
+
+		if (outcome->ending == best->outcome.ending) {
+			best->outcome = *outcome;
+			report_line("the recording is of the failing run below");
+			return;
+		}
+	}
+	report_line("the recording is of a run that did not fail in this way");
 }
 
 static int conclude(const struct search *search)
@@ -234,5 +255,7 @@ int explore(struct explorer *explorer)
 	if (search.best.schedule.count)
 		run_controls(&search, is_dependable(&search.best) ? CONTROLS_IF_DEPENDABLE :
 								    CONTROLS_IF_FITFUL);
+	if (search.best.schedule.count && explorer->options.records && may_go_on(&search))
+		record_failure(&search);
 	return conclude(&search);
 }
