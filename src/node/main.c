@@ -98,9 +98,8 @@ static void sleep_until(uint64_t deadline, uint64_t now)
 
 static bool is_in_use(void)
 {
-	return node.stays || node.callers || !list_is_empty(&node.sockets) ||
-	       !list_is_empty(&node.closed) || !list_is_empty(&node.messages) ||
-	       (node.has_network && !network_is_idle());
+	return node.stays || !list_is_empty(&node.sockets) || !list_is_empty(&node.closed) ||
+	       !list_is_empty(&node.messages) || (node.has_network && !network_is_idle());
 }
 
 /* Returns whether there was traffic with other hosts, after which more is likely. */
@@ -125,8 +124,9 @@ static void run(void)
 	uint64_t next_events = 0, spin_until = 0;
 
 	while (!node.should_leave) {
-		if (is_in_use())
+		if (is_in_use() || node.was_asked)
 			last_use = now;
+		node.was_asked = false;
 		if (now >= next_events) {
 			hear_events();
 			next_events = now + EVENT_PERIOD;
@@ -142,7 +142,10 @@ static void run(void)
 		}
 
 		bool was_busy = take_turn(now);
-		uint64_t leave_at = is_in_use() ? NEVER : last_use + configure_idle_time();
+		bool is_needed = is_in_use() || node.callers;
+		uint64_t leave_at =
+			is_needed ? NEVER :
+				    (node.was_asked ? now : last_use) + configure_idle_time();
 
 		if (now >= leave_at)
 			return;

@@ -76,9 +76,10 @@ extern struct node {
 
 	struct node_socket *slots[MAX_SOCKETS];
 	struct list sockets, closed, touched;
-	struct list messages;	   /* all that the network half has, oldest first */
-	unsigned callers;	   /* connections, and writers of the configuration */
-	bool should_retry;	   /* a socket could not be served for now */
+	struct list messages; /* all that the network half has, oldest first */
+	unsigned callers;     /* connections, and writers of the configuration */
+	bool was_asked;	      /* in this turn; one who only sees that we exist does not keep us */
+	bool should_retry;    /* a socket could not be served for now */
 	bool has_news_for_network; /* since it was last polled */
 
 	uint64_t counters[COUNTER_COUNT];

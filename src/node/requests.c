@@ -228,6 +228,7 @@ static void hear_caller(struct watch *watch, uint32_t events)
 
 	if (length < 0 && errno == EAGAIN)
 		return;
+	node.was_asked |= length > 0;
 	if (length > 0 && request.kind == REQUEST_FLUSH && !list_is_linked(&caller->link)) {
 		caller->flush_through = sending_take_all();
 		list_append(&flushers, &caller->link);

@@ -49,6 +49,9 @@ static const struct shell_case cases[] = {
 	{ "RDS", START(OURS, "rds 4000") STAT "&&" ASK(".rds | [.state, .sockets[0].port, .counters.send_bytes, .sent_per_second]")
 	  "&& verbatim stat --json " OURS " --pid $! | jq '.rds.sockets | length'", 0,
 	  "^RDS-NODE.*\n *[0-9]+  running (.*\n)*.* 127.0.0.1 +4000  host +1 .*\n\\[\"running\",4000,5,0\\]\n1$" },
+	{ "RDS on another fabric", "unshare -rn sh -c 'ip link set lo up; verbatim run --fabric far" TELL "rds 4000 |"
+	  "{ read -r _; verbatim stat; verbatim stat --json | jq -r .other_rds_fabric; : >seen; }' &" UNTIL("[ -e seen ]"), 0,
+	  "^Another fabric has an RDS node, which --fabric far shows.\nfar$" },
 	{ "a stopped node", START(OURS, "rds 4000") "node=$(" ASK(".rds.pid") "); kill -STOP $node;" STAT "--interval 0; kill -CONT $node", 0,
 	  "^RDS-NODE.*\n +-  no answer " },
 	{ "a bad interval", "verbatim stat --interval soon", 2, NULL, "--interval must be from 0 to 3600 seconds, not 'soon'" },
@@ -59,6 +62,10 @@ static const struct shell_case cases[] = {
 	  SEE("QPs: 100 \\(1 to 10\\)") PRESS("NPage") SEE("11 to 20") PRESS("End") SEE("91 to 100") PRESS("s") SEE("by trouble")
 	  PRESS("Right Right") SEE("DROP +ERR") PRESS("Space") SEE("PAUSED") TMUX "resize-window -x 9 -y 2;" SEE("^q quit")
 	  TMUX "resize-window -x 100 -y 26;" SEE("81 to 100") QUIT, 0, "^0$" },
+	{ "top shows any name as text, and RDS",
+	  "name=$(printf 'a%%s\\033[2J\\nb'); cp \"$STORY\" \"$name\";" START(OURS, "rds 4000") "STORY=./$name;"
+	  START(OURS, "crowd 1") TOP("-x 120 -y 24") SEE("  a%s\\?\\[2J\\?b +verbatim0") SEE("127.0.0.1 +4000 +host +1 ")
+	  QUIT, 0, "^0$" },
 	{ "top needs a terminal", "verbatim top", 2, NULL, "top is for a terminal" },
 	/* clang-format on */
 };

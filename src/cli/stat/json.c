@@ -161,6 +161,7 @@ void stat_print_json(const struct sample *sample)
 	for (size_t i = 0; i < sample->count; i++)
 		json_object_array_add(processes, describe_process(&sample->processes[i]));
 	put(all, "rds", json_object_get(sample->rds));
+	put_text(all, "other_rds_fabric", sample->other_rds_fabric);
 	puts(must((char *)json_object_to_json_string_ext(
 		all, JSON_C_TO_STRING_PRETTY | JSON_C_TO_STRING_SPACED |
 			     JSON_C_TO_STRING_NOSLASHESCAPE)));

@@ -3,6 +3,7 @@
 #include "base/words.h"
 #include "cli/cli.h"
 #include "host/tap/protocol.h"
+#include "socket/launch.h"
 #include "wire/psn.h"
 
 #include <json-c/json.h>
@@ -192,6 +193,9 @@ int sample_take(struct sample *sample, const struct sample *earlier,
 		find_peers(sample, process);
 	}
 	sample_node(sample, earlier, selection->pid);
+	if (selection->fabric ||
+	    !registry_find_other_fabric(NODE_REGISTRY_NAME "/", sample->other_rds_fabric))
+		*sample->other_rds_fabric = '\0';
 	return 0;
 }
 

@@ -48,6 +48,7 @@ struct sample {
 	size_t count;
 	struct json_object *rds; /* the node of process_settings()->fabric, or NULL */
 	uint64_t rds_time;
+	char other_rds_fabric[FABRIC_NAME_MAX + 1]; /* one whose node is not shown, or empty */
 };
 
 const char *health_name(enum health health);

@@ -77,7 +77,9 @@ static void print_tables(const struct sample *sample)
 			putchar('\n');
 		table_print(table, 0, table->count, stdout);
 	}
-	if (!printed)
+	if (*sample->other_rds_fabric)
+		printf("%s" OTHER_NODE "\n", printed ? "\n" : "", sample->other_rds_fabric);
+	else if (!printed)
 		puts(NOBODY);
 	tables_free(tables);
 }

@@ -4,6 +4,7 @@
 #include "cli/stat/sample.h"
 
 #define NOBODY "No program has a verbatim device or an RDS socket open."
+#define OTHER_NODE "Another fabric has an RDS node, which --fabric %s shows."
 
 struct stat_options {
 	struct selection selection;

@@ -36,7 +36,7 @@ struct top {
 /* Small tables get all that they need, and the others share the rest. */
 static void share_screen(struct top *top)
 {
-	long room = LINES - 1;
+	long room = LINES - 1 - !!*top->sample.other_rds_fabric;
 
 	for (int i = 0; i < TABLES; i++) {
 		top->windows[i].height = 0;
@@ -96,7 +96,9 @@ static void draw(struct top *top)
 		if (top->tables[i].count)
 			y = draw_table(top, i, sheet, y);
 	}
-	if (!y)
+	if (*top->sample.other_rds_fabric)
+		mvwprintw(sheet, y, top->left, OTHER_NODE, top->sample.other_rds_fabric);
+	else if (!y)
 		mvwaddstr(sheet, 0, top->left, NOBODY);
 	mvwprintw(sheet, LINES - 1, top->left,
 		  "q quit  s sort (by %s)  space %s  arrows scroll  tab next table",
