@@ -32,7 +32,7 @@ function mishaps() {
   press("n");
   say("trouble:", text(".row.chosen .label"));
   say("lost:", all("#lines .lost").length);
-  all("#first-error")[0].click();
+  all("#to-error")[0].click();
   say("error in view:", isInView(all(".row.error.chosen")[0]));
   say("explanation:", text("#details .explanation"));
   all(".row").findLast((row) => row.textContent.includes("NAK access")).click();

@@ -221,7 +221,7 @@ class Ladder {
     const isChosen = this.chosen === departure || this.chosen === end;
 
     if (losesPacket(end.event)) {
-      return lostArrow(from, [this.towardsPeer(end, isLossOnLeaving(end.event) ? 0.5 : 0.15), to[1]]);
+      return lostArrow(from, [this.towardsPeer(end, isLossOnLeaving(end.event) ? 0.7 : 0.15), to[1]]);
     }
     return arrow(departure.tone + (isChosen ? " chosen" : ""), from, to);
   }

@@ -172,7 +172,7 @@ function introduce() {
   byId("summary").textContent = joined(plural(model.processes.length, "process", "processes"),
     plural(model.qps.length, "QP"), plural(model.entries.length, "event"), duration(model.length),
     plural(errors, "error"));
-  byId("first-error").disabled = !model.firstError;
+  byId("to-error").disabled = !model.firstError;
   byId("qps").append(...model.qps.slice(0, MOST_SUGGESTIONS).map(({ number, process, type }) =>
     new Option(joined(`${process.header.name} ${process.header.pid}`, type), hex(number))));
 }
@@ -185,7 +185,7 @@ const KEYS = {
   p: () => step(-1, isTrouble),
 };
 
-byId("first-error").onclick = KEYS.e;
+byId("to-error").onclick = KEYS.e;
 byId("next").onclick = KEYS.n;
 byId("previous").onclick = KEYS.p;
 for (const input of [byId("qp"), byId("peers"), ...checkboxes]) input.oninput = applyFilter;

@@ -22,7 +22,7 @@ function duration(nanoseconds) {
 }
 
 const workId = (wr) => `wr ${wr >= 2 ** 32 ? hex(wr) : wr}`;
-const packetName = (e) => (e.nak ? `NAK ${e.nak}` : joined(e.op) + (e.part ? ` ${e.part}` : ""));
+const packetName = (e) => (e.nak ? `NAK ${e.nak}` : joined(e.op) + (e.part && !e.again ? ` ${e.part}` : ""));
 const psns = (e) => e.psn !== undefined && `PSN ${e.psn}${e.packets ? ` ×${e.packets}` : ""}`;
 const retries = (e) => joined(psns(e), `${e.left} left`);
 const isAnswer = (e) => /ACK|NAK|response/.test(e.op);
@@ -67,7 +67,7 @@ const KINDS = new Map(Object.entries({
   "done": [completion],
   "failure": [(e) => ["error", "QP failed", e.cause]],
   "explanation": [trouble("note", (e) => e.text)],
-  "rule": [trouble("rule", (e) => e.rule), "A fault rule fired."],
+  "rule": [trouble("rule", (e) => joined(e.rule, psns(e))), "A fault rule fired."],
   "drop": [trouble("dropped"), "The device discarded a packet, and told nobody."],
   "no-route": [trouble("no route", psns), "No process or interface can take the packet."],
   "refuse": [trouble("refuses"), "The responder will not execute the request, and sends a fatal NAK."],
