@@ -45,14 +45,24 @@ static const struct shell_case cases[] = {
 	{ "two in one network namespace: rdma_cm, with every byte checked",
 	  ON_BRIDGE(PAIR(DOCKER("h1") "-- " RPING "-s", CM_LISTENER("h1"),
 			 DOCKER("h1") "-- " RPING "-c -v -a 127.0.0.1")) " >out && grep -c '^ping data' out", 0, "^5$", "^" },
+
+	{ "a test that a container cannot run is named as skipped",
+	  "{ echo \"add_test(whole [[$HERE/../support/with-namespaces]] false)\";"
+	  "  echo 'set_tests_properties(whole PROPERTIES SKIP_RETURN_CODE 77)';"
+	  "  echo \"add_test(suite [[$SELF]] inner)\"; } >CTestTestfile.cmake;"
+	  "\"$FILTER\" ctest >log 2>&1 && \"$HERE/../../scripts/list-skips\" .", 0,
+	  "^Skipped.*\n  whole: this user may not create namespaces .*\n"
+	  "  suite, \"the restrictions hold\": this user may not create namespaces " },
 	/* clang-format on */
 };
 
-int main(void)
+int main(int argc, char **argv)
 {
+	setenv("SELF", SELF, true);
 	setenv("FILTER", FILTER, true);
 	setenv("RDS_EXAMPLE", RDS_EXAMPLE, true);
 	setenv("HERE", HERE, true);
 	setenv("IN_NETWORK", HERE "/../net/in-network", true);
-	return shell_cases_run(cases, ARRAY_SIZE(cases));
+	/* The last case runs the first. */
+	return shell_cases_run(cases, argc > 1 ? 1 : ARRAY_SIZE(cases));
 }
