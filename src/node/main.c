@@ -134,6 +134,7 @@ static void run(void)
 		if (now >= next_sweep) {
 			sockets_sweep();
 			agents_sweep();
+			warden_revive();
 			if (node.has_network)
 				network_sweep();
 			delivery_review_budget();
@@ -293,6 +294,8 @@ int main(int argc, char **argv)
 {
 	struct refusal why;
 
+	if (argc == 1 && !strcmp(argv[0], WARDEN_NAME))
+		return warden_main();
 	if (argc == 3 && !strcmp(argv[1], "--listener")) {
 		shed_inheritance((int)strtol(argv[2], NULL, 10));
 	} else if (argc >= 2 && !strcmp(argv[1], "--foreground")) {

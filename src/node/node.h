@@ -38,7 +38,8 @@ struct node_socket {
 	struct hash_node by_name;
 	struct local_address *local;
 	struct interfaces interfaces;
-	int pid; /* of its creator */
+	int pid;      /* of its creator */
+	bool is_lent; /* programs may have its far end */
 
 	/* What the end of this turn of the loop has to see to. */
 	struct list touched;
@@ -115,6 +116,17 @@ void sockets_hear_calls(void);
 void sockets_end_turn(void);
 /* Trims the queues of idle sockets, and makes up for what killed programs have left undone. */
 void sockets_sweep(void);
+
+/* warden.c */
+
+/* Unlike the node's name, so that what kills that by name spares this. */
+#define WARDEN_NAME "rds-warden"
+
+int warden_main(void);
+/* Whether a program may be given the socket's far end. */
+bool warden_lend(struct node_socket *socket);
+/* Replaces a warden that has been killed. */
+void warden_revive(void);
 
 /* slabs.c */
 

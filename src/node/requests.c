@@ -127,7 +127,9 @@ static int serve_route(struct errand *errand)
 	int error = names_route(&name->address, &route, &errand->reply.why);
 
 	if (socket && !socket_check_closed(socket)) {
-		errand->parcel = PARCEL(socket->segment_fd, socket->far_end.fd);
+		errand->parcel = warden_lend(socket) ?
+					 PARCEL(socket->segment_fd, socket->far_end.fd) :
+					 PARCEL(socket->segment_fd);
 		errand->reply.segment_offset = socket->segment_offset;
 	} else if (!error && route == ROUTE_SOCKET) {
 		route = name->port ? ROUTE_NOBODY : ROUTE_NODE;

@@ -28,7 +28,7 @@ enum request_kind {
 	/* Through a socket. */
 	REQUEST_ATTACH, /* gives the segment and the board */
 	REQUEST_BIND,
-	REQUEST_ROUTE, /* gives an enum route, and for ROUTE_SOCKET its segment and far end */
+	REQUEST_ROUTE, /* gives an enum route; for ROUTE_SOCKET its segment, and maybe far end */
 	REQUEST_CANCEL,
 	REQUEST_INFO,  /* gives a file of records, and their size */
 	REQUEST_AGENT, /* gives its number, its segment and the board */

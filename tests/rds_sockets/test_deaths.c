@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
+#include <sys/epoll.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <sys/wait.h>
@@ -177,6 +178,76 @@ static void a_killed_node_is_a_loud_error(void **state)
 	assert_int_equal(proc_number("stats", "previous_node_killed"), 1);
 }
 
+static bool wait_in_recv(int fd)
+{
+	return recv(fd, NULL, 0, 0) < 0 && errno == ENETDOWN;
+}
+
+static bool wait_in_poll(int fd)
+{
+	return poll(&(struct pollfd){ fd, POLLIN }, 1, -1) == 1 && wait_in_recv(fd);
+}
+
+static bool wait_in_epoll(int fd)
+{
+	struct epoll_event event = { EPOLLIN | EPOLLET };
+	int set = epoll_create1(0);
+
+	return !epoll_ctl(set, EPOLL_CTL_ADD, fd, &event) && epoll_wait(set, &event, 1, -1) == 1 &&
+	       wait_in_recv(fd);
+}
+
+/* The node's only child, or 0. */
+static pid_t warden_of(pid_t node)
+{
+	char command[64], line[32] = "";
+
+	snprintf(command, sizeof(command), "grep -ls '^PPid:.%d$' /proc/*/status", node);
+
+	FILE *output = popen(command, "r"); // NOLINT(cert-env33-c)
+	bool is_found = fgets(line, sizeof(line), output);
+
+	pclose(output);
+	return is_found ? (pid_t)strtol(line + strlen("/proc/"), NULL, 10) : 0;
+}
+
+/* Whoever has sent to a socket has its far end, and this process then makes no further call. */
+static void end_node_under_sleepers(int signal_number, bool kills_warden_first)
+{
+	static bool (*const waits[])(int fd) = { wait_in_recv, wait_in_recv, wait_in_recv,
+						 wait_in_poll, wait_in_epoll };
+	struct end a = open_end(AF_RDS, HERE), b = open_end(AF_RDS, HERE);
+	pid_t node = (pid_t)proc_number("info", "pid"), sleepers[ARRAY_SIZE(waits)];
+
+	send_text(a, b, "known");
+	expect_text(b.fd, "known");
+	for (size_t i = 0; i < ARRAY_SIZE(waits); i++) {
+		if (!(sleepers[i] = start_child())) {
+			alarm(20);
+			_exit(!waits[i](b.fd));
+		}
+		await_sleep(sleepers[i]);
+	}
+	if (kills_warden_first) {
+		pid_t first = warden_of(node), next;
+
+		assert_true(first > 0);
+		kill(first, SIGKILL);
+		EVENTUALLY((next = warden_of(node)) && next != first);
+		assert_int_equal(proc_number("info", "pid"), node);
+	}
+	kill(node, signal_number);
+	for (size_t i = 0; i < ARRAY_SIZE(waits); i++)
+		expect_exit(sleepers[i]);
+}
+
+static void no_sleeper_outlasts_the_node(void **state)
+{
+	end_node_under_sleepers(SIGKILL, false);
+	end_node_under_sleepers(SIGTERM, false);
+	end_node_under_sleepers(SIGKILL, true);
+}
+
 static bool is_running(pid_t pid)
 {
 	char path[64], target[PATH_MAX];
@@ -311,6 +382,7 @@ int main(void)
 		RDS_TEST(a_node_hangs_up_on_another_user),
 		RDS_TEST(memory_follows_traffic),
 		RDS_TEST(a_killed_node_is_a_loud_error),
+		RDS_TEST(no_sleeper_outlasts_the_node),
 		RDS_TEST(a_node_inherits_nothing_and_leaves_when_idle),
 	};
 	int failed = cmocka_run_group_tests(anywhere, NULL, NULL);

@@ -152,7 +152,7 @@ struct course {
 void route_find(const struct rds_call *call, const struct rds_name *name, struct course *way);
 /* The process has closed its last socket. */
 void routes_forget(void);
-/* The node is dead. Its other sockets would not see that while we hold their far ends. */
+/* The node is dead. If its warden is too, its sockets do not see that while we hold far ends. */
 void routes_hang_up(uint64_t node_id);
 
 /* wait.c */

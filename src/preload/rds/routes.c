@@ -139,7 +139,8 @@ static COLD void ask_for_route(const struct rds_call *call, const struct rds_nam
 	}
 	way->destination = mapping_open(answer.parcel.fds[0], answer.reply.segment_offset, -1);
 	if (way->destination) {
-		mapping_keep_bell(way->destination, answer.parcel.fds[1]);
+		if (answer.parcel.count > 1)
+			mapping_keep_bell(way->destination, answer.parcel.fds[1]);
 		add_to_cache(name, way->destination);
 	} else {
 		way->route = ROUTE_NODE;
