@@ -274,6 +274,7 @@ static int start(char **interfaces, struct refusal *why)
 		return error;
 	robust_lock_init(&node.board->life);
 	pthread_mutex_lock(&node.board->life);
+	lobby_announce_death(&node.board->life);
 	node.board->spin_us = node.config.spin_us;
 
 	error = watch_signals(why) ?: node.stays ? take_name(why) : 0;

@@ -54,6 +54,7 @@ void socket_announce(struct node_socket *socket)
 static void close_socket(struct node_socket *socket)
 {
 	socket->shared->is_closed = true;
+	lobby_wake(&socket->shared->reader_lobby);
 	watch_stop(&socket->far_end);
 	delivery_forget(socket);
 	names_unbind(socket);

@@ -37,6 +37,7 @@ bool bell_is_needed(struct shared_socket *socket)
 		if (atomic_compare_exchange_weak(&socket->bell, &bell, bell & ~HUSHED))
 			return false;
 	}
+	lobby_wake(&socket->reader_lobby);
 	return (!(bell & RUNG) || socket->is_edge_triggered) && socket_has_news(socket);
 }
 
@@ -65,7 +66,10 @@ void bell_ring(struct shared_socket *socket, int far_end)
 
 void bell_repair(struct shared_socket *socket, int far_end)
 {
-	if (!(socket->bell & RUNG) && socket_has_news(socket))
+	if (!socket_has_news(socket))
+		return;
+	lobby_clear(&socket->reader_lobby);
+	if (!(socket->bell & RUNG))
 		bell_ring(socket, far_end);
 }
 

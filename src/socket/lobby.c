@@ -40,10 +40,44 @@ int lobby_sleep(struct lobby *lobby, uint32_t entry, uint64_t nanoseconds)
 	return errno == EINTR ? EINTR : 0;
 }
 
+int lobby_sleep_while_held(struct lobby *lobby, uint32_t entry, pthread_mutex_t *life)
+{
+#ifdef SYS_futex_waitv
+	int *word = &life->__data.__lock, error = 0;
+	uint32_t holder = __atomic_load_n(word, __ATOMIC_ACQUIRE);
+	struct futex_waitv waiters[] = { { entry, (uintptr_t)&lobby->word, FUTEX_32 },
+					 { holder, (uintptr_t)word, FUTEX_32 } };
+
+	if (holder & FUTEX_TID_MASK &&
+	    syscall(SYS_futex_waitv, waiters, ARRAY_SIZE(waiters), 0, NULL, 0) < 0 &&
+	    errno != EAGAIN)
+		error = errno == EINTR ? EINTR : ENOSYS;
+	/* At the holder's death the kernel wakes only one. */
+	if (!(__atomic_load_n(word, __ATOMIC_ACQUIRE) & FUTEX_TID_MASK))
+		syscall(SYS_futex, word, FUTEX_WAKE, INT_MAX);
+	return error;
+#else
+	return ENOSYS;
+#endif
+}
+
+void lobby_announce_death(pthread_mutex_t *life)
+{
+	__atomic_fetch_or(&life->__data.__lock, FUTEX_WAITERS, __ATOMIC_RELAXED);
+}
+
 void lobby_wake(struct lobby *lobby)
 {
 	uint32_t word = lobby->word;
 
 	if (word & 1 && atomic_compare_exchange_strong(&lobby->word, &word, word + 1))
 		syscall(SYS_futex, &lobby->word, FUTEX_WAKE, INT_MAX);
+}
+
+void lobby_clear(struct lobby *lobby)
+{
+	if (!lobby->word)
+		return;
+	lobby_enter(lobby);
+	lobby_wake(lobby);
 }

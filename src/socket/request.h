@@ -9,7 +9,7 @@
 #include "socket/socket.h"
 
 /* Changes with anything in this folder that lies in shared memory or passes between processes. */
-#define SOCKET_PROTOCOL 1
+#define SOCKET_PROTOCOL 2
 
 /* The far end of each descriptor of the node's has an abstract name that starts with one of these.
  */

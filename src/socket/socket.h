@@ -84,7 +84,8 @@ struct shared_socket {
 	_Atomic bool relief_is_stale;
 
 	alignas(CACHE_LINE) _Atomic uint64_t bell;
-	_Atomic bool wants_bell; /* rung by the node, for somebody who has no far end */
+	_Atomic bool wants_bell;   /* rung by the node, for somebody who has no far end */
+	struct lobby reader_lobby; /* for those that sleep beside the first */
 
 	alignas(CACHE_LINE) _Atomic uint32_t stall; /* enum stall */
 	_Atomic bool has_refused;		    /* a sender that does not wait in the lobby */

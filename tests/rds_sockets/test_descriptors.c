@@ -301,15 +301,20 @@ static void *read_one(void *fd)
 static void a_blocked_thread_can_be_cancelled(void **state)
 {
 	struct end a = open_end(AF_RDS, HERE);
-	pthread_t thread;
+	pthread_t threads[2]; /* the second sleeps in another way */
 	void *result;
 
-	assert_int_equal(pthread_create(&thread, NULL, read_one, &a.fd), 0);
-	EVENTUALLY(reader_id);
-	await_sleep(reader_id);
-	pthread_cancel(thread);
-	pthread_join(thread, &result);
-	assert_ptr_equal(result, PTHREAD_CANCELED);
+	for (size_t i = 0; i < ARRAY_SIZE(threads); i++) {
+		reader_id = 0;
+		assert_int_equal(pthread_create(&threads[i], NULL, read_one, &a.fd), 0);
+		EVENTUALLY(reader_id);
+		await_sleep(reader_id);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(threads); i++) {
+		pthread_cancel(threads[i]);
+		pthread_join(threads[i], &result);
+		assert_ptr_equal(result, PTHREAD_CANCELED);
+	}
 	send_text(a, a, "later");
 	expect_text(a.fd, "later");
 }

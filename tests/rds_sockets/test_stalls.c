@@ -140,6 +140,37 @@ static void a_blocked_send_restarts_after_a_signal(void **state)
 	expect_exit(child);
 }
 
+static void every_sleeping_reader_restarts_after_a_signal(void **state)
+{
+	struct end a = open_end(AF_RDS, HERE), b = open_end(AF_RDS, THERE);
+	pid_t readers[4];
+
+	if (!has_futex_waitv())
+		skip();
+	for (size_t i = 0; i < ARRAY_SIZE(readers); i++) {
+		if (!(readers[i] = start_child())) {
+			sigaction(SIGINT, &(struct sigaction){ .sa_handler = ignore }, NULL);
+			signal(SIGURG, ignore);
+			if (i == 3)
+				assert_fails(recv(b.fd, NULL, 0, 0), EINTR);
+			else
+				expect_text(b.fd, "restarted");
+			_exit(0);
+		}
+		for (int signals = 0; signals < 3; signals++) {
+			await_sleep(readers[i]);
+			kill(readers[i], SIGURG);
+		}
+	}
+	await_sleep(readers[3]);
+	kill(readers[3], SIGINT);
+	expect_exit(readers[3]);
+	for (size_t i = 0; i < 3; i++)
+		send_text(a, b, "restarted");
+	for (size_t i = 0; i < 3; i++)
+		expect_exit(readers[i]);
+}
+
 static void by_the_offload_rules_one_read_ends_a_stall(void **state)
 {
 	struct end a = open_end(OFFLOAD, HERE), b = open_end(OFFLOAD, THERE);
@@ -335,6 +366,7 @@ int main(void)
 		RDS_TEST(a_monitor_hears_which_port),
 		RDS_TEST(a_blocked_send_ends_by_timeout_signal_read_or_close),
 		RDS_TEST(a_blocked_send_restarts_after_a_signal),
+		RDS_TEST(every_sleeping_reader_restarts_after_a_signal),
 		RDS_TEST(by_the_offload_rules_one_read_ends_a_stall),
 		RDS_TEST(an_offload_receiver_cannot_be_buried),
 		RDS_TEST(empty_messages_stall_too),

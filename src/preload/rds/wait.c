@@ -188,8 +188,27 @@ static int sleep_in_poll(const struct rds_call *call, struct wait *wait)
 	return descriptor.revents & POLLHUP ? -ENETDOWN : 0;
 }
 
-/* A byte wakes only one of the threads in recv(), and all in poll(), so only one may be in recv().
+/* Unlike poll(), this heeds SA_RESTART. It has no timeout, across which a signal could be missed.
  */
+static int sleep_beside_first(const struct rds_call *call, struct wait *wait)
+{
+	struct shared_socket *socket = call->socket;
+	int error, type;
+
+	if (rds_is_nonblocking(call))
+		return -EAGAIN;
+
+	uint32_t entry = lobby_enter(&socket->reader_lobby);
+
+	if (socket_has_news(socket) || socket->is_closed)
+		return 0;
+	pthread_setcanceltype(PTHREAD_CANCEL_ASYNCHRONOUS, &type); // NOLINT: it holds no lock
+	error = lobby_sleep_while_held(&socket->reader_lobby, entry, &call->board->life);
+	pthread_setcanceltype(type, NULL);
+	return error == ENOSYS ? sleep_in_poll(call, wait) : -error;
+}
+
+/* A byte wakes only one of the threads in recv(), so only one may be there. */
 int wait_for_bell(const struct rds_call *call, struct wait *wait)
 {
 	struct shared_socket *socket = call->socket;
@@ -198,7 +217,10 @@ int wait_for_bell(const struct rds_call *call, struct wait *wait)
 	int error;
 
 	pthread_cleanup_push(let_go, &sleeper);
-	error = sleeper.is_first ? sleep_in_recv(call) : sleep_in_poll(call, wait);
+	if (sleeper.is_first)
+		error = sleep_in_recv(call);
+	else
+		error = wait->timeout ? sleep_in_poll(call, wait) : sleep_beside_first(call, wait);
 	pthread_cleanup_pop(false);
 	if (sleeper.is_first)
 		socket->has_sleeper = false;
