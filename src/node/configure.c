@@ -104,8 +104,8 @@ int configure(const char *text, size_t length, struct refusal *why)
 }
 
 /*
- * An open /proc/driver/rds/config. Each write is answered with an errno.
- * Only write() waits for that, and stdio does not, so the node itself says what was wrong.
+ * An open /proc/driver/rds/config. A write() brings a descriptor, on which it waits for an errno.
+ * One through stdio does not, so the node itself says what was wrong.
  */
 struct config_writer {
 	struct watch watch;
@@ -120,11 +120,14 @@ static bool read_writes(struct config_writer *writer)
 {
 	char text[TEXT_MAX];
 	struct refusal why;
+	struct fd_parcel parcel;
 	ssize_t length;
 
-	while ((length = recv(writer->watch.fd, text, sizeof(text), MSG_DONTWAIT))) {
-		/* The writer has closed it with answers unread. Its writes are still there. */
-		if (length < 0 && errno == ECONNRESET)
+	while ((length = receive_with_fds(writer->watch.fd, text, sizeof(text), &parcel)) ||
+	       parcel.count) {
+		/* The first is for a file closed with its text unread. Its writes are still there.
+		 */
+		if (length < 0 && (errno == ECONNRESET || errno == EMFILE))
 			continue;
 		if (length < 0)
 			return true;
@@ -134,7 +137,9 @@ static bool read_writes(struct config_writer *writer)
 		if (error && poll(&(struct pollfd){ writer->error_fd, POLLOUT }, 1, 0) > 0)
 			dprintf(writer->error_fd, "verbatim: /proc/driver/rds/config: %s\n",
 				why.text);
-		send(writer->watch.fd, &error, sizeof(error), MSG_DONTWAIT | MSG_NOSIGNAL);
+		if (parcel.count)
+			send_with_fds(parcel.fds[0], &error, sizeof(error), NULL);
+		parcel_close(&parcel);
 	}
 	return false;
 }
@@ -151,6 +156,19 @@ static void hear_writer(struct watch *watch, uint32_t events)
 	list_remove(&writer->link);
 	node.callers--;
 	free(writer);
+}
+
+/* What there is to read: the configuration as it is now, and then the end of the file. */
+static void send_text(int fd)
+{
+	char text[TEXT_MAX], value[FIELD_TEXT_SIZE];
+	size_t length = 0;
+
+	for (const struct field *field = node_config_keys; field->name; field++)
+		length += snprintf(text + length, sizeof(text) - length, "%s = %s\n", field->name,
+				   field_value(field, &node.config, value));
+	send_with_fds(fd, text, length, NULL);
+	shutdown(fd, SHUT_WR);
 }
 
 int configure_open(int error_fd, int *fd, struct refusal *why)
@@ -171,6 +189,7 @@ int configure_open(int error_fd, int *fd, struct refusal *why)
 		free(writer);
 		return error;
 	}
+	send_text(ends[1]);
 	writer->error_fd = fcntl(error_fd, F_DUPFD_CLOEXEC, 0);
 	list_append(&writers, &writer->link);
 	node.callers++;

@@ -14,13 +14,14 @@ union rights {
 	char room[CMSG_SPACE(PARCEL_FDS * sizeof(int))];
 };
 
-ssize_t send_with_fds(int fd, const void *data, size_t length, const struct fd_parcel *parcel)
+ssize_t send_pieces_with_fds(int fd, const struct iovec *pieces, size_t count,
+			     const struct fd_parcel *parcel, int flags)
 {
 	size_t size = parcel ? parcel->count * sizeof(int) : 0;
 	union rights rights = { .room = { 0 } };
 	struct msghdr message = {
-		.msg_iov = &(struct iovec){ (void *)data, length },
-		.msg_iovlen = 1,
+		.msg_iov = (struct iovec *)pieces,
+		.msg_iovlen = count,
 		.msg_control = &rights,
 		.msg_controllen = size ? CMSG_SPACE(size) : 0,
 	};
@@ -28,7 +29,13 @@ ssize_t send_with_fds(int fd, const void *data, size_t length, const struct fd_p
 	rights.header = (struct cmsghdr){ CMSG_LEN(size), SOL_SOCKET, SCM_RIGHTS };
 	if (size)
 		memcpy(CMSG_DATA(&rights.header), parcel->fds, size);
-	return syscall(SYS_sendmsg, fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+	return syscall(SYS_sendmsg, fd, &message, MSG_NOSIGNAL | flags);
+}
+
+ssize_t send_with_fds(int fd, const void *data, size_t length, const struct fd_parcel *parcel)
+{
+	return send_pieces_with_fds(fd, &(struct iovec){ (void *)data, length }, 1, parcel,
+				    MSG_DONTWAIT);
 }
 
 ssize_t receive_with_fds(int fd, void *data, size_t length, struct fd_parcel *parcel)

@@ -88,6 +88,8 @@ struct reply {
 	struct refusal why;	 /* empty for an error that speaks for itself */
 };
 
+ssize_t send_pieces_with_fds(int fd, const struct iovec *pieces, size_t count,
+			     const struct fd_parcel *parcel, int flags);
 /* Both return as sendmsg() and recvmsg() do, and never wait. */
 ssize_t send_with_fds(int fd, const void *data, size_t length, const struct fd_parcel *parcel);
 ssize_t receive_with_fds(int fd, void *data, size_t length, struct fd_parcel *parcel);

@@ -41,6 +41,11 @@ static const struct shell_case cases[] = {
 	  RUN "sh -c 'cat file >" CONFIG "; grep -cE \"^(spin = 9|mtu = 1024)$\" " CONFIG "'", 0, "^2$" },
 	{ "what is read can be written back",
 	  RUN "sh -c 'cat " CONFIG " >a; cat a >" CONFIG " && diff a " CONFIG "'" },
+	{ "one descriptor reads, in parts, and writes",
+	  RUN "sh -c 'cat " CONFIG " >a; exec 3<>" CONFIG "; read -r line <&3; echo spin=7 >&3;"
+	  " ! echo spin=x >&3 2>&- && { echo \"$line\"; timeout 20 cat <&3; } | diff a - && cat " CONFIG "'",
+	  0, "^spin = 7$", "spin.*x" },
+	{ "stdio reads such a descriptor", RUN "sh -c 'timeout 20 sed -n /spin/p <>" CONFIG "'", 0, "^spin = 50$" },
 	{ "a bad write changes nothing",
 	  RUN "sh -c 'echo spin=3 mtuu=1 >" CONFIG " || grep spin " CONFIG "'", 0, "^spin = 50$",
 	  "no key is called 'mtuu'; did you mean 'mtu'" },

@@ -154,12 +154,16 @@ INTERPOSER ssize_t writev(int fd, const struct iovec *pieces, int count)
 INTERPOSER ssize_t read(int fd, void *data, size_t length)
 {
 	TRANSFER_IF_RDS(fd, rds_readv(&call, &(struct iovec){ data, length }, 1));
+	if (rds_may_own(fd) && rds_is_config(fd))
+		return rds_config_read(fd, &(struct iovec){ data, length }, 1);
 	return NEXT(read)(fd, data, length);
 }
 
 INTERPOSER ssize_t readv(int fd, const struct iovec *pieces, int count)
 {
 	TRANSFER_IF_RDS(fd, rds_readv(&call, pieces, count));
+	if (rds_may_own(fd) && rds_is_config(fd))
+		return rds_config_read(fd, pieces, count);
 	return NEXT(readv)(fd, pieces, count);
 }
 
@@ -227,8 +231,8 @@ ssize_t __recvfrom_chk(int fd, void *data, size_t length, size_t room, int flags
 
 INTERPOSER ssize_t __read_chk(int fd, void *data, size_t length, size_t room)
 {
-	if (length <= room)
-		TRANSFER_IF_RDS(fd, rds_readv(&call, &(struct iovec){ data, length }, 1));
+	if (length <= room && rds_may_own(fd))
+		return read(fd, data, length);
 	return NEXT(__read_chk)(fd, data, length, room);
 }
 

@@ -51,34 +51,46 @@ int rds_config_open(int flags)
 
 	int fd = take_lowest_number(&answer.parcel, flags & O_CLOEXEC);
 
+	syscall(SYS_setsockopt, fd, SOL_SOCKET, SO_PEEK_OFF, &(int){ 0 }, sizeof(int));
 	rds_suspect(fd);
 	return fd;
 }
 
-static bool read_verdict(int fd, int *error)
+/* The text is one message. Peeking from an offset lets it be read in parts. */
+ssize_t rds_config_read(int fd, const struct iovec *pieces, int count)
 {
-	return syscall(SYS_recvfrom, fd, error, sizeof(*error), MSG_DONTWAIT, NULL, NULL) ==
-	       sizeof(*error);
+	return syscall(SYS_recvmsg, fd, &(struct msghdr){ NULL, 0, (void *)pieces, count },
+		       MSG_PEEK);
+}
+
+static int await_verdict(int fd)
+{
+	int error = 0;
+
+	while (poll(&(struct pollfd){ fd, POLLIN }, 1, NODE_PATIENCE / MILLISECOND) < 0 &&
+	       errno == EINTR)
+		continue;
+	if (syscall(SYS_recvfrom, fd, &error, sizeof(error), MSG_DONTWAIT, NULL, NULL) !=
+	    sizeof(error))
+		return EIO;
+	return error;
 }
 
 ssize_t rds_config_write(int fd, const struct iovec *pieces, int count)
 {
-	int error;
+	int ends[2], error;
 
-	/* Those to earlier writes through stdio. */
-	while (read_verdict(fd, &error))
-		continue;
+	if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends))
+		return -1;
 
-	ssize_t length = syscall(SYS_sendmsg, fd,
-				 &(struct msghdr){ NULL, 0, (void *)pieces, count }, MSG_NOSIGNAL);
+	ssize_t length =
+		send_pieces_with_fds(fd, pieces, count, &(struct fd_parcel){ 1, { ends[1] } }, 0);
 
-	if (length <= 0)
-		return length;
-	while (poll(&(struct pollfd){ fd, POLLIN }, 1, NODE_PATIENCE / MILLISECOND) < 0 &&
-	       errno == EINTR)
-		continue;
-	if (!read_verdict(fd, &error))
-		error = EIO;
+	error = length < 0 ? errno : 0;
+	close(ends[1]);
+	if (!error)
+		error = await_verdict(ends[0]);
+	close(ends[0]);
 	if (!error)
 		return length;
 	errno = error;

@@ -207,4 +207,5 @@ int rds_ioctl(const struct rds_call *call, unsigned long request, void *argument
 
 int rds_file_show(int fd, enum report_kind kind);
 int rds_config_open(int flags);
+ssize_t rds_config_read(int fd, const struct iovec *pieces, int count);
 ssize_t rds_config_write(int fd, const struct iovec *pieces, int count);
