@@ -95,9 +95,9 @@ static const struct shell_case cases[] = {
 		   "'verbatim rds config spin=1; \"$@\"' - " PYTHON("s.bind((\"192.0.2.1\", 5))") " || exit; done") },
 	{ "flush with no node", "verbatim rds flush --fabric rds-$$" },
 	{ "flush waits, and tells of a loss",
-	  ON_HOSTS(FABRIC "on h1 verbatim rds config orphan-timeout=1500 node-idle=500\n"
-		   "on h1 verbatim run --net eth0 -- "
-		   PYTHON("s.bind((\"192.0.2.1\", 5)); s.sendto(b\"x\", (\"192.0.2.99\", 9))") "\n"
+	  ON_HOSTS(FABRIC "on h1 verbatim run --net eth0 -- "
+		   PYTHON("import os; os.system(\"verbatim rds config orphan-timeout=1500 node-idle=500\");"
+			  "s.bind((\"192.0.2.1\", 5)); s.sendto(b\"x\", (\"192.0.2.99\", 9))") "\n"
 		   "on h1 verbatim rds flush"),
 	  1, NULL, "lost 1 message.*from port 5 to 192.0.2.99 port 9" },
 	{ "the foreground node answers pings, and a socket without --net hears nothing",
