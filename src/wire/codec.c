@@ -1,5 +1,6 @@
 #include "wire/codec.h"
 
+#include <endian.h>
 #include <string.h>
 
 /* An opcode is a service in its top three bits and a row of the table in the other five. */
@@ -135,15 +136,19 @@ static unsigned parts_of(const struct opcode *opcode, enum transport transport)
 static void encode_bth(uint8_t opcode, const struct packet_header *header,
 		       const struct packet_marks *marks, uint8_t *bth)
 {
-	bth[0] = opcode;
-	bth[1] = (header->flags & PACKET_SOLICITED ? BTH_SOLICITED : 0) |
-		 (marks->is_migrated ? BTH_MIGRATED : 0) |
-		 packet_padding(header->length) << BTH_PADDING_SHIFT;
-	copy_reversed(bth + 2, &marks->pkey, 2);
-	bth[4] = (marks->fecn ? BTH_FECN : 0) | (marks->becn ? BTH_BECN : 0);
-	copy_reversed(bth + 5, &header->dest_qpn, 3);
-	bth[8] = header->flags & PACKET_ACK_REQUEST ? BTH_ACK_REQUEST : 0;
-	copy_reversed(bth + 9, &header->psn, 3);
+	uint64_t second = (header->flags & PACKET_SOLICITED ? BTH_SOLICITED : 0) |
+			  (marks->is_migrated ? BTH_MIGRATED : 0) |
+			  packet_padding(header->length) << BTH_PADDING_SHIFT;
+	uint64_t fifth = (marks->fecn ? BTH_FECN : 0) | (marks->becn ? BTH_BECN : 0);
+	uint32_t ninth = header->flags & PACKET_ACK_REQUEST ? BTH_ACK_REQUEST : 0;
+	uint64_t head =
+		htobe64((uint64_t)opcode << 56 | second << 48 | (uint64_t)marks->pkey << 32 |
+			fifth << 24 | (header->dest_qpn & QPN_MASK));
+	uint32_t tail = htobe32(ninth << 24 | (header->psn & PSN_MASK));
+
+	/* In whole words, since the ICRC loads them at once. */
+	memcpy(bth, &head, sizeof(head));
+	memcpy(bth + sizeof(head), &tail, sizeof(tail));
 }
 
 static void decode_bth(const uint8_t *bth, struct packet *packet)
@@ -169,6 +174,20 @@ static const struct opcode *opcode_of(const struct packet_header *header)
 		    row->transports & 1 << header->transport)
 			return row;
 	return NULL;
+}
+
+size_t packet_headers_size(const struct packet_header *header)
+{
+	const struct opcode *opcode = opcode_of(header);
+	unsigned parts = opcode ? parts_of(opcode, header->transport) : 0;
+	size_t size = BTH_SIZE + (parts & IMMDT ? sizeof(header->immediate) : 0);
+
+	if (!(parts & ~(PAYLOAD | IMMDT)))
+		return size;
+	UNROLLED
+	for (const struct field *field = fields; field < fields + ARRAY_SIZE(fields); field++)
+		size += parts & field->part ? field->reserved + field->width : 0;
+	return size;
 }
 
 size_t packet_encode(const struct packet_header *header, const struct packet_marks *marks,

@@ -49,6 +49,9 @@ enum packet_verdict packet_decode(const void *bytes, size_t size, struct packet 
 size_t packet_encode(const struct packet_header *header, const struct packet_marks *marks,
 		     uint8_t bytes[PACKET_MAX_HEADERS]);
 
+/* What that would write, for a header that has an opcode. */
+size_t packet_headers_size(const struct packet_header *header);
+
 void packet_encode_cnp(uint32_t dest_qpn, uint16_t pkey, uint8_t bytes[CNP_SIZE]);
 
 static inline uint32_t packet_dest_qpn(const uint8_t bth[BTH_SIZE])

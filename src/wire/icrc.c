@@ -10,6 +10,8 @@
 #define LRH_SIZE 8 /* InfiniBand's link header, for which ones stand in */
 #define IPV4_MAX_HEADER 60
 #define BTH_CONGESTION_BYTE 4
+/* The BTH before its PSN, after which nothing is masked. */
+#define HEAD_SIZE sizeof(uint64_t)
 
 /* Polynomials are reflected, as in the CRC's register: the top bit is the constant term. */
 #define POLYNOMIAL 0xedb88320U
@@ -36,19 +38,24 @@ static size_t copy_masked_ip(uint8_t *to, const uint8_t *ip)
 	return size;
 }
 
-uint32_t icrc_begin(const uint8_t *envelope, const uint8_t *headers, size_t size)
+/* Up to the end of the head. */
+static uint32_t open_crc(const uint8_t *envelope, const uint8_t *head)
 {
-	uint8_t masked[LRH_SIZE + IPV4_MAX_HEADER + sizeof(struct udphdr) + BTH_SIZE];
+	uint8_t masked[LRH_SIZE + IPV4_MAX_HEADER + sizeof(struct udphdr) + HEAD_SIZE];
 	size_t ip_size = copy_masked_ip(masked + LRH_SIZE, envelope);
 	uint8_t *udp = masked + LRH_SIZE + ip_size, *bth = udp + sizeof(struct udphdr);
 
 	memset(masked, 0xff, LRH_SIZE);
 	memcpy(udp, envelope + ip_size, sizeof(struct udphdr));
 	memset(udp + offsetof(struct udphdr, check), 0xff, 2);
-	memcpy(bth, headers, BTH_SIZE);
+	memcpy(bth, head, HEAD_SIZE);
 	bth[BTH_CONGESTION_BYTE] = 0xff;
-	return icrc_add(icrc_add(0, masked, bth + BTH_SIZE - masked), headers + BTH_SIZE,
-			size - BTH_SIZE);
+	return icrc_add(0, masked, bth + HEAD_SIZE - masked);
+}
+
+uint32_t icrc_begin(const uint8_t *envelope, const uint8_t *headers, size_t size)
+{
+	return icrc_add(open_crc(envelope, headers), headers + HEAD_SIZE, size - HEAD_SIZE);
 }
 
 uint32_t icrc_add(uint32_t crc, const void *bytes, size_t size)
@@ -73,8 +80,8 @@ bool icrc_is_right(const uint8_t *envelope, const uint8_t *packet, size_t size)
 }
 
 /* @size is the packet's, without its ICRC. */
-static uint32_t compute(const struct icrc_flow *flow, uint16_t id, const uint8_t *packet,
-			size_t size)
+static OUT_OF_LINE uint32_t open_in_flow(const struct icrc_flow *flow, uint16_t id,
+					 const uint8_t *packet, size_t size)
 {
 	uint16_t length = sizeof(struct udphdr) + size + ICRC_SIZE;
 	struct udphdr udp = { .source = htobe16(flow->source_port),
@@ -95,7 +102,7 @@ static uint32_t compute(const struct icrc_flow *flow, uint16_t id, const uint8_t
 
 		memcpy(&ipv4.ip.saddr, flow->source.raw + 12, sizeof(ipv4.ip.saddr));
 		memcpy(&ipv4.ip.daddr, flow->destination.raw + 12, sizeof(ipv4.ip.daddr));
-		return icrc_begin((const uint8_t *)&ipv4, packet, size);
+		return open_crc((const uint8_t *)&ipv4, packet);
 	}
 
 	struct {
@@ -108,12 +115,39 @@ static uint32_t compute(const struct icrc_flow *flow, uint16_t id, const uint8_t
 		     .dgid = flow->destination },
 		   udp };
 
-	return icrc_begin((const uint8_t *)&ipv6, packet, size);
+	return open_crc((const uint8_t *)&ipv6, packet);
 }
 
 void icrc_seal(const struct icrc_flow *flow, uint16_t id, uint8_t *packet, size_t size)
 {
-	icrc_store(compute(flow, id, packet, size), packet + size);
+	icrc_store(icrc_add(open_in_flow(flow, id, packet, size), packet + HEAD_SIZE,
+			    size - HEAD_SIZE),
+		   packet + size);
+}
+
+/* The packets of one GSO send take neighbouring places. */
+static uint32_t compute(struct icrc_solver *solver, const struct icrc_flow *flow, uint16_t id,
+			const uint8_t *packet, size_t size)
+{
+	uint32_t size_and_id = size << 16 | id;
+	uint64_t head;
+
+	memcpy(&head, packet, HEAD_SIZE);
+
+	size_t place = ((head ^ size) * UINT64_C(0x9e3779b97f4a7c15) >> 56) + id;
+	struct icrc_opening *opening = &solver->openings[place % ARRAY_SIZE(solver->openings)];
+
+	if (unlikely(opening->head != head || opening->size_and_id != size_and_id ||
+		     !icrc_flow_equal(&opening->flow, flow)))
+		*opening = (struct icrc_opening){ head, size_and_id,
+						  open_in_flow(flow, id, packet, size), *flow };
+	return icrc_add(opening->crc, packet + HEAD_SIZE, size - HEAD_SIZE);
+}
+
+void icrc_seal_next(struct icrc_solver *solver, const struct icrc_flow *flow, uint16_t id,
+		    uint8_t *packet, size_t size)
+{
+	icrc_store(compute(solver, flow, id, packet, size), packet + size);
 }
 
 static uint32_t multiply(uint32_t a, uint32_t b)
@@ -148,7 +182,7 @@ bool icrc_verify(struct icrc_solver *solver, const struct icrc_flow *flow, uint1
 
 	size -= ICRC_SIZE;
 	memcpy(&error, packet + size, ICRC_SIZE);
-	error = le32toh(error) ^ compute(flow, *id, packet, size);
+	error = le32toh(error) ^ compute(solver, flow, *id, packet, size);
 	if (likely(!error) || !gid_is_ipv4(&flow->source))
 		return !error;
 	if (unlikely(!*inverse))

@@ -38,10 +38,20 @@ static inline bool icrc_flow_equal(const struct icrc_flow *a, const struct icrc_
 /* Writes the ICRC after the packet's @size bytes. @id is its IPv4 ID; it will not be fragmented. */
 void icrc_seal(const struct icrc_flow *flow, uint16_t id, uint8_t *packet, size_t size);
 
-/* Zero at first. It remembers a constant for each length. */
+/* Zero at first. It saves work that packets have in common. */
 struct icrc_solver {
-	uint32_t inverses[ICRC_LARGEST_PACKET / 4 + 1];
+	/* A flow's packets keep beginning alike: this is the CRC up to the middle of the BTH. */
+	struct icrc_opening {
+		uint64_t head;
+		uint32_t size_and_id, crc;
+		struct icrc_flow flow;
+	} openings[256];
+	uint32_t inverses[ICRC_LARGEST_PACKET / 4 + 1]; /* a constant for each length */
 };
+
+/* As icrc_seal(), for one packet of many. */
+void icrc_seal_next(struct icrc_solver *solver, const struct icrc_flow *flow, uint16_t id,
+		    uint8_t *packet, size_t size);
 
 /* Whether a packet, with its ICRC, can have this size. */
 static inline bool icrc_fits(size_t size)

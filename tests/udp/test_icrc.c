@@ -81,11 +81,33 @@ static void any_id_is_found_at_any_length(void **state)
 	}
 }
 
+/* Few values of each part, so that packets often differ in one part alone. */
+static void what_the_solver_remembers_changes_no_icrc(void **state)
+{
+	struct random random = { 2 };
+
+	for (int i = 0; i < 100000; i++) {
+		struct icrc_flow flow = { gid_of_ipv4(random_below(&random, 2)),
+					  gid_of_ipv4(random_below(&random, 2)),
+					  random_below(&random, 2) };
+		size_t size = BTH_SIZE + 4 * random_below(&random, 3);
+		uint16_t id = 256 * random_below(&random, 2) + random_below(&random, 2);
+		uint8_t plain[32] = { 0 }, remembered[32];
+
+		plain[random_below(&random, size)] = 1;
+		memcpy(remembered, plain, sizeof(plain));
+		icrc_seal(&flow, id, plain, size);
+		icrc_seal_next(&solver, &flow, id, remembered, size);
+		assert_memory_equal(remembered, plain, sizeof(plain));
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(the_ids_of_captured_packets_are_found),
 		cmocka_unit_test(any_id_is_found_at_any_length),
+		cmocka_unit_test(what_the_solver_remembers_changes_no_icrc),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -252,6 +252,7 @@ static void random_packets_survive_a_round_trip(void **state)
 		size += carries_payload(opcode) ? 4 * random_between(&random, 1, 16) : 0;
 		assert_int_equal(packet_decode(bytes, size, &first), PACKET_VALID);
 		assert_int_equal(packet_encode(&first.header, &first.marks, again), headers);
+		assert_int_equal(packet_headers_size(&first.header), headers);
 		assert_int_equal(packet_decode(again, size, &second), PACKET_VALID);
 		assert_memory_equal(&first.header, &second.header, sizeof(first.header));
 

@@ -218,7 +218,8 @@ void batch_commit(struct udp_peer *peer, size_t size)
 
 	struct run *run = &batch->runs[batch->run_count - 1];
 
-	icrc_seal(&peer->flow, run->count++, batch->bytes + batch->size, size);
+	icrc_seal_next(&peer->link->workspace->solver, &peer->flow, run->count++,
+		       batch->bytes + batch->size, size);
 	run->size += sealed;
 	batch->size += sealed;
 }
