@@ -269,6 +269,25 @@ static void set_polling(struct host *host, bool is_polling)
 	}
 }
 
+/*
+ * A program that polls for its WRITE to complete and then spins on memory would leave the peer's
+ * WRITE to the progress thread. So the poll stays for that, and from then on each ACK rides behind
+ * the WRITE that answers, which brings both to a poller.
+ */
+static COLD void await_write(struct host *host)
+{
+	struct attendance *attendance = &host->attendance;
+	uint64_t until = host_now() + SPIN_WINDOW;
+
+	while (host->udp.has_written && host_now() < until)
+		drive(host);
+	attendance->awaits_writes = !host->udp.has_written;
+	if (attendance->awaits_writes)
+		attendance->write_wait.period /= 2;
+	else
+		backoff_extend(&attendance->write_wait, until, SHORTEST_DISTRUST);
+}
+
 struct host *host_poll(struct host *host, struct cq *cq)
 {
 	struct attendance *attendance = &host->attendance;
@@ -280,6 +299,9 @@ struct host *host_poll(struct host *host, struct cq *cq)
 			attend(host);
 		if (drive(host)) {
 			attendance->idle_polls = 0;
+			if (unlikely(attendance->awaits_writes) && host->udp.has_written &&
+			    !cq_is_empty(cq))
+				await_write(host);
 			hand_over(host);
 		} else if (unlikely(++attendance->idle_polls % POLLS_PER_CLOCK_READING == 0)) {
 			idle(host);
@@ -425,6 +447,22 @@ void attendance_lapse(struct host *host)
 	drive(host);
 	/* That waited for a whole tick. For a while, peers had better not count on the program. */
 	if (host->link.took_one_sided || host->udp.took_one_sided)
+		distrust(&attendance->trust, now);
+}
+
+void attendance_check(struct host *host)
+{
+	struct attendance *attendance = &host->attendance;
+	uint64_t now = host_now();
+	bool has_written = host->udp.has_written;
+
+	host->udp.took_one_sided = false;
+	drive(host);
+	if (!host->udp.took_one_sided)
+		return;
+	if (has_written && now >= attendance->write_wait.until)
+		attendance->awaits_writes = true;
+	else
 		distrust(&attendance->trust, now);
 }
 

@@ -17,9 +17,10 @@
 struct attendance {
 	/* The program polls. Peers do not ring, and the progress thread checks on it each tick. */
 	bool is_attended;
-	bool is_polling;   /* its last poll found nothing, or it has posted something to poll for */
-	bool is_fickle;	   /* it has lately stopped polling with one-sided requests on their way */
-	bool is_forgetful; /* it has lately stopped polling with its own requests corked */
+	bool is_polling; /* its last poll found nothing, or it has posted something to poll for */
+	bool awaits_writes; /* see await_write() */
+	bool is_fickle;	    /* it has lately stopped polling with one-sided requests on their way */
+	bool is_forgetful;  /* it has lately stopped polling with its own requests corked */
 	bool waits_by_spinning; /* its last wait for an event ended in host_spin() */
 	uint8_t attention;	/* as published */
 	uint8_t attention_if_polling[2];
@@ -28,7 +29,7 @@ struct attendance {
 	uint32_t sleep_epoch;
 	uint64_t idle_since, look_again_at;
 	uint32_t polls;
-	struct backoff trust, corking, event_spin, thread_spin;
+	struct backoff trust, corking, event_spin, write_wait, thread_spin;
 };
 
 struct progress {
@@ -96,6 +97,8 @@ void attendance_init(struct host *host);
 void attendance_branch(struct host *branch);
 /* The progress thread has seen no poll for a whole tick. */
 void attendance_lapse(struct host *host);
+/* It has seen polls, but the poller has not put the watchdog off. */
+void attendance_check(struct host *host);
 /* Forgives what has been long enough ago. */
 void attendance_review(struct host *host, uint64_t now);
 /* Asks peers for the doorbell if nobody is looking, and looks once more. True if that found work.

@@ -210,6 +210,8 @@ static bool take_turn(struct host *host, bool has_ticked, bool has_ready_watch)
 	if (has_ticked && progress->is_ticking && attendance->is_attended &&
 	    attendance->polls == progress->polls_seen)
 		attendance_lapse(host);
+	else if (has_ticked && attendance->is_attended && host->udp.is_in_use)
+		attendance_check(host);
 	pager_cover(host);
 	fire_timers(host, host_now());
 	/* While the program polls, the timers are its own. */

@@ -71,6 +71,7 @@ struct udp_link {
 	bool is_urgent;		  /* the output is not to wait */
 	bool has_corked;	  /* some of it is requests */
 	bool took_one_sided; /* a request that the program will not hear of; the host clears it */
+	bool has_written;    /* our last request was a lone WRITE, and none has come since */
 	bool is_crowded;     /* the last read found a long queue, which the ACKs are to say */
 	bool offers_replay;
 	uint32_t polls, sent_in_poll;

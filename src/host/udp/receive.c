@@ -188,7 +188,10 @@ FLAT void udp_deliver(struct udp_link *link, const struct udp_origin *origin, co
 		if (unlikely(packet.marks.becn) && header->operation == OP_ACK && qp &&
 		    qp->link.congestion)
 			congestion_note_crowding(qp->link.congestion, host_now());
-		link->took_one_sided |= packet_is_one_sided(header);
+		if (packet_is_one_sided(header)) {
+			link->took_one_sided = true;
+			link->has_written &= !(header->flags & PACKET_LAST);
+		}
 		tap_receive(link->nic, header, packet.payload, &path);
 	}
 }

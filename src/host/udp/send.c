@@ -17,8 +17,7 @@ static bool stage(struct udp_peer *peer, const struct packet_header *header,
 	struct udp_link *link = peer->link;
 	bool is_ack = header->operation == OP_ACK, is_frame = peer->congestion.is_repaired;
 	struct packet_marks marks = { .pkey = DEFAULT_PKEY, .becn = is_ack && link->is_crowded };
-	uint8_t headers[PACKET_MAX_HEADERS];
-	size_t header_size = packet_encode(header, &marks, headers);
+	size_t header_size = packet_headers_size(header);
 	size_t size = header_size + header->length + packet_padding(header->length);
 
 	if (is_frame && !replay_has_room(&peer->replay->replay, is_ack ? 1 : FRAMES_FOR_ACKS)) {
@@ -32,7 +31,7 @@ static bool stage(struct udp_peer *peer, const struct packet_header *header,
 
 	if (unlikely(!packet))
 		return false;
-	memcpy(packet, headers, sizeof(headers));
+	packet_encode(header, &marks, packet);
 	if (header->length) {
 		memset(packet + size - sizeof(uint32_t), 0, sizeof(uint32_t));
 		*cause = dma_gather(link->nic, burst, offset, packet + header_size, header->length);
@@ -133,8 +132,12 @@ static void consider_corking(struct udp_peer *peer, const struct qp *qp,
 		link->is_urgent = true;
 		return;
 	}
+
+	bool is_alone = qp->requester.next_psn == qp->requester.unacked_psn;
+
+	link->has_written = is_alone && header->operation == OP_WRITE;
 	if (transport_is_reliable(header->transport))
-		link->is_urgent |= qp->requester.next_psn == qp->requester.unacked_psn;
+		link->is_urgent |= is_alone;
 	else
 		link->is_urgent |= link->sent_in_poll != link->polls;
 	link->sent_in_poll = link->polls;
@@ -146,7 +149,10 @@ static void consider_corking(struct udp_peer *peer, const struct qp *qp,
 static uint32_t stage_packets(struct udp_peer *peer, const struct burst *burst, uint32_t packets,
 			      struct transfer *transfer)
 {
-	const struct packet_header *whole = &burst->header;
+	struct packet_header copy, *whole = &copy;
+
+	header_copy(&copy, &burst->header, HEADER_WORDS);
+
 	bool asks = transport_is_reliable(whole->transport) && whole->operation <= OP_WRITE;
 	uint32_t mtu = whole->mtu_shift ? 1U << whole->mtu_shift : LARGEST_MTU;
 	enum cause cause = CAUSE_NONE;
