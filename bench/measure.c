@@ -15,7 +15,7 @@
 #define METER_SAMPLES 3
 /* A stock tool's run is this many of the meter's samples long: it has no warm-up of its own. */
 #define STOCK_LENGTH 15
-#define MAX_ATTEMPTS 10
+#define MAX_ATTEMPTS 50
 #define LINE_SIZE 2048
 
 #define MPIRUN                                                                                    \
