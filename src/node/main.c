@@ -28,6 +28,8 @@
 #define RETRY_PERIOD MILLISECOND
 /* While it spins, the node asks the kernel for events this often. */
 #define EVENT_PERIOD (20 * MICROSECOND)
+#define LOST_CORE MILLISECOND
+#define LONGEST_CROWDING (128 * MILLISECOND)
 /* For requests and the network half, so that a node that is full can still say so. */
 #define RESERVED_DESCRIPTORS 100
 
@@ -106,7 +108,10 @@ static bool is_in_use(void)
 static bool take_turn(uint64_t now)
 {
 	bool was_busy;
+	int cpu = sched_getcpu();
 
+	if (node.board->cpu != cpu)
+		node.board->cpu = cpu;
 	node.should_retry = false;
 	sockets_hear_calls();
 	node.has_news_for_network = false;
@@ -116,6 +121,29 @@ static bool take_turn(uint64_t now)
 	sockets_end_turn();
 	requests_end_turn();
 	return was_busy || node.has_news_for_network;
+}
+
+/*
+ * A program on the same core has work to do by now. One that does not give the core back would get
+ * a whole time slice for each turn, so beside that the node works until it is done, and sleeps.
+ */
+static void offer_core(void)
+{
+	uint64_t start = host_now();
+
+	if (start < node.crowded_until)
+		return;
+	sched_yield();
+
+	uint64_t now = host_now();
+
+	if (now - start < LOST_CORE)
+		return;
+	/* Once may be chance. */
+	node.crowding = start - node.crowded_until < 8 * LOST_CORE + node.crowding ?
+				MIN(2 * node.crowding + LOST_CORE, LONGEST_CROWDING) :
+				0;
+	node.crowded_until = now + node.crowding;
 }
 
 static void run(void)
@@ -152,9 +180,8 @@ static void run(void)
 			return;
 		if (was_busy)
 			spin_until = host_now() + node.config.spin_us * MICROSECOND;
-		/* A program on the same core has work to do by now. */
-		if (was_busy || now < spin_until) {
-			sched_yield();
+		if (was_busy || (now < spin_until && now >= node.crowded_until)) {
+			offer_core();
 		} else {
 			sleep_until(
 				MIN(leave_at, node.should_retry ? now + RETRY_PERIOD : next_sweep),

@@ -81,6 +81,8 @@ extern struct node {
 	unsigned callers;     /* connections, and writers of the configuration */
 	bool was_asked;	      /* in this turn; one who only sees that we exist does not keep us */
 	bool should_retry;    /* a socket could not be served for now */
+	/* For how long, and until when, a program is taken to be keeping its core. */
+	uint64_t crowding, crowded_until;
 	bool has_news_for_network; /* since it was last polled */
 
 	uint64_t counters[COUNTER_COUNT];

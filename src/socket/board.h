@@ -26,6 +26,7 @@ struct board {
 	_Atomic uint32_t spin_us;
 
 	alignas(CACHE_LINE) _Atomic uint32_t naps; /* odd while the node sleeps */
+	_Atomic int cpu;			   /* where it last ran */
 	struct slot_set calling;		   /* those that the node should look at */
 	struct slot_set refused;		   /* those that wait for a stalled port */
 

@@ -337,6 +337,14 @@ int verbatim_rds_reap(struct verbatim_rds_queue *queue, struct verbatim_rds_comp
 	int taken;
 
 	pthread_mutex_lock(&queue->lock);
+	/* A program that polls may have the core that the thread needs. It takes turns at its work.
+	 */
+	if (list_is_empty(&queue->completed) && !list_is_empty(&queue->stations)) {
+		struct list *next = list_pop(&queue->stations);
+
+		list_append(&queue->stations, next);
+		serve(queue, container_of(next, struct station, link));
+	}
 	for (taken = 0; taken < count && !list_is_empty(&queue->completed); taken++) {
 		struct submission *operation =
 			container_of(list_pop(&queue->completed), struct submission, link);

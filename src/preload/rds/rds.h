@@ -21,6 +21,7 @@ struct mapping {
 	int bell;
 	uint64_t bell_inode;
 	_Atomic bool talks_to_node; /* its last message went that way */
+	_Atomic bool found_nothing; /* at its last call that could not wait */
 	_Atomic bool had_backlog;   /* its last receive left another message */
 };
 
@@ -173,6 +174,10 @@ int wait_in_lobby(const struct rds_call *call, struct wait *wait, struct lobby *
 int wait_briefly(const struct rds_call *call, struct wait *wait);
 /* Also -EAGAIN under O_NONBLOCK. */
 int wait_for_bell(const struct rds_call *call, struct wait *wait);
+/* Yields the core, if the node needs it for other hosts. */
+void rds_give_way(const struct rds_call *call);
+/* After a call that did not wait. A program that polls gives way. */
+void rds_note_poll(const struct rds_call *call, bool has_failed);
 bool rds_is_nonblocking(const struct rds_call *call);
 
 /* send.c and receive.c. The struct msghdr is ours, and what it points to is the program's. */

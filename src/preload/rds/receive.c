@@ -331,6 +331,7 @@ ssize_t rds_receive(const struct rds_call *call, struct msghdr *message, int fla
 		result = 0;
 	else if (result == -EAGAIN)
 		silence(call);
+	rds_note_poll(call, result == -EAGAIN);
 	if (receiving.has_taken_message)
 		linger(call);
 	if (result != -EBADF)

@@ -12,6 +12,8 @@
 #define TRANSFER_DISCOUNT 256
 /* Lanes are held for the length of a copy, unless their writers have lost their cores. */
 #define BUSY_YIELDS 64
+/* Small messages take a long time to fill the send buffer. */
+#define SENDS_TO_GIVE_WAY 512
 
 /* What can keep a message from being accepted. Positive, beside minus an errno. */
 enum hindrance {
@@ -91,6 +93,8 @@ static int send_through_node(const struct sending *sending)
 	atomic_store_explicit(&call->mapping->talks_to_node, true, memory_order_relaxed);
 	call_node(call->board, socket, call->fd);
 	rds_plug_if_full(call);
+	if (unlikely(ticket % SENDS_TO_GIVE_WAY == 0))
+		rds_give_way(call);
 	return 0;
 }
 
@@ -264,6 +268,7 @@ static OUT_OF_LINE int persevere(struct sending *sending, int hindrance, int fla
 							       TALLY_REFUSED_FULL,
 			      1);
 			rds_plug_if_full(call);
+			rds_note_poll(call, true);
 			error = -rules[socket->rules].errors[hindrance];
 		}
 		if (error)

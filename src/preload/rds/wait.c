@@ -95,6 +95,21 @@ int wait_spinning(const struct rds_call *call, struct wait *wait)
 	return spin_yielding(wait, start + length);
 }
 
+void rds_give_way(const struct rds_call *call)
+{
+	if (call->socket->is_networked && call->board->cpu == sched_getcpu())
+		sched_yield();
+}
+
+void rds_note_poll(const struct rds_call *call, bool has_failed)
+{
+	struct mapping *mapping = call->mapping;
+
+	if (has_failed && mapping->found_nothing)
+		rds_give_way(call);
+	atomic_store_explicit(&mapping->found_nothing, has_failed, memory_order_relaxed);
+}
+
 /* Until the deadline, and at most @longest. 0 once it has passed. */
 static uint64_t time_left(struct wait *wait, uint64_t longest)
 {
