@@ -217,7 +217,7 @@ static bool read_quiet_socket(struct udp_link *link)
 OUT_OF_LINE bool udp_poll(struct udp_link *link)
 {
 	if (link->has_output)
-		udp_flush(link);
+		udp_flush_for_poll(link);
 	link->polls++;
 
 	bool has_read = link->receiver_count && udp_read(link->receivers[0]);

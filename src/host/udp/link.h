@@ -75,8 +75,10 @@ struct udp_link {
 	bool is_crowded;     /* the last read found a long queue, which the ACKs are to say */
 	bool offers_replay;
 	uint32_t polls, sent_in_poll;
-	unsigned ack_count;
-	uint64_t last_ack; /* when one was sent */
+	uint64_t requests_in_poll; /* that one */
+	unsigned ack_count,
+		ack_polls; /* those that are held, and the polls that they have waited */
+	uint64_t last_ack; /* when one was sent, or passed over by a poll */
 	int error;	   /* why there could be no peer */
 
 	struct nic *nic;

@@ -172,6 +172,8 @@ void shortcut_forget(struct udp_link *link, const struct udp_receiver *leaving);
 
 /* send.c */
 
+/* As udp_flush(), but that ACKs may wait a few polls for the answer that they are to ride on. */
+void udp_flush_for_poll(struct udp_link *link);
 void udp_send_cnp(struct qp *qp, struct udp_peer *peer, uint32_t dest_qpn);
 /* An ACK or NAK that the engine knows nothing of. */
 void udp_send_ack(struct udp_peer *peer, const struct packet_header *ack);

@@ -10,6 +10,12 @@
 /* The room for frames that data leaves to acknowledgements. */
 #define FRAMES_FOR_ACKS 8
 
+/* A program may poll until its CQ is empty before it answers, but it does not take long. */
+#define POLLS_BEFORE_ANSWER 4
+#define TIME_TO_ANSWER (10 * MICROSECOND)
+/* After so many requests between two polls, the next is taken to be the first of as many. */
+#define REQUESTS_OF_A_STREAM 8
+
 /* False if there is no room. */
 static bool stage(struct udp_peer *peer, const struct packet_header *header,
 		  const struct burst *burst, uint32_t offset, enum cause *cause)
@@ -56,6 +62,8 @@ void udp_send_ack(struct udp_peer *peer, const struct packet_header *ack)
 
 static void stage_held_acks(struct udp_link *link)
 {
+	bool is_late = link->ack_polls && host_now() - link->last_ack > TIME_TO_ANSWER;
+
 	for (unsigned i = 0; i < link->ack_count; i++) {
 		const struct held_ack *held = &link->workspace->acks[i];
 		struct qp *qp = held->qp;
@@ -65,7 +73,7 @@ static void stage_held_acks(struct udp_link *link)
 
 		struct udp_peer *peer = peer_of(qp);
 
-		peer->converses &= peer->batch != NULL;
+		peer->converses &= peer->batch && !is_late;
 		qp->link.held_ack = 0;
 		udp_send_ack(peer, &(struct packet_header){ .operation = OP_ACK,
 							    .flags = PACKET_ONLY,
@@ -76,6 +84,7 @@ static void stage_held_acks(struct udp_link *link)
 							    .msn = held->msn });
 	}
 	link->ack_count = 0;
+	link->ack_polls = 0;
 }
 
 OUT_OF_LINE void udp_flush(struct udp_link *link)
@@ -97,6 +106,15 @@ OUT_OF_LINE void udp_flush(struct udp_link *link)
 	link->is_urgent = false;
 	link->has_corked = false;
 	if (has_acks)
+		link->last_ack = host_now();
+}
+
+void udp_flush_for_poll(struct udp_link *link)
+{
+	if (!link->ack_count || link->is_urgent || link->has_corked || !link->may_hold ||
+	    link->ack_polls == POLLS_BEFORE_ANSWER)
+		udp_flush(link);
+	else if (!link->ack_polls++)
 		link->last_ack = host_now();
 }
 
@@ -122,6 +140,15 @@ static void hold_ack(struct udp_peer *peer, struct qp *qp, const struct packet_h
 	peer->acked_in_poll = link->polls;
 }
 
+static bool is_answer(const struct udp_peer *peer)
+{
+	const struct udp_link *link = peer->link;
+	uint32_t polls = link->polls - peer->acked_in_poll;
+
+	return !polls ||
+	       (polls <= POLLS_BEFORE_ANSWER && host_now() - link->last_ack < TIME_TO_ANSWER);
+}
+
 /* A request waits for others if the program has reason to poll soon: it has more in flight. */
 static void consider_corking(struct udp_peer *peer, const struct qp *qp,
 			     const struct packet_header *header)
@@ -133,16 +160,16 @@ static void consider_corking(struct udp_peer *peer, const struct qp *qp,
 		return;
 	}
 
+	bool is_first = link->sent_in_poll != link->polls;
 	bool is_alone = qp->requester.next_psn == qp->requester.unacked_psn;
 
 	link->has_written = is_alone && header->operation == OP_WRITE;
-	if (transport_is_reliable(header->transport))
-		link->is_urgent |= is_alone;
-	else
-		link->is_urgent |= link->sent_in_poll != link->polls;
+	if (link->requests_in_poll < REQUESTS_OF_A_STREAM)
+		link->is_urgent |= transport_is_reliable(header->transport) ? is_alone : is_first;
+	link->requests_in_poll = is_first ? 1 : link->requests_in_poll + 1;
 	link->sent_in_poll = link->polls;
 	link->has_corked = true;
-	peer->converses |= peer->acked_in_poll == link->polls;
+	peer->converses = peer->converses || is_answer(peer);
 }
 
 /* Stages the burst's first @packets, and returns how many there was room for. */
