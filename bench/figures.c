@@ -55,10 +55,9 @@ size_t take_size(const char **list)
 	return size;
 }
 
-void require(bool condition, const char *what)
+void give_up(const char *what)
 {
-	if (!condition)
-		err(EXIT_FAILURE, "%s", what);
+	err(EXIT_FAILURE, "%s", what);
 }
 
 void *allocate(size_t size)

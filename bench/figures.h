@@ -21,6 +21,7 @@ double percentile(const double *figures, size_t count, double share);
 size_t take_size(const char **list);
 
 /* Unless @condition holds, prints @what and errno and exits. */
-void require(bool condition, const char *what);
+#define require(condition, what) ((condition) ? (void)0 : give_up(what))
+_Noreturn void give_up(const char *what);
 /* Zeroed. */
 void *allocate(size_t size);

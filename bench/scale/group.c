@@ -11,25 +11,11 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
-#include <time.h>
 #include <unistd.h>
 
 #define PATIENCE_SECONDS 100
 
 static pthread_barrier_t *barrier;
-
-void give_up(const char *what)
-{
-	err(EXIT_FAILURE, "%s", what);
-}
-
-double seconds_now(void)
-{
-	struct timespec now;
-
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
 
 double lap(double *start)
 {

@@ -1,13 +1,8 @@
 /* Forked processes that work in step, and the means to measure them. Errors are fatal. */
 #pragma once
 
-#include "base/base.h"
+#include "figures.h"
 
-/* Unless @condition holds, prints @what and errno and exits. */
-#define require(condition, what) ((condition) ? (void)0 : give_up(what))
-_Noreturn void give_up(const char *what);
-
-double seconds_now(void);
 /* The time since *@start, which then becomes now. */
 double lap(double *start);
 

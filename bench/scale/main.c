@@ -17,6 +17,8 @@
 #define QUICK "--quick"
 #define INSIDE "--inside"
 #define MOST_ROUNDS 5
+#define SLICES_A_ROUND 15
+#define FEWEST_SLICES 3
 /* Caches alone make the 10,000th object dearer than the 100th. Quadratic would be 100 times. */
 #define FLAT_ENOUGH 2
 
@@ -121,40 +123,55 @@ static void report_sockets(void)
 		puts("  The hard limit on descriptors (ulimit -Hn) allows no more.");
 }
 
+static const struct rate_row {
+	const char *name;
+	struct traffic traffic;
+	double least_percent;
+	const char *target;
+} rate_rows[] = {
+	{ "among 65,535 idle QPs and 100,000 regions",
+	  { 1, 1, 65535, 100000 },
+	  95,
+	  "100, within 5" },
+	{ "1,000 busy QPs, 16 sends a turn", { 1000, 16 }, 70, "at least 70" },
+	{ "1,000 busy QPs, 1 send a turn", { 1000, 1 }, 70, "at least 70" },
+};
+
+static void report_rate(const struct rate_row *row, const struct rates *rates, unsigned slices,
+			enum distance distance)
+{
+	double alone[MOST_ROUNDS * SLICES_A_ROUND], percents[ARRAY_SIZE(alone)];
+	unsigned count = 0;
+	char name[64];
+
+	for (const struct rates *slice = rates; slice < rates + slices; slice++) {
+		if (slice->distance != distance)
+			continue;
+		alone[count] = slice->alone;
+		percents[count++] = 100 * slice->loaded / slice->alone;
+	}
+	if (count < FEWEST_SLICES)
+		return;
+
+	double percent = median(percents, count);
+
+	snprintf(name, sizeof(name), "%s cores, where one QP sends %.0f M/s",
+		 distance == DISTANCE_NEAR ? "near" : "far", median(alone, count) / 1e6);
+	print_judged(name, percent, "%", percent >= row->least_percent, row->target);
+}
+
 static void report_rates(void)
 {
-	static const struct {
-		const char *name;
-		struct traffic traffic;
-		double least_percent;
-		const char *target;
-	} rows[] = {
-		{ "among 65,535 idle QPs and 100,000 regions",
-		  { 1, 1, 65535, 100000 },
-		  95,
-		  "100, within 5" },
-		{ "1,000 busy QPs, 16 sends a turn", { 1000, 16 }, 70, "at least 70" },
-		{ "1,000 busy QPs, 1 send a turn", { 1000, 1 }, 70, "at least 70" },
-	};
-	const unsigned sends = 4000000;
-	double alone[MOST_ROUNDS], percents[ARRAY_SIZE(rows)][MOST_ROUNDS];
+	struct rates rates[MOST_ROUNDS * SLICES_A_ROUND];
+	unsigned slices = rounds * SLICES_A_ROUND;
 
-	for (unsigned round = 0; round < rounds; round++) {
-		for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
-			struct traffic traffic = rows[i].traffic;
-
-			traffic.sends = sends;
-			alone[round] = message_rate((struct traffic){ 1, 1, .sends = sends });
-			percents[i][round] = 100 * message_rate(traffic) / alone[round];
-		}
-	}
-	print_heading("8-byte sends, and their rate against that of one QP");
-	print_figure("one QP", median(alone, rounds) / 1e6, "M/s");
-	for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
-		double percent = median(percents[i], rounds);
-
-		print_judged(rows[i].name, percent, "%", percent >= rows[i].least_percent,
-			     rows[i].target);
+	for (const struct rate_row *row = rate_rows; row < rate_rows + ARRAY_SIZE(rate_rows);
+	     row++) {
+		for (unsigned done = 0; done < slices; done += SLICES_A_ROUND)
+			compare_rates(row->traffic, rates + done, SLICES_A_ROUND);
+		printf("\nThe rate of 8-byte sends: %s\n", row->name);
+		for (enum distance distance = 0; distance < DISTANCES; distance++)
+			report_rate(row, rates, slices, distance);
 	}
 }
 

@@ -1,21 +1,15 @@
 #include "scale/table.h"
 
+#include "figures.h"
+
 #include <stdio.h>
-#include <stdlib.h>
 
 #define FIGURE "  %-52s %9.2f %-6s"
 
-static int ascending(const void *left, const void *right)
-{
-	double a = *(const double *)left, b = *(const double *)right;
-
-	return (a > b) - (a < b);
-}
-
 double median(double *values, size_t count)
 {
-	qsort(values, count, sizeof(*values), ascending);
-	return values[count / 2];
+	sort_figures(values, count);
+	return percentile(values, count, 0.5);
 }
 
 void print_heading(const char *text)

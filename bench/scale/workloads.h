@@ -5,6 +5,7 @@
 #pragma once
 
 #include "base/base.h"
+#include "distance.h"
 #include "support/netns.h"
 
 enum phase {
@@ -39,11 +40,15 @@ struct cost cost_of_on_demand_region(size_t size);
 struct traffic {
 	unsigned busy_qps, sends_a_turn;
 	unsigned idle_qps, idle_regions; /* the QPs have their timers running */
-	unsigned sends;
 };
 
-/* Signalled 8-byte sends a second, between two processes. */
-double message_rate(struct traffic traffic);
+/* Signalled 8-byte sends a second between two processes: with one QP, and then with the traffic. */
+struct rates {
+	double alone, loaded;
+	enum distance distance; /* DISTANCES if it changed meanwhile */
+};
+
+void compare_rates(struct traffic traffic, struct rates *rates, unsigned slices);
 
 enum {
 	MOVE_SEND,

@@ -20,7 +20,10 @@ static void connected_qps_take_under_4_kib_each(void **state)
 
 static void a_thousand_qps_are_busy_among_idle_ones(void **state)
 {
-	assert_true(message_rate((struct traffic){ 1000, 1, 1000, 1000, 200000 }) > 0);
+	struct rates rates;
+
+	compare_rates((struct traffic){ 1000, 1, 1000, 1000 }, &rates, 1);
+	assert_true(rates.loaded > 0);
 }
 
 static void a_million_regions_take_under_a_kib_each(void **state)
