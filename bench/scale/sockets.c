@@ -8,8 +8,7 @@
 #include <unistd.h>
 
 #define FIRST_PORT 2000
-#define DESCRIPTORS_IN_NODE 2 /* for each socket */
-#define OTHER_DESCRIPTORS 200
+#define OTHER_DESCRIPTORS 300
 
 struct trial {
 	unsigned count;
@@ -26,7 +25,8 @@ static struct rlimit most_descriptors(void)
 
 unsigned possible_sockets(unsigned wanted)
 {
-	return MIN(wanted, (most_descriptors().rlim_max - OTHER_DESCRIPTORS) / DESCRIPTORS_IN_NODE);
+	/* The node needs a descriptor for each socket, and a few for their memory. */
+	return MIN(wanted, (most_descriptors().rlim_max - OTHER_DESCRIPTORS) / 5 * 4);
 }
 
 static struct sockaddr_in address_of(unsigned index)
