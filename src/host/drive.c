@@ -257,7 +257,7 @@ static COLD void idle(struct host *host)
 
 static void count_poll(struct host *host)
 {
-	if (unlikely(++host->attendance.polls == host->progress.stand_in_poll))
+	if (unlikely((int32_t)(++host->attendance.polls - host->progress.stand_in_poll) >= 0))
 		progress_stand_in(host);
 }
 
@@ -299,6 +299,8 @@ struct host *host_poll(struct host *host, struct cq *cq)
 			attend(host);
 		if (drive(host)) {
 			attendance->idle_polls = 0;
+			/* Polls stand for time, and a completion keeps the program away a while. */
+			attendance->polls += cq->written - cq->polled;
 			if (unlikely(attendance->awaits_writes) && host->udp.has_written &&
 			    !cq_is_empty(cq))
 				await_write(host);
