@@ -98,12 +98,39 @@ static void streams_to_many_peers_share_one_budget(void **state)
 		pair_close(pairs[i]);
 }
 
+/* With no retries and no timeout, an ACK that is lost or passes a READ's response is fatal. */
+static void acks_to_many_qps_arrive_in_order_with_responses(void **state)
+{
+	struct pair pairs[20];
+	uint8_t turns[300];
+	uint64_t seed = 1;
+
+	for (size_t i = 0; i < ARRAY_SIZE(pairs); i++)
+		pairs[i] = pair_open(SETUP(setup.retry_cnt = 0, setup.timeout = 0), false);
+	for (unsigned round = 0; round < 100; round++) {
+		size_t count = 1 + draw(&seed, ARRAY_SIZE(turns));
+
+		for (size_t i = 0; i < count; i++) {
+			bool is_read = !draw(&seed, 2 + round % 20);
+
+			turns[i] = draw(&seed, ARRAY_SIZE(pairs));
+			side_post(pairs[turns[i]].a, is_read ? IBV_WR_RDMA_READ : IBV_WR_RDMA_WRITE,
+				  i, SPAN(0, 8));
+		}
+		for (size_t i = 0; i < count; i++)
+			side_expect(pairs[turns[i]].a, i, IBV_WC_SUCCESS);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(pairs); i++)
+		pair_close(pairs[i]);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		link_test(positions_go_past_four_gib),
 		link_test(a_peer_is_heard_after_any_silence),
 		link_test(streams_to_many_peers_share_one_budget),
+		link_test(acks_to_many_qps_arrive_in_order_with_responses),
 	};
 
 	harness_init(argc, argv);

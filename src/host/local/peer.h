@@ -14,6 +14,14 @@ struct connection {
 	bool is_outbound, has_greeted;
 };
 
+/* The ACKs of a batch to several QPs. Their slot has its place, and is written when they end. */
+struct gathered_acks {
+	unsigned count;
+	struct cursor place;
+	uint64_t end; /* the position after it */
+	uint64_t acks[1 + ACKS_PER_SLOT];
+};
+
 struct outbound {
 	struct channel *channel; /* NULL until we first send */
 	struct local_link *driver;
@@ -33,6 +41,7 @@ struct outbound {
 	uint64_t switch_mark; /* see rail.c */
 	uint64_t full_since;  /* or 0; see is_stuck() */
 	uint64_t slots_when_full;
+	struct gathered_acks gathered;
 };
 
 struct inbound {
@@ -211,6 +220,7 @@ static inline void peer_notify(struct local_link *link, struct peer *peer, enum 
 		peer_add_errand(link, peer, errand);
 }
 
+void peer_write_gathered_acks(struct outbound *out);
 void peer_ring_doorbell(struct peer *peer);
 /* Makes sure that every process that has joined a multicast group by now has a route. */
 void peer_meet_multicast_members(struct local_link *link);

@@ -132,6 +132,22 @@ static const void *find_payload(struct channel *channel, struct slot *slot, uint
 	return data_at(channel, start);
 }
 
+/* If the slot has to stay, those before the one that was refused come again, which is harmless. */
+static FLAT bool take_acks(struct local_link *link, struct inbound *in, uint64_t first)
+{
+	const uint64_t *acks = &in->next.slot->words[1];
+
+	__builtin_prefetch(channel_slot(in->channel, in->slots + 1));
+	if (first != in->last_ack && unlikely(!deliver_ack(link, in, first)))
+		return false;
+	for (unsigned i = 0; i < ACKS_PER_SLOT && acks[i]; i++) {
+		if (unlikely(!deliver_ack(link, in, acks[i])))
+			return false;
+	}
+	advance(in);
+	return true;
+}
+
 /* False if the slot has to stay for now. */
 static bool take_slot(struct local_link *link, struct peer *peer, uint64_t stamp)
 {
@@ -139,6 +155,10 @@ static bool take_slot(struct local_link *link, struct peer *peer, uint64_t stamp
 	const struct packet_header *header = &in->next.slot->header;
 	uint32_t length = header->length;
 	uint64_t data_end = 0, ack = stamp >> 1;
+
+	if (unlikely(header->operation == SLOT_ACKS))
+		return take_acks(link, in, ack);
+
 	const void *payload = find_payload(in->channel, in->next.slot, length, &data_end);
 
 	if (unlikely(!payload || header->mtu_shift > LARGEST_MTU_SHIFT)) {
@@ -253,6 +273,20 @@ static bool follow_run(struct local_link *link, struct inbound *in, uint64_t bat
 	return true;
 }
 
+static void end_run(struct local_link *link, struct peer *peer)
+{
+	struct outbound *out = &peer->out;
+
+	peer->in.is_in_run = false;
+	if (!out->pending_ack && !out->gathered.count)
+		return;
+	if (out->gathered.count)
+		peer_write_gathered_acks(out);
+	if (out->pending_ack)
+		peer_publish_ack(peer);
+	peer_notify(link, peer, ERRAND_SENT);
+}
+
 static FLAT bool take_batch(struct local_link *link, struct peer *peer, uint64_t stamp)
 {
 	struct inbound *in = &peer->in;
@@ -267,11 +301,8 @@ static FLAT bool take_batch(struct local_link *link, struct peer *peer, uint64_t
 	} while (take_slot(link, peer, stamp) && !is_answer && !in->resting_until &&
 		 in->slots - slots < BATCH_SLOTS && in->bytes - bytes < BATCH_BYTES &&
 		 is_written(in, &stamp));
-	if (in->is_in_run && peer->out.pending_ack) {
-		peer_publish_ack(peer);
-		peer_notify(link, peer, ERRAND_SENT);
-	}
-	in->is_in_run = false;
+	if (in->is_in_run)
+		end_run(link, peer);
 	if (unlikely(in->slots == slots))
 		return false;
 	/* Release: we have finished with them, and have answered them or said that we are busy. */

@@ -271,13 +271,49 @@ static struct transfer send_burst(struct local_link *link, struct peer *peer, st
 	return likely(!cause) ? done(burst) : (struct transfer){ TRANSFER_FAILED, cause, 0 };
 }
 
+OUT_OF_LINE void peer_write_gathered_acks(struct outbound *out)
+{
+	struct gathered_acks *gathered = &out->gathered;
+	struct slot *slot = gathered->place.slot;
+
+	slot->words[0] = HEADER_BITS(operation, SLOT_ACKS);
+	for (unsigned i = 1; i <= ACKS_PER_SLOT; i++)
+		slot->words[i] = i < gathered->count ? gathered->acks[i] : 0;
+	atomic_store_explicit(&slot->stamp, gathered->acks[0] << 1 | gathered->place.lap_bit,
+			      memory_order_release);
+	gathered->count = 0;
+}
+
+/* Makes way for an ACK to another QP. Only within a batch, whose end writes what is left. */
+static bool gather_pending_ack(struct outbound *out)
+{
+	struct gathered_acks *gathered = &out->gathered;
+
+	/* It must not overtake a slot that has been written since. */
+	if (gathered->count == ARRAY_SIZE(gathered->acks) ||
+	    (gathered->count && gathered->end != out->slots))
+		peer_write_gathered_acks(out);
+	if (!gathered->count) {
+		if (!has_room(out, CHANNEL_SLOTS, 0))
+			return false;
+		gathered->place = out->next;
+		out->next = cursor_at(out->channel, ++out->slots);
+		gathered->end = out->slots;
+		prefetch_to_write(gathered->place.slot);
+	}
+	gathered->acks[gathered->count++] = out->pending_ack;
+	return true;
+}
+
 /* Most ACKs need no slot. */
 static bool post_ack(struct local_link *link, struct peer *peer, const struct qp *qp, uint64_t ack)
 {
 	struct outbound *out = &peer->out;
 
-	if (unlikely(qp->transport != TRANSPORT_RC || !peer->home || peer->home->wants_every_ack ||
-		     (out->pending_ack && !acks_are_for_one_qp(ack, out->pending_ack))))
+	if (unlikely(qp->transport != TRANSPORT_RC || !peer->home || peer->home->wants_every_ack))
+		return false;
+	if (unlikely(out->pending_ack && !acks_are_for_one_qp(ack, out->pending_ack)) &&
+	    !(peer->in.is_in_run && gather_pending_ack(out)))
 		return false;
 	out->pending_ack = ack;
 	if (!peer->in.is_in_run) {

@@ -11,7 +11,7 @@
 #include <sys/uio.h>
 
 /* Processes that differ in this do not talk. Raise it with any change of layout or meaning. */
-#define LOCAL_PROTOCOL 4
+#define LOCAL_PROTOCOL 5
 
 /* Neighbouring cache lines are fetched in pairs. */
 #define APART _Alignas(2 * CACHE_LINE)
@@ -58,6 +58,7 @@ enum {
 	SLOT_SERVICE,	      /* a message for the host's service */
 	SLOT_PARCEL,	      /* from a process that shares a UDP port with us; see udp/forward.h */
 	SLOT_LANES,	      /* see rail.c */
+	SLOT_ACKS,	      /* to several QPs; see struct slot */
 };
 
 /* In packet_header.operation: what a rule has done to the packet. */
@@ -67,6 +68,8 @@ enum {
 /* In packet_header.flags: more slots are likely to follow at once. */
 #define SLOT_IN_RUN 0x80
 
+#define ACKS_PER_SLOT 6
+
 /*
  * One cache line, so that a small message costs one miss. A payload that fits lies over the end of
  * the header. A larger one is in the channel's data, at the position that the last word gives.
@@ -74,7 +77,11 @@ enum {
 struct slot {
 	/* Written last. Bit 0 flips with each lap; the rest is an ACK to deliver first, or 0. */
 	_Atomic uint64_t stamp;
-	struct packet_header header;
+	union {
+		struct packet_header header;
+		/* Of SLOT_ACKS, after the header's first word. A 0 ends them. */
+		uint64_t words[1 + ACKS_PER_SLOT];
+	};
 };
 
 #define SLOT_INLINE_OFFSET offsetof(struct packet_header, swap_add)
