@@ -21,8 +21,7 @@ static pid_t owner;
 static _Atomic pid_t lock;
 
 THREAD_LOCAL bool guard_thread_is_ready;
-/* A bit for each signal that the program has blocked in this thread, and we have unblocked. */
-static THREAD_LOCAL unsigned borrowed;
+THREAD_LOCAL unsigned guard_borrowed_signals;
 
 static struct shared_signal *shared_signal(int number)
 {
@@ -69,7 +68,7 @@ static void leave_pending(int number, const siginfo_t *info, ucontext_t *context
 	sigaddset(&just_this, number);
 	NEXT(pthread_sigmask)(SIG_BLOCK, &just_this, NULL);
 	sigaddset(&context->uc_sigmask, number);
-	borrowed &= ~(1U << number);
+	guard_borrowed_signals &= ~(1U << number);
 	if (info->si_code == SI_TKILL)
 		(void)raise(number);
 	else
@@ -104,7 +103,7 @@ static void handle_signal(int number, siginfo_t *info, void *context)
 		return;
 	/* The program's handler may jump out with the signal blocked, or edit the saved mask. */
 	guard_thread_is_ready = false;
-	if (!(borrowed & 1U << number))
+	if (!(guard_borrowed_signals & 1U << number))
 		call_program(number, info, context, is_fault);
 	else if (is_fault)
 		take_default_action(number, true);
@@ -179,7 +178,7 @@ static void change_borrowed(int how)
 
 	sigemptyset(&set);
 	for (size_t i = 0; i < ARRAY_SIZE(shared); i++)
-		if (borrowed & 1U << shared[i].number)
+		if (guard_borrowed_signals & 1U << shared[i].number)
 			sigaddset(&set, shared[i].number);
 	NEXT(pthread_sigmask)(how, &set, NULL);
 }
@@ -193,16 +192,14 @@ COLD void guard_borrow_signals(void)
 	NEXT(pthread_sigmask)(SIG_BLOCK, NULL, &mask);
 	for (size_t i = 0; i < ARRAY_SIZE(shared); i++)
 		if (sigismember(&mask, shared[i].number))
-			borrowed |= 1U << shared[i].number;
-	if (borrowed)
+			guard_borrowed_signals |= 1U << shared[i].number;
+	if (guard_borrowed_signals)
 		change_borrowed(SIG_UNBLOCK);
 }
 
-void guard_return_signals(void)
+COLD void guard_block_borrowed_signals(void)
 {
-	if (!borrowed)
-		return;
 	change_borrowed(SIG_BLOCK);
-	borrowed = 0;
+	guard_borrowed_signals = 0;
 	guard_thread_is_ready = false;
 }

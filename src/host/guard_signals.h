@@ -30,7 +30,15 @@ int guard_sigaction(int number, const struct sigaction *action, struct sigaction
 
 /* Whether this thread is known to have both signals unblocked. */
 extern THREAD_LOCAL bool guard_thread_is_ready;
+/* A bit for each signal that the program has blocked in this thread, and we have unblocked. */
+extern THREAD_LOCAL unsigned guard_borrowed_signals;
 
 void guard_borrow_signals(void);
+void guard_block_borrowed_signals(void);
+
 /* Makes this thread's mask what the program set. */
-void guard_return_signals(void);
+static inline void guard_return_signals(void)
+{
+	if (unlikely(guard_borrowed_signals))
+		guard_block_borrowed_signals();
+}

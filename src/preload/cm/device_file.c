@@ -19,6 +19,7 @@
 #define PAGES 4096
 
 static struct channel *_Atomic pages[PAGES];
+_Atomic bool cm_file_was_opened;
 
 static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
 static struct cm_file *current_file;
@@ -170,8 +171,10 @@ static int fail(int error)
 int cm_file_open(int flags)
 {
 	struct refusal why;
-	int fd, error = open_channel(flags, &fd, &why);
+	int fd, error;
 
+	cm_file_was_opened = true;
+	error = open_channel(flags, &fd, &why);
 	if (error)
 		log_line("rdma_create_event_channel: %s: %s", strerrorname_np(error), why.text);
 	return error ? fail(error) : fd;

@@ -11,6 +11,9 @@
 
 #define CM_FILE_PATH "/dev/infiniband/rdma_cm"
 
+/* Until then, write() and close() need not ask about their descriptor. */
+extern _Atomic bool cm_file_was_opened;
+
 /* As open(): a descriptor, or -1 with errno. */
 int cm_file_open(int flags);
 

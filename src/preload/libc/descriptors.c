@@ -15,9 +15,11 @@ INTERPOSER ssize_t write(int fd, const void *data, size_t length)
 	TRANSFER_IF_RDS(fd, rds_writev(&call, &(struct iovec){ (void *)data, length }, 1));
 	if (rds_may_own(fd) && rds_is_config(fd))
 		return rds_config_write(fd, &(struct iovec){ (void *)data, length }, 1);
+	if (!cm_file_was_opened)
+		return NEXT(write)(fd, data, length);
 
-	ssize_t result = unlikely(cm_file_owns(fd)) ? cm_file_write(fd, data, length) :
-						      NEXT(write)(fd, data, length);
+	ssize_t result =
+		cm_file_owns(fd) ? cm_file_write(fd, data, length) : NEXT(write)(fd, data, length);
 
 	/* rping, for one, closes its event channel under a thread and returns from main(). */
 	if (unlikely(result < 0) && errno == EBADF)
@@ -29,7 +31,7 @@ INTERPOSER int close(int fd)
 {
 	if (rds_may_own(fd))
 		rds_forget(fd, fd);
-	if (unlikely(cm_file_owns(fd)))
+	if (unlikely(cm_file_was_opened) && cm_file_owns(fd))
 		return cm_file_close(fd);
 	return NEXT(close)(fd);
 }
@@ -74,11 +76,14 @@ static bool copies(long command)
 	return (int)command == F_DUPFD || (int)command == F_DUPFD_CLOEXEC;
 }
 
-INTERPOSER int fcntl(int fd, int command, ...)
-{
-	int result = NEXT(fcntl)(fd, command, ARGUMENT_AFTER(command));
+/* The third argument is in a register whatever its type, and va_start() forbids a tail call. */
+int control_file(int fd, int command, void *argument) __asm__("fcntl");
 
-	return copies(command) ? after_copy(fd, result) : result;
+INTERPOSER int control_file(int fd, int command, void *argument)
+{
+	if (unlikely(copies(command)))
+		return after_copy(fd, NEXT(fcntl)(fd, command, argument));
+	return NEXT(fcntl)(fd, command, argument);
 }
 INTERPOSER_TWIN(fcntl64, fcntl);
 

@@ -23,7 +23,8 @@ struct block_header {
 #define LARGE_BLOCK 65536U
 
 static bool allocator_is_glibc;
-static void (*_Atomic next_free)(void *block);
+static void first_free(void *block);
+static void (*_Atomic next_free)(void *block) = first_free;
 
 __attribute__((constructor)) static void identify_allocator(void)
 {
@@ -50,11 +51,17 @@ static size_t block_length(const void *block)
 	       sizeof(struct block_header);
 }
 
-static inline bool may_take_region_along(const void *block)
+/* One test for both kinds, since every free() pays for it. */
+static inline bool may_go_to_kernel(const void *block)
 {
-	return allocator_is_glibc && block &&
-	       unlikely(is_mapping(block) || block_length(block) >= LARGE_BLOCK) &&
-	       host_memory_is_registered((uintptr_t)block, block_length(block));
+	return likely(allocator_is_glibc && block) &&
+	       unlikely(header_of(block)->size_and_flags &
+			(BLOCK_IS_MAPPING | -(size_t)LARGE_BLOCK));
+}
+
+static bool is_registered(const void *block)
+{
+	return host_memory_is_registered((uintptr_t)block, block_length(block));
 }
 
 static COLD void free_registered(void *block)
@@ -87,12 +94,18 @@ static COLD void first_free(void *block)
 	next_free(block);
 }
 
+static OUT_OF_LINE void free_large(void *block)
+{
+	if (is_registered(block))
+		free_registered(block);
+	else
+		next_free(block);
+}
+
 INTERPOSER void free(void *block)
 {
-	if (may_take_region_along(block))
-		free_registered(block);
-	else if (unlikely(!next_free))
-		first_free(block);
+	if (may_go_to_kernel(block))
+		free_large(block);
 	else
 		next_free(block);
 }
@@ -123,7 +136,7 @@ static COLD void *realloc_registered(void *block, size_t size)
 
 INTERPOSER void *realloc(void *block, size_t size)
 {
-	if (may_take_region_along(block) && is_mapping(block))
+	if (may_go_to_kernel(block) && is_mapping(block) && is_registered(block))
 		return realloc_registered(block, size);
 	return NEXT(realloc)(block, size);
 }

@@ -25,21 +25,15 @@
 
 INTERPOSER int open(const char *path, int flags, ...)
 {
-	struct lookup lookup;
-
-	if (view_lookup(AT_FDCWD, path, &lookup))
-		return view_open(&lookup, flags);
-	return NEXT(open)(lookup.path, flags, MODE_AFTER(flags));
+	return OURS_OR_NEXT(AT_FDCWD, path, view_open(&lookup, flags), open, lookup.path, flags,
+			    MODE_AFTER(flags));
 }
 INTERPOSER_TWIN(open64, open);
 
 INTERPOSER int openat(int directory_fd, const char *path, int flags, ...)
 {
-	struct lookup lookup;
-
-	if (view_lookup(directory_fd, path, &lookup))
-		return view_open(&lookup, flags);
-	return NEXT(openat)(directory_fd, lookup.path, flags, MODE_AFTER(flags));
+	return OURS_OR_NEXT(directory_fd, path, view_open(&lookup, flags), openat, directory_fd,
+			    lookup.path, flags, MODE_AFTER(flags));
 }
 INTERPOSER_TWIN(openat64, openat);
 
@@ -49,21 +43,15 @@ int __openat_2(int directory_fd, const char *path, int flags);
 
 INTERPOSER int __open_2(const char *path, int flags)
 {
-	struct lookup lookup;
-
-	if (view_lookup(AT_FDCWD, path, &lookup))
-		return view_open(&lookup, flags);
-	return NEXT(__open_2)(lookup.path, flags);
+	return OURS_OR_NEXT(AT_FDCWD, path, view_open(&lookup, flags), __open_2, lookup.path,
+			    flags);
 }
 INTERPOSER_TWIN(__open64_2, __open_2);
 
 INTERPOSER int __openat_2(int directory_fd, const char *path, int flags)
 {
-	struct lookup lookup;
-
-	if (view_lookup(directory_fd, path, &lookup))
-		return view_open(&lookup, flags);
-	return NEXT(__openat_2)(directory_fd, lookup.path, flags);
+	return OURS_OR_NEXT(directory_fd, path, view_open(&lookup, flags), __openat_2, directory_fd,
+			    lookup.path, flags);
 }
 INTERPOSER_TWIN(__openat64_2, __openat_2);
 

@@ -16,13 +16,6 @@ ssize_t __readlink_chk(const char *path, char *target, size_t size, size_t room)
 ssize_t __readlinkat_chk(int fd, const char *path, char *target, size_t size, size_t room);
 char *__realpath_chk(const char *path, char *resolved, size_t room);
 
-/* Evaluates to @ours if the path is, and else hands on the arguments. Both may use `lookup`. */
-#define OURS_OR_NEXT(fd, path, ours, function, ...)                                    \
-	({                                                                             \
-		struct lookup lookup;                                                  \
-		view_lookup(fd, path, &lookup) ? (ours) : NEXT(function)(__VA_ARGS__); \
-	})
-
 INTERPOSER int access(const char *path, int mode)
 {
 	return OURS_OR_NEXT(AT_FDCWD, path, view_access(&lookup, mode), access, lookup.path, mode);

@@ -61,11 +61,17 @@ static void before_any_mask(void)
 	guard_thread_is_ready = false;
 }
 
+/* Two calls of sigismember() would add a twentieth to the system call. */
+static bool holds_our_signals(const sigset_t *set)
+{
+	return set->__val[0] & (1UL << (SIGSEGV - 1) | 1UL << (SIGBUS - 1));
+}
+
 /* The same where we can see the set: most leave our signals alone, and cost nothing later. */
-static void before_mask(int how, const sigset_t *set)
+static inline void before_mask(int how, const sigset_t *set)
 {
 	guard_return_signals();
-	if (set && how != SIG_UNBLOCK && (sigismember(set, SIGSEGV) || sigismember(set, SIGBUS)))
+	if (set && how != SIG_UNBLOCK && holds_our_signals(set))
 		guard_thread_is_ready = false;
 }
 

@@ -26,21 +26,13 @@ static bool correct(int fd, struct stat *status)
 
 INTERPOSER int stat(const char *path, struct stat *status)
 {
-	struct lookup lookup;
-
-	if (view_lookup(AT_FDCWD, path, &lookup))
-		return stat_node(&lookup, status);
-	return NEXT(stat)(lookup.path, status);
+	return OURS_OR_NEXT(AT_FDCWD, path, stat_node(&lookup, status), stat, lookup.path, status);
 }
 INTERPOSER_TWIN(stat64, stat);
 
 INTERPOSER int lstat(const char *path, struct stat *status)
 {
-	struct lookup lookup;
-
-	if (view_lookup(AT_FDCWD, path, &lookup))
-		return stat_node(&lookup, status);
-	return NEXT(lstat)(lookup.path, status);
+	return OURS_OR_NEXT(AT_FDCWD, path, stat_node(&lookup, status), lstat, lookup.path, status);
 }
 INTERPOSER_TWIN(lstat64, lstat);
 

@@ -1,6 +1,5 @@
 #include "preload/sysfs/view.h"
 
-#include "host/next.h"
 #include "preload/cm/device_file.h"
 #include "preload/rds/rds.h"
 
@@ -14,7 +13,7 @@
 /* The modification time of our memfds, in seconds; the nanoseconds are the node's number. */
 #define STAMP 0x76657262
 
-static _Atomic bool has_opened_directory;
+_Atomic bool view_has_opened_directory;
 
 int view_fail(int error)
 {
@@ -147,7 +146,7 @@ static int open_snapshot(struct node node, int flags)
 		return view_fail(error);
 	}
 	if (is_directory(node))
-		has_opened_directory = true;
+		view_has_opened_directory = true;
 	return fd;
 }
 
@@ -204,7 +203,7 @@ bool view_recognise_directory(int fd, struct node *node)
 	struct stat status;
 	bool is_ours;
 
-	if (fd < 0 || !has_opened_directory)
+	if (fd < 0 || !view_has_opened_directory)
 		return false;
 	saved_errno = errno;
 	is_ours = !NEXT(fstat)(fd, &status) && view_recognise(fd, &status, node) &&

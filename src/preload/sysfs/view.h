@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "host/next.h"
 #include "preload/sysfs/tree.h"
 
 #define VIEW_PATH_SIZE 256
@@ -24,6 +25,37 @@ struct lookup {
 bool view_may_hold(const char *path);
 /* Whether @path, which may be NULL, is ours. Keeps errno. */
 bool view_lookup(int directory_fd, const char *path, struct lookup *lookup);
+
+extern _Atomic bool view_has_opened_directory;
+
+/* A first look at a path, which may be NULL even where libc's headers say that it is not. */
+static inline bool view_is_far_from(int directory_fd, const char *path)
+{
+	__asm__("" : "+r"(path));
+	if (unlikely(!path))
+		return true;
+	if (path[0] != '/')
+		return directory_fd < 0 || !view_has_opened_directory;
+	return path[1] != 's' && path[1] != 'd' && path[1] != 'p';
+}
+
+/*
+ * Evaluates to @ours if the path is, and else hands on the arguments, with `lookup.path` for it.
+ * Most paths end in a tail call: each return after a system call is a mispredicted branch.
+ */
+#define OURS_OR_NEXT(fd, name, ours, function, ...)                                             \
+	(likely(view_is_far_from(fd, name)) ?                                                   \
+		 ({                                                                             \
+			 const struct {                                                         \
+				 const char *path;                                              \
+			 } lookup = { name };                                                   \
+			 NEXT(function)(__VA_ARGS__);                                           \
+		 }) :                                                                           \
+		 ({                                                                             \
+			 struct lookup lookup;                                                  \
+			 view_lookup(fd, name, &lookup) ? (ours) : NEXT(function)(__VA_ARGS__); \
+		 }))
+
 /* Sets errno if the lookup found nothing. */
 bool view_found(const struct lookup *lookup);
 
