@@ -1,5 +1,6 @@
 /* Many processes on one address, ports that follow their interface, and multicast. */
 #include "net/hosts.h"
+#include "support/holdings.h"
 
 #include <arpa/inet.h>
 #include <pthread.h>
@@ -72,6 +73,22 @@ static void packets_find_their_process_as_others_come_and_go(void **state)
 		await_steering(pairs);
 	}
 	close_members(pairs);
+}
+
+static void clients_that_have_gone_cost_a_server_no_descriptors(void **state)
+{
+	struct side *bystander = side_open(&default_setup);
+	size_t after_first = 0;
+
+	for (unsigned client = 0; client < MEMBERS; client++) {
+		struct pair pair = pair_with(2, PATIENT());
+
+		exchange_both_ways(pair);
+		pair_close(pair);
+		after_first = after_first ?: holdings_of(getpid()).descriptors;
+	}
+	assert_int_equal(holdings_of(getpid()).descriptors, after_first);
+	side_close(bystander);
 }
 
 /* A roll call needs the loopback interface. */
@@ -271,6 +288,7 @@ int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(packets_find_their_process_as_others_come_and_go),
+		cmocka_unit_test(clients_that_have_gone_cost_a_server_no_descriptors),
 		cmocka_unit_test(without_steering_packets_are_passed_on),
 		cmocka_unit_test(stopped_members_swallow_nothing),
 		cmocka_unit_test(a_peer_on_this_host_is_reached_by_the_local_link),

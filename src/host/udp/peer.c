@@ -95,7 +95,8 @@ static struct udp_sender *choose_sender(struct udp_link *link, const struct udp_
 	list_for_each(node, &link->peers) {
 		const struct udp_peer *other = container_of(node, struct udp_peer, all);
 
-		if (!gid_equal(&other->flow.destination, &peer->flow.destination) ||
+		if (other->has_left ||
+		    !gid_equal(&other->flow.destination, &peer->flow.destination) ||
 		    !gid_equal(&other->flow.source, &peer->flow.source))
 			continue;
 		if (other->block == peer->block)
@@ -217,6 +218,18 @@ void udp_peer_release(struct udp_peer *peer)
 	peer->link->unused_peer_count++;
 }
 
+/* Another may have its lane by now. Sharing one only costs time, so this need not succeed. */
+static COLD void welcome_back(struct udp_link *link, struct udp_peer *peer)
+{
+	struct udp_sender *sender = peer->batch ? NULL : choose_sender(link, peer);
+
+	peer->has_left = false;
+	if (!sender)
+		return;
+	peer->sender = sender;
+	peer->flow.source_port = sender->port;
+}
+
 static void leave_peer(struct udp_link *link, struct qp *qp)
 {
 	udp_peer_release(peer_of(qp));
@@ -237,6 +250,8 @@ struct udp_peer *udp_peer_bind(struct udp_link *link, struct qp *qp, const union
 		leave_peer(link, qp);
 	peer = udp_peer_get(link, source, destination, qp->qpn, qpn);
 	if (peer) {
+		if (peer->has_left)
+			welcome_back(link, peer);
 		udp_peer_hold(peer);
 		link->user_count++;
 		congestion_join(&peer->congestion, qp);
@@ -247,7 +262,10 @@ struct udp_peer *udp_peer_bind(struct udp_link *link, struct qp *qp, const union
 
 void udp_peer_unbind(struct udp_link *link, struct qp *qp)
 {
+	struct udp_peer *peer = peer_of(qp);
+
 	leave_peer(link, qp);
+	peer->has_left = !peer->users;
 	udp_update_watches(link);
 }
 

@@ -56,6 +56,7 @@ struct udp_peer {
 	struct udp_replay *replay; /* NULL until it has offered that */
 
 	unsigned users;
+	bool has_left; /* its last QP has stopped, which frees its lane for the next process */
 	struct hash_node node;
 	struct list all, unused, timed;
 };
