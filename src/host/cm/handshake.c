@@ -343,6 +343,9 @@ static void explain(const struct endpoint *endpoint, const struct endpoint_event
 	else if (says_nobody_listens(event))
 		cause = "nothing on this fabric listens on that address and port, in that port "
 			"space";
+	else if (event->status == CM_REJECT_STALE_CONNECTION && !endpoint->connection->is_active)
+		cause = "the caller has gone, or an earlier connection still uses one of the two "
+			"QPs";
 	else if (event->status == CM_REJECT_STALE_CONNECTION)
 		cause = "one of the two QP numbers is still in use by an earlier connection";
 	else if (event->status == CM_REJECT_INVALID_GID)
