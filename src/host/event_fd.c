@@ -5,6 +5,7 @@
  */
 #include "host/event_fd.h"
 
+#include "host/insist.h"
 #include "host/system.h"
 
 #include <sys/socket.h>
@@ -33,7 +34,7 @@ void event_fd_add(struct event_fd *events)
 	UNDISTURBED_SCOPE;
 
 	events->events++;
-	if (send(events->feed, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) == 1)
+	if (send_wake_up(events->feed))
 		events->bytes++;
 }
 

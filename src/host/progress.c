@@ -7,6 +7,8 @@
  * the watchdog off, and fires the timers itself.
  */
 #include "host/engine.h"
+#include "host/insist.h"
+#include "host/process.h"
 #include "host/system.h"
 
 #include <poll.h>
@@ -61,8 +63,9 @@ void progress_mute(struct host *host, struct host_watch *watch, bool is_muted)
 	struct epoll_event event = { .events = EPOLLIN, .data.ptr = watch };
 
 	/* Merely asking for no events would leave each packet's sender a wait queue to walk. */
-	epoll_ctl(host->progress.epoll_fd, is_muted ? EPOLL_CTL_DEL : EPOLL_CTL_ADD, watch->fd,
-		  &event);
+	if (INSIST(epoll_ctl(host->progress.epoll_fd, is_muted ? EPOLL_CTL_DEL : EPOLL_CTL_ADD,
+			     watch->fd, &event)))
+		log_line("cannot watch a socket (%m): it is read only while the program polls");
 }
 
 /* One at a time and under the lock, since a handler may remove any watch. */

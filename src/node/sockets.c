@@ -100,6 +100,8 @@ static void read_far_end(struct node_socket *socket)
 		if (socket->has_unread_plug)
 			return;
 		length = receive_with_fds(socket->far_end.fd, &request, sizeof(request), &parcel);
+		if (length < 0 && errno == ENOMEM)
+			watch_again(&socket->far_end);
 		if (length <= 0 && (!length || errno != EMFILE))
 			return;
 		if (length == sizeof(request) && parcel.count == 1)

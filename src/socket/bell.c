@@ -1,6 +1,7 @@
 #include "socket/bell.h"
 
 #include "host/host.h"
+#include "host/insist.h"
 
 #include <poll.h>
 #include <sched.h>
@@ -58,7 +59,7 @@ void bell_ring(struct shared_socket *socket, int far_end)
 	/* Either we see that the news has been taken, or its reader sees our promise. */
 	if (!socket_has_news(socket) && amend(socket, bell, -1, 0))
 		return;
-	if (syscall(SYS_sendto, far_end, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0) == 1)
+	if (send_wake_up(far_end))
 		amend(socket, bell, 0, RUNG);
 	else
 		amend(socket, bell, -1, 0);

@@ -2,6 +2,7 @@
 #include "socket/request.h"
 
 #include "host/host.h"
+#include "host/insist.h"
 #include "host/system.h"
 
 #include <poll.h>
@@ -29,7 +30,7 @@ ssize_t send_pieces_with_fds(int fd, const struct iovec *pieces, size_t count,
 	rights.header = (struct cmsghdr){ CMSG_LEN(size), SOL_SOCKET, SCM_RIGHTS };
 	if (size)
 		memcpy(CMSG_DATA(&rights.header), parcel->fds, size);
-	return syscall(SYS_sendmsg, fd, &message, MSG_NOSIGNAL | flags);
+	return INSIST(syscall(SYS_sendmsg, fd, &message, MSG_NOSIGNAL | flags));
 }
 
 ssize_t send_with_fds(int fd, const void *data, size_t length, const struct fd_parcel *parcel)

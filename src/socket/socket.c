@@ -1,7 +1,7 @@
 #include "socket/socket.h"
 
-#include <sys/socket.h>
-#include <sys/syscall.h>
+#include "host/insist.h"
+
 #include <time.h>
 #include <unistd.h>
 
@@ -89,6 +89,6 @@ void call_node(struct board *board, const struct shared_socket *socket, int fd)
 
 	uint32_t naps = board->naps;
 
-	if (naps & 1 && syscall(SYS_sendto, fd, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL, NULL, 0) == 1)
+	if (naps & 1 && send_wake_up(fd))
 		atomic_compare_exchange_strong(&board->naps, &naps, naps + 1);
 }

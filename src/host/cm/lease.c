@@ -1,5 +1,7 @@
 #include "host/cm/lease.h"
 
+#include "host/insist.h"
+
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -62,7 +64,7 @@ static void answer_claimants(struct host_watch *watch)
 
 	while ((fd = name_accept(lease->host, watch)) >= 0) {
 		lease->are_claims_known = false;
-		send(fd, lease->used, sizeof(lease->used), MSG_DONTWAIT | MSG_NOSIGNAL);
+		INSIST(send(fd, lease->used, sizeof(lease->used), MSG_DONTWAIT | MSG_NOSIGNAL));
 		close(fd);
 	}
 }

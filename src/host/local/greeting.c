@@ -1,5 +1,6 @@
 #include "host/local/greeting.h"
 
+#include "host/insist.h"
 #include "host/process.h"
 
 #include <string.h>
@@ -22,7 +23,7 @@ bool send_with_descriptors(int socket, const void *bytes, size_t size, const int
 
 	rights.header = (struct cmsghdr){ CMSG_LEN(count * sizeof(int)), SOL_SOCKET, SCM_RIGHTS };
 	memcpy(CMSG_DATA(&rights.header), fds, count * sizeof(int));
-	return sendmsg(socket, &message, MSG_NOSIGNAL) == (ssize_t)size;
+	return INSIST(sendmsg(socket, &message, MSG_NOSIGNAL)) == (ssize_t)size;
 }
 
 int peek_with_descriptors(int socket, void *bytes, size_t *size, int *fds, size_t count)

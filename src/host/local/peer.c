@@ -5,6 +5,7 @@
 #include "host/local/peer.h"
 
 #include "host/engine.h"
+#include "host/insist.h"
 #include "host/local/greeting.h"
 #include "host/process.h"
 #include "host/registry.h"
@@ -535,7 +536,7 @@ COLD void peer_ring_doorbell(struct peer *peer)
 		peer->first->outbound_connection ?: peer->first->inbound_connection;
 
 	/* A full socket is already ringing. */
-	send(connection->watch.fd, "", 1, MSG_NOSIGNAL);
+	send_wake_up(connection->watch.fd);
 }
 
 static int add_listener(struct local_link *link, uint32_t *block, struct refusal *why)

@@ -68,7 +68,7 @@ static int await_verdict(int fd)
 	int error = 0;
 
 	while (poll(&(struct pollfd){ fd, POLLIN }, 1, NODE_PATIENCE / MILLISECOND) < 0 &&
-	       errno == EINTR)
+	       (errno == EINTR || errno == ENOMEM))
 		continue;
 	if (syscall(SYS_recvfrom, fd, &error, sizeof(error), MSG_DONTWAIT, NULL, NULL) !=
 	    sizeof(error))
