@@ -1,5 +1,7 @@
 #include "config/interfaces.h"
 
+#include "base/shortage.h"
+
 #include <net/route.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,6 +19,15 @@ static const struct listing {
 	{ "/proc/thread-self/net/route", 0, 7, 6, 3, 10 },
 	{ "/proc/thread-self/net/ipv6_route", 9, 1, 5, 8, 16 },
 };
+
+int interface_find_index(const char *name, uint32_t *index)
+{
+	*index = if_nametoindex(name);
+	if (*index)
+		return 0;
+	/* ENOENT is what libc makes of any failure to open a socket. */
+	return errno == ENOENT || is_shortage(errno) ? EMFILE : ENODEV;
+}
 
 static bool find_default_route(const struct listing *listing, char name[IF_NAMESIZE])
 {
@@ -64,13 +75,19 @@ int interfaces_resolve(struct interfaces *interfaces, struct refusal *why)
 {
 	for (unsigned i = 0; i < interfaces->count; i++) {
 		char *name = interfaces->names[i];
+		int error = interface_find_index(name, &interfaces->indexes[i]);
 
-		if (!strcmp(name, "auto") && !find_default_route(&listings[0], name) &&
-		    !find_default_route(&listings[1], name))
-			return refuse(why, ENODEV,
-				      "--net auto: there is no default route; name an interface");
-		interfaces->indexes[i] = if_nametoindex(name);
-		if (!interfaces->indexes[i])
+		if (error != EMFILE && !strcmp(name, "auto")) {
+			if (!find_default_route(&listings[0], name) &&
+			    !find_default_route(&listings[1], name))
+				return refuse(why, ENODEV,
+					      "--net auto: there is no default route; "
+					      "name an interface");
+			error = interface_find_index(name, &interfaces->indexes[i]);
+		}
+		if (error == EMFILE)
+			return refuse(why, error, "--net %s: %s", name, strerrordesc_np(error));
+		if (error)
 			return refuse_unknown(name, why);
 		for (unsigned earlier = 0; earlier < i; earlier++) {
 			if (interfaces->indexes[earlier] == interfaces->indexes[i])

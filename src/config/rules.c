@@ -1,5 +1,6 @@
 #include "config/rules.h"
 
+#include "base/shortage.h"
 #include "fault/rule.h"
 
 #include <fnmatch.h>
@@ -75,7 +76,8 @@ int rules_collect_file(char **rules, const char *path, struct refusal *why)
 	FILE *file = fopen(path, "re");
 
 	if (!file)
-		return refuse(why, EINVAL, "cannot read %s: %s", path, strerrordesc_np(errno));
+		return refuse(why, is_shortage(errno) ? errno : EINVAL, "cannot read %s: %s", path,
+			      strerrordesc_np(errno));
 
 	char *bytes = malloc(3 * LARGEST_FILE + 1);
 	int error =

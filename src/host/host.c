@@ -5,7 +5,7 @@
 #include "host/explain/explain.h"
 #include "host/guard.h"
 #include "host/local/peer.h"
-#include "host/process.h"
+#include "host/ports.h"
 #include "host/status/status.h"
 #include "host/system.h"
 #include "host/trace/trace.h"
@@ -402,7 +402,7 @@ int host_acquire(struct host **host, struct refusal *why)
 	/* These come before our mutex, for the same reason. */
 	if (!error && (settings->net.count || settings->pcap[0]))
 		error = crc_load(why);
-	error = error ?: check_load(why);
+	error = error ?: check_load(why) ?: ports_check(why);
 	if (error)
 		return error;
 	guard_install();

@@ -1,5 +1,6 @@
 #include "host/interface.h"
 
+#include "config/interfaces.h"
 #include "wire/ip_address.h"
 
 #include <ifaddrs.h>
@@ -24,6 +25,7 @@ static int compare_addresses(const void *left, const void *right)
 bool interface_list_addresses(uint32_t ifindex, struct address_list *list)
 {
 	struct ifaddrs *all;
+	int error = 0;
 
 	if (getifaddrs(&all))
 		return false;
@@ -34,12 +36,14 @@ bool interface_list_addresses(uint32_t ifindex, struct address_list *list)
 
 		if (!one->ifa_addr || !gid_from_sockaddr(one->ifa_addr, &entry->gid))
 			continue;
-		entry->ifindex = if_nametoindex(one->ifa_name);
+		if (interface_find_index(one->ifa_name, &entry->ifindex) == EMFILE)
+			error = EMFILE;
 		list->count += !ifindex || entry->ifindex == ifindex;
 	}
 	freeifaddrs(all);
 	qsort(list->at, list->count, sizeof(list->at[0]), compare_addresses);
-	return true;
+	errno = error;
+	return !error;
 }
 
 bool interface_get_state(uint32_t ifindex, struct interface_state *state)

@@ -1,12 +1,14 @@
 /* docs/compatibility.md gives the order of the GID table, which programs come to rely on. */
 #include "host/ports.h"
 
+#include "base/shortage.h"
 #include "host/interface.h"
 #include "host/system.h"
 #include "wire/codec.h"
 
 #include <ctype.h>
 #include <endian.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -20,6 +22,13 @@ static char names[MAX_DEVICES][IBV_SYSFS_NAME_MAX];
 static __be64 guids[MAX_DEVICES];
 static bool was_up[MAX_DEVICES];
 static struct address_list host_addresses; /* without --net */
+static _Atomic int ports_shortage;
+
+/* Any other failure, such as a sandbox's, is there to stay, and we do without. */
+static int shortage_in_errno(void)
+{
+	return is_shortage(errno) ? errno : 0;
+}
 
 static bool gid_is_ipv4_loopback(const union ibv_gid *gid)
 {
@@ -142,6 +151,7 @@ struct port_change port_follow_interface(struct port *port)
 
 	if (!interface_get_state(port->ifindex, &state) ||
 	    !interface_list_addresses(port->ifindex, &addresses)) {
+		change.shortage = shortage_in_errno();
 		log_line("cannot read the state of interface %u: %m", port->ifindex);
 		return change;
 	}
@@ -154,8 +164,9 @@ struct port_change port_follow_interface(struct port *port)
 	return change;
 }
 
-/* The GUID is the EUI-64 of the interface's MAC address, so that hosts differ. */
-static void fill_net_port(struct port *port, unsigned device)
+/* The GUID is the EUI-64 of the interface's MAC address, so that hosts differ. Returns any
+ * shortage. */
+static int fill_net_port(struct port *port, unsigned device)
 {
 	struct interface_state state;
 	const uint8_t *mac = state.mac;
@@ -164,19 +175,21 @@ static void fill_net_port(struct port *port, unsigned device)
 	port->shuns_local_link = !process_settings()->local_link;
 	port->state = IBV_PORT_DOWN;
 	port->mtu = IBV_MTU_256;
-	port_follow_interface(port);
-	if (interface_get_state(port->ifindex, &state) && (mac[0] | mac[3] | mac[4] | mac[5]))
+	was_up[device] = false;
+	if (!interface_get_state(port->ifindex, &state))
+		return shortage_in_errno() ?: port_follow_interface(port).shortage;
+	if (mac[0] | mac[3] | mac[4] | mac[5])
 		memcpy(&guids[device],
 		       (uint8_t[]){ mac[0] ^ 2, mac[1], mac[2], 0xff, 0xfe, mac[3], mac[4],
 				    mac[5] },
 		       sizeof(guids[device]));
+	return port_follow_interface(port).shortage;
 }
 
 void port_join_interface(unsigned device)
 {
 	ports[device].is_roce = true;
 	guids[device] = guid_from_number(device);
-	was_up[device] = false;
 	fill_net_port(&ports[device], device);
 }
 
@@ -191,17 +204,26 @@ static void fill_ports(void)
 {
 	UNDISTURBED_SCOPE;
 	const struct settings *settings = process_settings();
+	struct refusal why;
+	int shortage = process_check_settings(&why);
 
-	if (!settings->net.count && !interface_list_addresses(0, &host_addresses))
-		log_line("cannot list this host's addresses (%m): only 127.0.0.1 has a GID");
+	shortage = is_shortage(shortage) ? shortage : 0;
+	if (!settings->net.count && !interface_list_addresses(0, &host_addresses)) {
+		shortage = shortage_in_errno();
+		if (!shortage)
+			log_line(
+				"cannot list this host's addresses (%m): only 127.0.0.1 has a GID");
+	}
 	for (unsigned device = 0; device < settings->devices; device++) {
-		ports[device].is_roce = settings->link_layer == LINK_LAYER_ETHERNET;
+		ports[device] =
+			(struct port){ .is_roce = settings->link_layer == LINK_LAYER_ETHERNET };
 		guids[device] = guid_from_number(device);
 		if (settings->net.count)
-			fill_net_port(&ports[device], device);
+			shortage = fill_net_port(&ports[device], device) ?: shortage;
 		else
 			fill_local_port(&ports[device], device, &host_addresses);
 	}
+	ports_shortage = shortage;
 }
 
 struct port *process_ports(void)
@@ -210,6 +232,23 @@ struct port *process_ports(void)
 
 	pthread_once(&once, fill_ports);
 	return ports;
+}
+
+int ports_check(struct refusal *why)
+{
+	static atomic_flag is_retrying = ATOMIC_FLAG_INIT;
+	int error;
+
+	process_ports();
+	if (ports_shortage && !atomic_flag_test_and_set(&is_retrying)) {
+		if (ports_shortage)
+			fill_ports();
+		atomic_flag_clear(&is_retrying);
+	}
+	error = ports_shortage;
+	return error ? refuse(why, error, "cannot list this host's addresses: %s",
+			      strerrordesc_np(error)) :
+		       0;
 }
 
 /* After mlx5_3 comes mlx5_4; after rnic, rnic1. */

@@ -17,6 +17,9 @@
 #define PORT_WIDTH_4X 2
 #define PORT_SPEED_EDR 32
 
+/* Refuses for as long as a shortage keeps the addresses from being read, and tries again. */
+int ports_check(struct refusal *why);
+
 const char *device_name(unsigned device);
 /* Of the node, its port and its system image alike. */
 __be64 device_guid(unsigned device);
@@ -29,6 +32,7 @@ enum ibv_mtu mtu_within(unsigned ip_mtu);
 
 struct port_change {
 	bool has_new_state, has_new_gids;
+	int shortage; /* the errno of one that has kept it from looking */
 };
 
 /* Under --net: brings the port's state, MTU and GIDs up to date. This one needs the lock. */

@@ -1,17 +1,20 @@
 /* The settings of this process. */
 #include "host/process.h"
 
+#include "base/shortage.h"
 #include "config/interfaces.h"
 #include "config/rules.h"
 
 #include <errno.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static struct settings settings;
 static struct refusal settings_refusal;
-static int settings_error;
+static _Atomic int settings_error;
 static char *rules;
 
 /* At load, not at first use: a shell that starts a server and a client uses no device itself. */
@@ -20,13 +23,29 @@ __attribute__((constructor)) static void name_fabric_for_children(void)
 	settings_name_private_fabric();
 }
 
+/* The part that needs descriptors and memory. */
+static void complete_settings(void)
+{
+	int saved_errno = errno;
+	char *collected = NULL;
+	int error = interfaces_resolve(&settings.net, &settings_refusal) ?:
+			    settings_collect_rules(&settings, &collected, &settings_refusal);
+
+	if (error)
+		free(collected);
+	else
+		rules = collected;
+	settings_error = error;
+	errno = saved_errno;
+}
+
 static void read_settings(void)
 {
 	int saved_errno = errno;
 
-	settings_error = settings_from_environment(&settings, &settings_refusal)      ?:
-				 interfaces_resolve(&settings.net, &settings_refusal) ?:
-				 settings_collect_rules(&settings, &rules, &settings_refusal);
+	settings_error = settings_from_environment(&settings, &settings_refusal);
+	if (!settings_error)
+		complete_settings();
 	errno = saved_errno;
 }
 
@@ -40,10 +59,19 @@ const struct settings *process_settings(void)
 
 int process_check_settings(struct refusal *why)
 {
+	static atomic_flag is_retrying = ATOMIC_FLAG_INIT;
+	int error;
+
 	process_settings();
-	if (settings_error)
+	if (is_shortage(settings_error) && !atomic_flag_test_and_set(&is_retrying)) {
+		if (settings_error)
+			complete_settings();
+		atomic_flag_clear(&is_retrying);
+	}
+	error = settings_error;
+	if (error)
 		*why = settings_refusal;
-	return settings_error;
+	return error;
 }
 
 const char *process_rules(void)

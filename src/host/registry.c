@@ -129,6 +129,9 @@ int registry_list(const char *prefix, struct holder **holders, size_t *count, st
 		    !append(holders, count, &holder))
 			error = refuse_out_of_memory(why);
 	}
+	/* Half a list would make a name that is taken look free. */
+	if (!error && ferror(sockets))
+		error = refuse_errno(why, "list the host's sockets in /proc/net/unix");
 	fclose(sockets);
 	if (error) {
 		free(*holders);

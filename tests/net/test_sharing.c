@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 
 #define MEMBERS 5
@@ -204,6 +205,21 @@ static void change_address(struct side *side, const char *change)
 	expect_port_event(side, IBV_EVENT_GID_CHANGE);
 }
 
+static void a_change_is_noticed_once_there_are_descriptors_again(void **state)
+{
+	struct side *side = side_on(3, &default_setup);
+	struct rlimit usual;
+
+	assert_int_equal(prlimit(side->pid, RLIMIT_NOFILE, NULL, &usual), 0);
+	assert_int_equal(
+		prlimit(side->pid, RLIMIT_NOFILE, &(struct rlimit){ 3, usual.rlim_max }, NULL), 0);
+	shell("on h3 ip address add 192.0.2.99/24 dev eth0; sleep 0.05");
+	assert_int_equal(prlimit(side->pid, RLIMIT_NOFILE, &usual, NULL), 0);
+	expect_port_event(side, IBV_EVENT_GID_CHANGE);
+	change_address(side, "del 192.0.2.99/24");
+	side_close(side);
+}
+
 static void count_gids(struct side *side, void *count)
 {
 	struct ibv_gid_entry entries[8];
@@ -295,6 +311,7 @@ int main(int argc, char **argv)
 		cmocka_unit_test(lingering_gives_no_thread_the_time_to_fail),
 		cmocka_unit_test(multicast_reaches_each_member_once),
 		cmocka_unit_test(the_port_follows_the_link),
+		cmocka_unit_test(a_change_is_noticed_once_there_are_descriptors_again),
 		cmocka_unit_test(an_address_keeps_its_index_while_others_come_and_go),
 	};
 

@@ -1,6 +1,7 @@
 #include "host/udp/network.h"
 
 #include "host/engine.h"
+#include "host/insist.h"
 #include "host/ports.h"
 #include "host/system.h"
 #include "host/udp/forward.h"
@@ -9,8 +10,11 @@
 #include <linux/rtnetlink.h>
 #include <stdlib.h>
 
-static void follow_interfaces(struct host *host)
+/* Returns the errno of a shortage that has kept it from looking at one, or 0. */
+static int follow_interfaces(struct host *host)
 {
+	int shortage = 0;
+
 	for (unsigned device = 0; device < host->network->device_count; device++) {
 		if (!host->network->is_served[device])
 			continue;
@@ -24,15 +28,24 @@ static void follow_interfaces(struct host *host)
 									 IBV_EVENT_PORT_ERR);
 		if (change.has_new_gids)
 			host_port_event(host, device, IBV_EVENT_GID_CHANGE);
+		shortage = change.shortage ?: shortage;
 	}
+	return shortage;
 }
 
 /* The messages only say when to look, so it does not matter if some were lost. */
 static void changes_ready(struct host_watch *watch)
 {
+	struct host *host = container_of(watch, struct network, changes)->host;
+	struct nlmsghdr reminder = { sizeof(reminder), NLMSG_NOOP, NLM_F_ACK };
+
 	while (recv(watch->fd, NULL, 0, 0) >= 0 || errno == ENOBUFS)
 		;
-	follow_interfaces(container_of(watch, struct network, changes)->host);
+	if (!follow_interfaces(host))
+		return;
+	/* The kernel's answer to this brings us back. */
+	INSIST(send(watch->fd, &reminder, sizeof(reminder), 0));
+	host->link.is_out_of_descriptors = true;
 }
 
 static int watch_changes(struct network *network, struct refusal *why)
@@ -60,8 +73,9 @@ static int serve(struct network *network, unsigned device, struct refusal *why)
 	int error;
 
 	network->is_served[device] = true;
-	follow_interfaces(network->host);
-	error = steering_open(&network->devices[device], network, device, why);
+	errno = follow_interfaces(network->host);
+	error = errno ? refuse_errno(why, "read the state of an interface") :
+			steering_open(&network->devices[device], network, device, why);
 	network->is_served[device] = !error;
 	return error;
 }

@@ -117,8 +117,10 @@ int socket_open_private(int *fd, uint16_t *port, struct refusal *why)
 	socklen_t size = sizeof(address);
 	int error = open_socket(PRIVATE, 0, fd, why);
 
-	if (!error)
-		getsockname(*fd, (struct sockaddr *)&address, &size);
+	if (!error && getsockname(*fd, (struct sockaddr *)&address, &size)) {
+		error = refuse_errno(why, "learn the port of a UDP socket");
+		close(*fd);
+	}
 	*port = ntohs(address.sin6_port);
 	return error;
 }

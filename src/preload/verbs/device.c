@@ -42,6 +42,7 @@ EXPORT struct ibv_device **ibv_get_device_list(int *count)
 	struct ibv_device **list;
 	struct refusal why;
 	int error = process_check_settings(&why) ?:
+			    ports_check(&why)	 ?:
 			    tap_check_verb("ibv_get_device_list", ANY_DEVICE, &why);
 
 	if (count)
