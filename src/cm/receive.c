@@ -146,6 +146,10 @@ static void receive_request(struct cm *cm, const struct cm_peer *from,
 		return;
 	}
 	connection = connection_create(cm, from);
+	if (!connection && !is_datagram)
+		send_answer(
+			cm, from, request,
+			(struct cm_message){ .kind = CM_REJ, .reason = CM_REJECT_NO_RESOURCES });
 	if (!connection)
 		return;
 	connection->is_datagram = is_datagram;

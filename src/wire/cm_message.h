@@ -42,6 +42,7 @@ enum cm_transport {
 };
 
 enum cm_reject_reason {
+	CM_REJECT_NO_RESOURCES = 3,
 	CM_REJECT_TIMEOUT = 4,
 	CM_REJECT_INVALID_ID = 6,
 	CM_REJECT_INVALID_SERVICE_ID = 8,

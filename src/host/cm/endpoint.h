@@ -52,8 +52,8 @@ struct endpoint_event {
 struct endpoint;
 
 struct endpoint_ops {
-	/* An initialised endpoint for a request that @listener has received, or NULL to drop it. */
-	struct endpoint *(*spawn)(struct endpoint *listener);
+	/* Makes one for a new request. Returns 0, EAGAIN to drop it, or ENOMEM to reject it. */
+	int (*spawn)(struct endpoint *listener, struct endpoint **spawned);
 	/* CONNECT_REQUEST is reported on the new endpoint. */
 	void (*report)(struct endpoint *endpoint, const struct endpoint_event *event);
 };

@@ -271,6 +271,7 @@ int endpoint_handle_request(struct cm_connection *connection, const struct cm_me
 	struct endpoint *listener, *endpoint;
 	struct attachment attachment;
 	struct ends ends;
+	int error;
 
 	listener = find_listener(connection, request, &ends);
 	if (!listener)
@@ -285,9 +286,9 @@ int endpoint_handle_request(struct cm_connection *connection, const struct cm_me
 	}
 	if (connection->mtu > process_ports()[attachment.device].mtu)
 		return CM_REJECT_INVALID_MTU;
-	endpoint = listener->ops->spawn(listener);
-	if (!endpoint)
-		return CM_REQUEST_DROPPED;
+	error = listener->ops->spawn(listener, &endpoint);
+	if (error)
+		return error == EAGAIN ? CM_REQUEST_DROPPED : CM_REJECT_NO_RESOURCES;
 	adopt(endpoint, listener, connection, ends, attachment);
 	event.terms = read_terms(connection, request, header_size(endpoint));
 	endpoint->ops->report(endpoint, &event);
@@ -348,6 +349,8 @@ static void explain(const struct endpoint *endpoint, const struct endpoint_event
 			"QPs";
 	else if (event->status == CM_REJECT_STALE_CONNECTION)
 		cause = "one of the two QP numbers is still in use by an earlier connection";
+	else if (is_rejected && event->status == CM_REJECT_NO_RESOURCES)
+		cause = "the listener's process is out of memory";
 	else if (event->status == CM_REJECT_INVALID_GID)
 		cause = "the listener has no device with that address";
 	else if (event->status == -ETIMEDOUT)

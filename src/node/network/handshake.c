@@ -99,12 +99,16 @@ void handshake_release(struct rds_handshake *handshake)
 	free(handshake);
 }
 
-static struct endpoint *spawn(struct endpoint *listener)
+/* Another host soon repeats a request that is dropped. */
+static int spawn(struct endpoint *listener, struct endpoint **spawned)
 {
 	struct endpoint *first = listener - (listener->local.family == AF_INET6);
 	struct rds_handshake *handshake = create(container_of(first, struct handshakes, listeners));
 
-	return handshake ? &handshake->endpoint : NULL;
+	if (!handshake)
+		return EAGAIN;
+	*spawned = &handshake->endpoint;
+	return 0;
 }
 
 static struct cm_address service_at(const union ibv_gid *ip, uint32_t scope)

@@ -10,6 +10,9 @@
  * backlog drops requests only once its listener has read none for this long.
  */
 #define BACKLOG_GRACE (100 * MILLISECOND)
+/* For each ID: ESTABLISHED, DISCONNECTED and TIMEWAIT_EXIT may all be unread. */
+#define SPARES_PER_ID 3
+#define MOST_SPARES 256
 
 struct queued_event {
 	struct list in_channel, in_id;
@@ -33,9 +36,40 @@ static void dequeue(struct channel *channel, struct queued_event *event)
 	event_fd_take(&channel->fd);
 }
 
+static bool wants_spare(const struct cm_file *file, size_t ids)
+{
+	return file->spare_count < MIN(SPARES_PER_ID * ids, MOST_SPARES);
+}
+
+static void add_spare(struct cm_file *file, struct queued_event *event)
+{
+	list_append(&file->spare_events, &event->in_channel);
+	file->spare_count++;
+}
+
+static struct queued_event *take_spare(struct cm_file *file)
+{
+	if (!file->spare_count)
+		return NULL;
+	file->spare_count--;
+	return container_of(list_pop(&file->spare_events), struct queued_event, in_channel);
+}
+
+static bool stock_spares(struct cm_file *file, size_t ids)
+{
+	while (wants_spare(file, ids)) {
+		struct queued_event *event = malloc(sizeof(*event));
+
+		if (!event)
+			return false;
+		add_spare(file, event);
+	}
+	return true;
+}
+
 static struct queued_event *add_event(struct cm_id *id, const struct rdma_ucm_event_resp *reply)
 {
-	struct queued_event *event = malloc(sizeof(*event));
+	struct queued_event *event = malloc(sizeof(*event)) ?: take_spare(id->channel->file);
 
 	if (!event)
 		return NULL;
@@ -49,9 +83,14 @@ static struct queued_event *add_event(struct cm_id *id, const struct rdma_ucm_ev
 
 static void drop_event(struct queued_event *event)
 {
+	struct cm_file *file = event->id->channel->file;
+
 	dequeue(event->id->channel, event);
 	list_remove(&event->in_id);
-	free(event);
+	if (wants_spare(file, file->ids.count))
+		add_spare(file, event);
+	else
+		free(event);
 }
 
 int id_post_event(struct cm_id *id, const struct rdma_ucm_event_resp *event, struct refusal *why)
@@ -102,7 +141,7 @@ static void report(struct endpoint *endpoint, const struct endpoint_event *happe
 	}
 }
 
-static struct endpoint *spawn(struct endpoint *endpoint)
+static int spawn(struct endpoint *endpoint, struct endpoint **spawned)
 {
 	struct cm_id *listener = container_of(endpoint, struct cm_id, endpoint), *id;
 	struct refusal why;
@@ -115,12 +154,13 @@ static struct endpoint *spawn(struct endpoint *endpoint)
 			"rdma_listen(%s): the backlog of %u is full: a request is dropped, and its "
 			"sender will repeat it in 5 s",
 			address_text(&endpoint->local).text, listener->backlog);
-		return NULL;
+		return EAGAIN;
 	}
 	if (id_create(listener->channel, endpoint->space, endpoint->qp_type, &id, &why))
-		return NULL;
+		return ENOMEM;
 	id->listener = listener;
-	return &id->endpoint;
+	*spawned = &id->endpoint;
+	return 0;
 }
 
 static struct hash_node *find_handle(struct hash_table *table, uint32_t handle)
@@ -142,7 +182,8 @@ int id_create(struct channel *channel, unsigned space, enum ibv_qp_type qp_type,
 {
 	static const struct endpoint_ops ops = { spawn, report };
 	struct cm_file *file = channel->file;
-	struct cm_id *new = calloc(1, sizeof(*new));
+	struct cm_id *new =
+		stock_spares(file, file->ids.count + 1) ? calloc(1, sizeof(*new)) : NULL;
 	int error;
 
 	if (!new)

@@ -18,6 +18,8 @@ struct cm_file {
 	pid_t pid;
 	struct hash_table ids, groups; /* by handle */
 	uint32_t last_handle;
+	struct list spare_events; /* for news that comes while there is no memory */
+	unsigned spare_count;
 	struct ack_watch ack_watch;
 };
 

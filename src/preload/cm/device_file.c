@@ -86,6 +86,7 @@ static int start(struct refusal *why)
 	cm_service_enter(file->service);
 	ack_watch_init(&file->ack_watch, file->service);
 	cm_service_leave(file->service);
+	list_init(&file->spare_events);
 	file->pid = getpid();
 	current_file = file;
 	return 0;
