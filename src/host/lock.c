@@ -21,10 +21,17 @@
 
 _Thread_local unsigned lock_seat = LOCK_NO_SEAT;
 
-/* ThreadSanitizer cannot see our atomics. In a program built with it, we tell it and favour nobody.
+/*
+ * ThreadSanitizer cannot see our atomics, unless we are built with it too. In a program that is, we
+ * tell it and favour nobody.
  */
+#ifdef __SANITIZE_THREAD__
+static void (*const tell_sanitizer_acquired)(void *lock),
+	(*const tell_sanitizer_released)(void *lock);
+#else
 void tell_sanitizer_acquired(void *lock) __asm__("__tsan_acquire") __attribute__((weak));
 void tell_sanitizer_released(void *lock) __asm__("__tsan_release") __attribute__((weak));
+#endif
 
 static bool try_to_hold(struct lock *lock)
 {
