@@ -40,6 +40,11 @@ struct ibv_qp_attr sim_qp_attr(const struct sim_device *peer, uint32_t peer_qpn)
 	};
 }
 
+int sim_required_attributes(enum ibv_qp_type type, enum ibv_qp_state state)
+{
+	return IBV_QP_STATE | required[type][state - 1];
+}
+
 int sim_bring_up(struct qp *qp, const struct ibv_qp_attr *attr, enum ibv_qp_state state,
 		 struct refusal *why)
 {
@@ -48,7 +53,7 @@ int sim_bring_up(struct qp *qp, const struct ibv_qp_attr *attr, enum ibv_qp_stat
 
 	while (!error && qp->state < state) {
 		step.qp_state = qp->state + 1;
-		error = qp_modify(qp, &step, IBV_QP_STATE | required[qp->type][qp->state], why);
+		error = qp_modify(qp, &step, sim_required_attributes(qp->type, step.qp_state), why);
 	}
 	return error;
 }

@@ -97,8 +97,8 @@ static void init_device(struct sim *sim, unsigned index)
 	struct refusal why;
 	size_t size;
 
-	config.limits.max_qp = MAX_QPS;
-	config.limits.max_mr = MAX_KEYS;
+	config.limits.max_qp = sim->config.max_objects ?: MAX_QPS;
+	config.limits.max_mr = sim->config.max_objects ?: MAX_KEYS;
 	size = round_up(aperture_size(&config.limits), CACHE_LINE);
 	config.aperture = aligned_alloc(CACHE_LINE, size);
 	if (!config.aperture)

@@ -37,6 +37,7 @@ struct sim_config {
 	uint64_t page_delay;	/* to resolve a page fault */
 	uint32_t window;	/* see nic_config */
 	uint32_t socket_buffer; /* unless 0, connected QPs have congestion control on packets */
+	uint32_t max_objects; /* unless 0, a lower limit on QPs and on keys, for a quicker start */
 	bool is_infiniband, distinct_keys;
 };
 
@@ -113,6 +114,8 @@ void sim_break_memory(struct sim *sim, const void *address, size_t length, enum 
 
 /* Attributes that connect a QP of any type to one on @peer, to be changed at will. */
 struct ibv_qp_attr sim_qp_attr(const struct sim_device *peer, uint32_t peer_qpn);
+/* The mask of the step up to @state, which is INIT, RTR or RTS. */
+int sim_required_attributes(enum ibv_qp_type type, enum ibv_qp_state state);
 /* Takes a QP from RESET, INIT or RTR up to @state, giving each step its required attributes. */
 int sim_bring_up(struct qp *qp, const struct ibv_qp_attr *attr, enum ibv_qp_state state,
 		 struct refusal *why);

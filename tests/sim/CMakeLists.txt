@@ -3,7 +3,7 @@ target_link_libraries(test_network sim cmocka)
 add_test(NAME sim.network COMMAND test_network)
 set_tests_properties(sim.network PROPERTIES LABELS core TIMEOUT 60)
 
-add_library(workload_objects OBJECT arena.c main.c model.c plan.c program.c world.c)
+add_library(workload_objects OBJECT arena.c faults.c main.c model.c plan.c program.c world.c)
 
 add_executable(workload)
 target_link_libraries(workload workload_objects sim)

@@ -13,8 +13,8 @@ void arena_init(struct world *world, size_t size)
 	world->arena_size = round_up(size, ARENA_ALIGNMENT);
 	world->arena = aligned_alloc(ARENA_ALIGNMENT, world->arena_size);
 	world->mirror = malloc(world->arena_size);
-	world->leaves = sim_allocate(world->arena_size);
-	if (!world->arena || !world->mirror)
+	world->leaves = malloc(world->arena_size);
+	if (!world->arena || !world->mirror || !world->leaves)
 		abort();
 }
 
@@ -42,6 +42,7 @@ uint8_t *arena_take(struct world *world, size_t length, size_t alignment)
 	if (begin + length > world->arena_size)
 		abort();
 	store(world, world->arena + world->arena_used, NULL, begin + length - world->arena_used);
+	memset(world->leaves + world->arena_used, LEAVE_NONE, begin + length - world->arena_used);
 	world->arena_used = begin + length;
 	return world->arena + begin;
 }

@@ -5,6 +5,8 @@
 #include "workload.h"
 
 #include <errno.h>
+#include <limits.h>
+#include <malloc.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -43,7 +45,7 @@ static const char *const operation_names[OP_COUNT] = {
 };
 
 struct totals {
-	uint64_t requests, packets, events[EVENT_KINDS];
+	uint64_t requests, packets, resets, replacements, firings, events[EVENT_KINDS];
 };
 
 void fail(const struct world *world, enum check check, const char *format, ...)
@@ -108,11 +110,15 @@ static void run_seed(uint64_t seed, bool is_traced, struct totals *totals)
 	world->is_traced = is_traced;
 	world_build(world, &hooks);
 	program_run(world);
+	totals->resets += world->resets;
+	totals->replacements += world->replacements;
 	for_each_stream(stream, world)
 		totals->requests += stream->count;
 	for (unsigned i = 0; i < world->sim.config.device_count; i++) {
 		const struct port_counters *counters = &world->sim.devices[i].port.counters;
 
+		list_for_each(link, &world->sim.devices[i].injector.rules)
+			totals->firings += container_of(link, struct active_rule, link)->firings;
 		totals->packets += counters->sent_packets;
 		for (unsigned kind = 0; kind < ARRAY_SIZE(event_names); kind++)
 			totals->events[kind] += counters->events[kind];
@@ -129,11 +135,20 @@ static bool parse_number(const char *text, uint64_t *number)
 	return *text && !*end;
 }
 
+/* False if there are none, and there should be. */
+static bool print_total(uint64_t total, const char *name, uint64_t seeds)
+{
+	bool is_missing = !total && seeds >= SEEDS_FOR_ALL_EVENTS;
+
+	printf("%12lu %s%s\n", total, name, is_missing ? ", and there should be some" : "");
+	return !is_missing;
+}
+
 int main(int argc, char **argv)
 {
 	struct totals totals = { 0 };
 	uint64_t first, count = 1;
-	int status = EXIT_SUCCESS;
+	bool has_met_all = true;
 
 	if (argc < 2 || argc > 3 || !parse_number(argv[1], &first) ||
 	    (argc == 3 && !parse_number(argv[2], &count))) {
@@ -141,20 +156,19 @@ int main(int argc, char **argv)
 		return 2;
 	}
 	setlinebuf(stdout);
+	/* Otherwise half of the time goes to faulting in each seed's arena. */
+	mallopt(M_MMAP_MAX, 0);
+	mallopt(M_TRIM_THRESHOLD, INT_MAX);
 	for (uint64_t i = 0; i < count; i++)
 		run_seed(first + i, argc == 2, &totals);
 
 	printf("%lu seeds pass: %lu requests, %lu packets\n", count, totals.requests,
 	       totals.packets);
-	for (unsigned kind = 0; kind < ARRAY_SIZE(event_names); kind++) {
-		bool is_missing = !totals.events[kind] && count >= SEEDS_FOR_ALL_EVENTS;
-
-		if (!event_names[kind])
-			continue;
-		printf("%12lu %s%s\n", totals.events[kind], event_names[kind],
-		       is_missing ? ", and there should be some" : "");
-		if (is_missing)
-			status = EXIT_FAILURE;
-	}
-	return status;
+	for (unsigned kind = 0; kind < ARRAY_SIZE(event_names); kind++)
+		if (event_names[kind])
+			has_met_all &= print_total(totals.events[kind], event_names[kind], count);
+	has_met_all &= print_total(totals.firings, "firings of rules", count);
+	has_met_all &= print_total(totals.resets, "connections reset in flight", count);
+	has_met_all &= print_total(totals.replacements, "connections destroyed in flight", count);
+	return has_met_all ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -79,7 +79,8 @@ void model_stored(struct sim *sim, const void *address, size_t length, bool by_a
 	if (offset >= world->arena_size)
 		return;
 	leaves = world->leaves + offset;
-	expect(world, CHECK_BOUNDS, !memchr(leaves, LEAVE_NONE, length),
+	expect(world, CHECK_BOUNDS,
+	       offset + length <= world->arena_used && !memchr(leaves, LEAVE_NONE, length),
 	       "%zu bytes were stored at offset %zu of the arena", length, offset);
 	if (*leaves >= LEAVE_TARGET)
 		land(world, &world->streams[*leaves - LEAVE_TARGET], address, length, by_atomic);

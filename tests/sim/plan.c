@@ -201,7 +201,8 @@ void plan_stream(struct world *world, struct stream *stream)
 {
 	struct planner planner = { world, stream };
 
-	stream->bad_request = stream->break_after = stream->mute_after = NO_REQUEST;
+	stream->bad_request = stream->break_after = stream->mute_after = stream->restart_after =
+		NO_REQUEST;
 	if (stream->qp->type == IBV_QPT_XRC_RECV)
 		return;
 	stream->count = random_between(&world->random, 1, world->max_requests);
@@ -213,6 +214,19 @@ void plan_stream(struct world *world, struct stream *stream)
 	for (uint32_t i = 0; i < stream->count; i++)
 		plan_request(&planner, i);
 	free(planner.target);
+}
+
+void plan_discard(struct world *world, struct stream *stream)
+{
+	if (!stream->count)
+		return;
+	window_destroy(stream->window);
+	must(world, region_destroy(stream->target_region, &why));
+	arena_allow(world, stream->target, stream->target_size, LEAVE_NONE);
+	for (uint32_t i = 0; i < stream->count; i++) {
+		buffer_allow(world, &stream->requests[i].buffer, LEAVE_NONE);
+		free(stream->requests[i].data);
+	}
 }
 
 /* Makes a request one that must fail, and says how. */
@@ -263,7 +277,7 @@ void plan_failure(struct world *world, struct stream *stream)
 	uint32_t index = random_below(&world->random, stream->count);
 
 	stream->is_doomed = stream->peer->is_doomed = true;
-	switch (random_below(&world->random, 6)) {
+	switch (random_below(&world->random, 7)) {
 	case 0:
 		stream->break_after = index;
 		break;
@@ -272,6 +286,9 @@ void plan_failure(struct world *world, struct stream *stream)
 		break;
 	case 2:
 		stream->mute_after = index;
+		break;
+	case 3:
+		faults_strike_qp(world, stream);
 		break;
 	default:
 		stream->bad_request = index;

@@ -164,9 +164,24 @@ static bool hoards_receive(const struct stream *stream)
 	return responder->receive && responder->srq && stream->peer->qp->state == IBV_QPS_ERR;
 }
 
+/* A reset forgets the receive that a QP has taken from an SRQ, so programs flush those first. */
+static void restart(struct world *world, struct stream ends[2])
+{
+	for (struct stream *stream = ends; stream < ends + 2; stream++) {
+		stream->is_doomed = true;
+		if (stream->receiver && stream->receiver->srq)
+			move_to_error(world, stream);
+	}
+	if (ends[0].qp->state == IBV_QPS_ERR || ends[1].qp->state == IBV_QPS_ERR)
+		poll_all(world, 100);
+	world_restart(world, ends);
+}
+
 static void take_turn(struct world *world)
 {
 	for_each_stream(stream, world) {
+		if (stream->posted > stream->restart_after)
+			restart(world, stream);
 		if (stream->receiver)
 			post_receives(world, stream->receiver);
 		if (stream->posted >= stream->break_after && random_chance(&world->random, 20)) {
@@ -192,7 +207,7 @@ static void take_turn(struct world *world)
 static const struct stream *find_unfinished(struct world *world)
 {
 	for_each_stream(stream, world)
-		if (stream->ended < stream->count)
+		if (stream->ended < stream->count || stream->restart_after != NO_REQUEST)
 			return stream;
 	return NULL;
 }

@@ -3,7 +3,8 @@
  *
  * A seed chooses a network, some connections, and for each of their directions a stream of
  * requests (plan.c). A program posts and polls at random moments (program.c). The model (model.c)
- * sees each completion and each byte that an engine stores, and knows nothing of packets.
+ * sees each completion and each byte that an engine stores, and knows nothing of packets. Some
+ * seeds add fault rules (faults.c), and some reset or destroy QPs in mid-flight and start again.
  *
  * The WRITEs, READs and atomics of a reliable stream overlap in one target, so their order shows.
  * The plan works out their results by running them one after the other.
@@ -82,8 +83,9 @@ struct stream {
 	bool is_doomed;	      /* this direction, or the other */
 	uint32_t bad_request; /* which must fail with the next */
 	enum ibv_wc_status bad_status;
-	uint32_t break_after; /* so many posts, the QP is moved to ERR */
-	uint32_t mute_after;  /* so many posts, all that it sends is lost */
+	uint32_t break_after;	/* so many posts, the QP is moved to ERR */
+	uint32_t mute_after;	/* so many posts, all that it sends is lost */
+	uint32_t restart_after; /* so many posts, the connection begins a second life */
 
 	/* Indexes of the first request that has not got so far. */
 	uint32_t posted, ended, succeeded, delivered, landed;
@@ -116,6 +118,7 @@ struct world {
 	bool is_traced;
 	bool is_orderly, is_lossless; /* the network; only an orderly one can be lossless */
 	bool is_closing;
+	unsigned resets, replacements; /* of connections */
 	uint32_t max_length, max_requests, max_receives;
 	unsigned paging_percent; /* of regions */
 
@@ -197,6 +200,8 @@ bool buffer_holds(const struct buffer *buffer, uint32_t offset, const uint8_t *d
 
 void world_build(struct world *world, const struct sim_hooks *hooks);
 void world_destroy(struct world *world);
+/* Resets or destroys both QPs, whatever is in flight, and connects them again for a new plan. */
+void world_restart(struct world *world, struct stream ends[2]);
 struct region *world_register(struct world *world, const struct node *node,
 			      struct region_attr attr);
 
@@ -204,6 +209,14 @@ struct region *world_register(struct world *world, const struct node *node,
 
 void plan_stream(struct world *world, struct stream *stream);
 void plan_failure(struct world *world, struct stream *stream);
+/* Once its QP has stopped. From now on no engine may touch its buffers or its target. */
+void plan_discard(struct world *world, struct stream *stream);
+
+/* faults.c */
+
+void faults_add_nuisance(struct world *world);
+void faults_strike_qp(struct world *world, const struct stream *stream);
+void faults_strike_device(struct world *world);
 
 /* program.c */
 

@@ -2,7 +2,9 @@
 #include "workload.h"
 
 #include <stdlib.h>
+#include <string.h>
 
+#define MAX_LIVES 2
 #define HUGE_LENGTH 300000 /* more than a QP sends in one turn */
 #define SPARE_BYTES 512	   /* for each buffer: gaps, a GRH, what is too long on purpose */
 
@@ -12,7 +14,7 @@
 
 static struct sim_config choose_config(struct world *world)
 {
-	struct sim_config config = { .seed = random_next(&world->random) };
+	struct sim_config config = { .seed = random_next(&world->random), .max_objects = 64 };
 	struct network_conditions *conditions = &config.conditions;
 
 	config.device_count = PICK(world, 1, 2, 2, 3);
@@ -130,15 +132,13 @@ static uint32_t choose_psn(struct world *world)
 	return (edge - random_below(&world->random, 100)) & PSN_MASK;
 }
 
-static void connect_streams(struct world *world, struct stream ends[2])
+static void connect_streams(struct world *world, struct stream ends[2], const uint32_t psns[2])
 {
 	enum ibv_mtu mtu = random_between(&world->random, IBV_MTU_256, IBV_MTU_4096);
-	uint32_t psns[2], reads[2];
+	uint32_t reads[2];
 
-	for (unsigned i = 0; i < 2; i++) {
-		psns[i] = choose_psn(world);
+	for (unsigned i = 0; i < 2; i++)
 		reads[i] = PICK(world, 1, 2, 3, 16);
-	}
 	for (unsigned i = 0; i < 2; i++) {
 		struct stream *stream = &ends[i], *peer = &ends[!i];
 		struct sim_device *device = stream->node->device;
@@ -159,20 +159,81 @@ static void connect_streams(struct world *world, struct stream ends[2])
 		      stream->qp->qpn, stream->qp->type, device->index, peer->qp->qpn, 128U << mtu,
 		      reads[i]);
 	}
+	plan_stream(world, &ends[0]);
+	plan_stream(world, &ends[1]);
 }
 
-static void build_connection(struct world *world, struct stream ends[2], bool may_fail)
+static void build_connection(struct world *world, struct stream ends[2])
 {
 	enum ibv_qp_type type = PICK(world, IBV_QPT_RC, IBV_QPT_RC, IBV_QPT_RC, IBV_QPT_RC,
 				     IBV_QPT_XRC_SEND, IBV_QPT_UC, IBV_QPT_UD);
+	uint32_t psns[2];
 
+	for (unsigned i = 0; i < 2; i++)
+		psns[i] = choose_psn(world);
 	build_qp(world, &ends[0], type);
 	build_qp(world, &ends[1], type == IBV_QPT_XRC_SEND ? IBV_QPT_XRC_RECV : type);
-	connect_streams(world, ends);
-	plan_stream(world, &ends[0]);
-	plan_stream(world, &ends[1]);
-	if (may_fail && is_reliable(&ends[0]) && random_chance(&world->random, 70))
-		plan_failure(world, &ends[0]);
+	connect_streams(world, ends, psns);
+}
+
+static void forget_first_life(struct world *world, struct stream *stream)
+{
+	struct receiver *own = &stream->own_receiver;
+
+	for (unsigned i = 0; i < own->depth; i++) {
+		own->receives[i].is_posted = false;
+		buffer_allow(world, &own->receives[i].buffer, LEAVE_NONE);
+	}
+	own->posted = own->completed = 0;
+	memset(stream->requests, 0, sizeof(*stream) - offsetof(struct stream, requests));
+}
+
+/*
+ * Only a reliable QP can tell what was sent to its first life. Between hosts it does so by the
+ * PSNs, which therefore move on; otherwise they start the same, which is the harder case.
+ */
+void world_restart(struct world *world, struct stream ends[2])
+{
+	bool keeps_qps = is_reliable(ends) && random_chance(&world->random, 70);
+	uint32_t psns[2], leap = world->sim.config.link == SIM_LINK_PACKETS ? PSN_MASK / 4 : 0;
+	struct ibv_qp_attr reset = { .qp_state = IBV_QPS_RESET };
+
+	for (struct stream *stream = ends; stream < ends + 2; stream++) {
+		trace(world, "QP %#x: is %s", stream->qp->qpn, keeps_qps ? "reset" : "destroyed");
+		psns[stream - ends] = psn_add(stream->qp->attr.sq_psn, leap);
+		must(world, keeps_qps ? qp_modify(stream->qp, &reset, IBV_QP_STATE, &why) :
+					qp_destroy(stream->qp, &why));
+	}
+	for (struct stream *stream = ends; stream < ends + 2; stream++) {
+		plan_discard(world, stream);
+		forget_first_life(world, stream);
+	}
+	world->resets += keeps_qps;
+	world->replacements += !keeps_qps;
+	if (keeps_qps) {
+		connect_streams(world, ends, psns);
+	} else {
+		memset(ends, 0, 2 * sizeof(*ends));
+		build_connection(world, ends);
+	}
+}
+
+static void plan_trouble(struct world *world)
+{
+	unsigned draw = random_below(&world->random, 100);
+
+	if (random_chance(&world->random, 25))
+		faults_add_nuisance(world);
+	if (draw < 3)
+		faults_strike_device(world);
+	for (unsigned i = 0; draw >= 50 && i < world->stream_count; i += 2) {
+		struct stream *stream = &world->streams[i];
+
+		if (is_reliable(stream) && random_chance(&world->random, 50))
+			plan_failure(world, stream);
+		else if (random_chance(&world->random, 60))
+			stream->restart_after = random_below(&world->random, stream->count);
+	}
 }
 
 /* Errors show in completions, and the directed tests look at these events. */
@@ -183,7 +244,6 @@ static void ignore_async_event(struct nic_owner *owner, enum ibv_event_type type
 void world_build(struct world *world, const struct sim_hooks *hooks)
 {
 	struct sim_config config = choose_config(world);
-	bool may_fail = random_chance(&world->random, 35);
 	size_t buffers;
 
 	sim_init(&world->sim, &config, hooks);
@@ -198,25 +258,22 @@ void world_build(struct world *world, const struct sim_hooks *hooks)
 	}
 	world->paging_percent = PICK(world, 0, 0, 50, 100);
 	world->stream_count = 2 * random_between(&world->random, 1, MAX_CONNECTIONS);
-	buffers = world->stream_count * (2 * world->max_requests + world->max_receives + 4) +
+	buffers = MAX_LIVES * world->stream_count *
+			  (2 * world->max_requests + world->max_receives + 4) +
 		  config.device_count * 2 * world->max_receives;
 	arena_init(world, buffers * (world->max_length + SPARE_BYTES));
 	for (unsigned i = 0; i < config.device_count; i++)
 		build_node(world, &world->nodes[i], &world->sim.devices[i]);
 	for (unsigned i = 0; i < world->stream_count; i += 2)
-		build_connection(world, &world->streams[i], may_fail);
+		build_connection(world, &world->streams[i]);
+	plan_trouble(world);
 }
 
 void world_destroy(struct world *world)
 {
 	for_each_stream(stream, world) {
 		must(world, qp_destroy(stream->qp, &why));
-		if (!stream->count)
-			continue;
-		window_destroy(stream->window);
-		must(world, region_destroy(stream->target_region, &why));
-		for (uint32_t i = 0; i < stream->count; i++)
-			free(stream->requests[i].data);
+		plan_discard(world, stream);
 	}
 	for (unsigned i = 0; i < world->sim.config.device_count; i++) {
 		struct node *node = &world->nodes[i];
