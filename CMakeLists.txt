@@ -3,6 +3,7 @@ project(verbatim VERSION 0.1.0 LANGUAGES C DESCRIPTION "an RDMA NIC in a user-sp
 
 option(VERBATIM_TESTS "Build the tests and the benchmark" OFF)
 option(VERBATIM_BENCH "Build the benchmark" OFF)
+option(VERBATIM_FUZZ "With the tests, and clang: build the fuzzers" OFF)
 option(VERBATIM_WERROR "Make warnings errors" OFF)
 set(VERBATIM_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
 
@@ -23,6 +24,11 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-unused-parameter -Wno-missing-fi
                     "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>")
 if(VERBATIM_WERROR)
   add_compile_options(-Werror)
+endif()
+if(VERBATIM_FUZZ)
+  set(CMAKE_C_FLAGS_RELEASE "-O1 -gline-tables-only")
+  # Tracing comparisons costs most of the speed, and the targets know the right numbers without it.
+  add_compile_options(-fsanitize=fuzzer-no-link -fno-sanitize-coverage=trace-cmp)
 endif()
 if(VERBATIM_SANITIZE)
   add_compile_options(-fsanitize=${VERBATIM_SANITIZE} -fno-sanitize-recover=all
