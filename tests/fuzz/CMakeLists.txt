@@ -1,6 +1,8 @@
 set(src ${PROJECT_SOURCE_DIR}/src)
 add_compile_definitions(FUZZ_NODE="${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/fuzz-node")
-set(targets rules settings traces replay packets cm rds verbs datagrams rdma_cm rds_calls)
+set(targets packets datagrams cm replay rds rds_calls rdma_cm verbs rules settings traces)
+# A few seconds for each, in CI.
+set(runs 3000 1500 30000 2000 2000 1000 2000 2000 10000 10000 20000)
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 
 # In other builds the targets are only compiled, so that they keep up with the product.
@@ -26,10 +28,16 @@ add_executable(fuzz-node ${sources})
 target_link_libraries(fuzz-node fuzz_parts)
 
 add_custom_target(fuzzers)
-foreach(name ${targets})
+foreach(name count IN ZIP_LISTS targets runs)
   add_executable(fuzz_${name} ${name}.c)
   target_link_libraries(fuzz_${name} fuzz_parts -fsanitize=fuzzer)
   add_dependencies(fuzzers fuzz_${name})
+
+  file(GLOB seeds seeds/${name}/*)
+  list(JOIN seeds "," seeds)
+  add_test(NAME fuzz.${name} COMMAND fuzz_${name} -seed=1 -runs=${count} -len_control=0
+           -max_len=400 -verbosity=0 $<$<BOOL:${seeds}>:-seed_inputs=${seeds}> COMMAND_EXPAND_LISTS)
+  set_tests_properties(fuzz.${name} PROPERTIES LABELS fuzz TIMEOUT 240)
 endforeach()
 
 # Apart, for the sockets and the protocol have names in common.
