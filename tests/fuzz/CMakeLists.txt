@@ -35,8 +35,9 @@ foreach(name count IN ZIP_LISTS targets runs)
 
   file(GLOB seeds seeds/${name}/*)
   list(JOIN seeds "," seeds)
+  list(TRANSFORM seeds PREPEND -seed_inputs=)
   add_test(NAME fuzz.${name} COMMAND fuzz_${name} -seed=1 -runs=${count} -len_control=0
-           -max_len=400 -verbosity=0 $<$<BOOL:${seeds}>:-seed_inputs=${seeds}> COMMAND_EXPAND_LISTS)
+           -max_len=400 -verbosity=0 ${seeds})
   set_tests_properties(fuzz.${name} PROPERTIES LABELS fuzz TIMEOUT 240)
 endforeach()
 

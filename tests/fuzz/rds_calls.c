@@ -32,6 +32,7 @@ union arguments {
 	struct rds_free_mr_args free;
 	struct sockaddr_in name;
 	uint64_t number;
+	uint8_t bytes[sizeof(struct rds_get_mr_for_dest_args)]; /* the largest */
 };
 
 /* Evaluates a call of preload/rds/rds.h on the end's socket. */
@@ -126,7 +127,7 @@ static size_t take_controls(struct input *input, uint8_t *controls)
 
 	for (unsigned count = take_one_of(input, 1, 0, 2, 3); count; count--) {
 		int type = take_near(input, take_below(input, RDS_CMSG_ZCOPY_COMPLETION + 1));
-		union arguments arguments = { .region_for = { 0 } };
+		union arguments arguments = { .bytes = { 0 } };
 		size_t length = take_arguments(type, &arguments, input);
 
 		header = (struct cmsghdr *)(controls + size);
@@ -179,7 +180,7 @@ static void receive_message(const struct end *end, struct input *input)
 
 static void set_option(const struct end *end, struct input *input)
 {
-	union arguments value = { .region_for = { 0 } };
+	union arguments value = { .bytes = { 0 } };
 	int level = take_rarely(input) ? SOL_SOCKET : SOL_RDS;
 	int name = level == SOL_RDS ?
 			   take_one_of(input, RDS_GET_MR, RDS_FREE_MR, RDS_RECVERR,
