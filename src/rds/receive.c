@@ -246,7 +246,8 @@ bool receive_backlog(struct rds_session *session)
 		if (assembly->is_deferred) {
 			memmove(kept->bytes, kept->bytes + used, kept->size);
 		} else {
-			free(container_of(list_pop(&assembly->backlog), struct kept_send, link));
+			list_remove(&kept->link);
+			free(kept);
 			assembly->backlog_count--;
 		}
 	}
