@@ -7,10 +7,10 @@
 
 /* A batch ends early enough that the program gets to post receives again before they run out. */
 #define BATCH_SLOTS 32
-#define BATCH_BYTES (256U << 10)
+#define BATCH_BYTES (512U << 10)
 
 /* Having caught up with a run, the receiver lets the sender get ahead for these nanoseconds. */
-#define REST UINT64_C(300)
+#define REST UINT64_C(200)
 #define FETCH_AHEAD 8
 
 /* About a tenth of a microsecond. */
@@ -165,8 +165,12 @@ static bool take_slot(struct local_link *link, struct peer *peer, uint64_t stamp
 		advance(in);
 		return true;
 	}
-	if (unlikely(data_end))
+	if (unlikely(data_end)) {
 		link->took_bulk |= !(header->flags & PACKET_LAST);
+		/* By the end of a long copy, the next slot will be here. */
+		if (length >= CHUNK_SIZE / 2)
+			__builtin_prefetch(channel_slot(in->channel, in->slots + 1));
+	}
 	/* An ACK may come twice, as the latest and in a slot. */
 	if (ack && ack != in->last_ack && unlikely(!deliver_ack(link, in, ack)))
 		return false;
