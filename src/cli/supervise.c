@@ -22,7 +22,7 @@
 #include <unistd.h>
 
 struct run {
-	pid_t program, witness;
+	pid_t program, witness, janitor;
 	int witness_fd;
 	char *fired_path, *findings_path; /* or NULL */
 };
@@ -208,6 +208,35 @@ static void remove_files(const struct run *run)
 		unlink(run->findings_path);
 }
 
+/* Removes the files if we are killed. In a group of its own, it outlives the whole of ours. */
+static __attribute__((noreturn)) void clean_up_after(pid_t parent, const struct run *run,
+						     const sigset_t *all)
+{
+	prctl(PR_SET_NAME, "janitor");
+	closefrom(STDIN_FILENO);
+	prctl(PR_SET_PDEATHSIG, SIGHUP);
+	while (getppid() == parent)
+		sigwaitinfo(all, NULL);
+	remove_files(run);
+	_exit(EXIT_SUCCESS);
+}
+
+static bool start_janitor(struct run *run, const sigset_t *all)
+{
+	pid_t parent = getpid();
+
+	run->janitor = fork();
+	if (!run->janitor)
+		clean_up_after(parent, run, all);
+	return run->janitor > 0 && !setpgid(run->janitor, 0);
+}
+
+static void dismiss(pid_t helper)
+{
+	kill(helper, SIGKILL);
+	waitpid(helper, NULL, 0);
+}
+
 static __attribute__((noreturn)) void watch(const struct run *run, const char *rules,
 					    const sigset_t *all)
 {
@@ -217,9 +246,9 @@ static __attribute__((noreturn)) void watch(const struct run *run, const char *r
 	FILE *findings = run->findings_path ? fopen(run->findings_path, "re") : NULL;
 	int status = await_end(run, all);
 
-	kill(run->witness, SIGKILL);
-	waitpid(run->witness, NULL, 0);
 	remove_files(run);
+	dismiss(run->witness);
+	dismiss(run->janitor);
 
 	int by_rules = run->fired_path ? audit_rules(fired, rules) : 0;
 	int by_checks = run->findings_path ? audit_findings(findings) : 0;
@@ -272,7 +301,7 @@ int supervise(const char *rules, bool is_checked)
 	sigfillset(&all);
 	sigprocmask(SIG_BLOCK, &all, &before);
 	sigaction(SIGCHLD, &(struct sigaction){ .sa_handler = SIG_DFL }, &on_child);
-	run.program = start_witness(&run) ? fork_dependent() : -1;
+	run.program = start_janitor(&run, &all) && start_witness(&run) ? fork_dependent() : -1;
 	if (run.program > 0)
 		watch(&run, rules, &all);
 	if (run.program < 0) {

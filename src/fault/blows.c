@@ -1,13 +1,20 @@
 /* Faults that are not about one packet or request: of QPs, queues, ports and devices. */
 #include "fault/match.h"
 
+static uint32_t ports_held_by(const struct injector *injector, enum action action)
+{
+	uint32_t ports = 0;
+
+	list_for_each(node, &injector->rules) {
+		if (active_rule_at(node)->rule.action == action)
+			ports |= active_rule_at(node)->held_ports;
+	}
+	return ports;
+}
+
 uint32_t injector_downed_ports(const struct injector *injector)
 {
-	uint32_t ports = injector->dead_devices;
-
-	list_for_each(node, &injector->rules)
-		ports |= active_rule_at(node)->downed_ports;
-	return ports;
+	return injector->dead_devices | ports_held_by(injector, ACTION_PORT_DOWN);
 }
 
 static bool is_kept_down(const struct injector *injector, unsigned device)
@@ -31,25 +38,48 @@ static void set_port(struct injector *injector, unsigned device, bool is_down)
 	raise_event(injector, device, is_down ? IBV_EVENT_PORT_ERR : IBV_EVENT_PORT_ACTIVE);
 }
 
+static void hold_port(struct injector *injector, struct active_rule *active, unsigned device)
+{
+	active->held_ports |= 1U << device;
+	active->up_at = time_after(injector->ops->now(injector), active->rule.duration);
+	injector_wake_by(injector, active->up_at);
+}
+
 static void take_port_down(struct injector *injector, struct active_rule *active, unsigned device)
 {
 	/* One whose interface is down is not ours to bring up. */
 	if (injector->ports[device].state == IBV_PORT_DOWN && !is_kept_down(injector, device))
 		return;
-	active->downed_ports |= 1U << device;
-	active->up_at = time_after(injector->ops->now(injector), active->rule.duration);
-	injector_wake_by(injector, active->up_at);
+	hold_port(injector, active, device);
 	set_port(injector, device, true);
+}
+
+static void change_gids(struct injector *injector, unsigned device)
+{
+	injector->ports[device].has_lost_gids =
+		ports_held_by(injector, ACTION_GID_CHANGE) & 1U << device;
+	raise_event(injector, device, IBV_EVENT_GID_CHANGE);
+}
+
+static void take_gids(struct injector *injector, struct active_rule *active, unsigned device)
+{
+	if (active->rule.duration)
+		hold_port(injector, active, device);
+	change_gids(injector, device);
 }
 
 void blow_restore_ports(struct injector *injector, struct active_rule *active)
 {
-	uint32_t ports = active->downed_ports;
+	uint32_t ports = active->held_ports;
 
-	active->downed_ports = 0;
+	active->held_ports = 0;
 	active->up_at = NEVER;
-	for (unsigned device = 0; ports >> device; device++) {
-		if (ports & 1U << device && !is_kept_down(injector, device))
+	for (; ports; ports &= ports - 1) {
+		unsigned device = __builtin_ctz(ports);
+
+		if (active->rule.action == ACTION_GID_CHANGE)
+			change_gids(injector, device);
+		else if (!is_kept_down(injector, device))
 			set_port(injector, device, false);
 	}
 }
@@ -99,7 +129,9 @@ void blow_strike(struct injector *injector, struct active_rule *active,
 	else if (action == ACTION_PORT_DOWN)
 		take_port_down(injector, active, occasion->device);
 	else if (action == ACTION_GID_CHANGE)
-		raise_event(injector, occasion->device, IBV_EVENT_GID_CHANGE);
+		take_gids(injector, active, occasion->device);
+	else if (action == ACTION_ADDR_CHANGE)
+		raise_event(injector, occasion->device, PORT_EVENT_FAILOVER);
 	else if (action == ACTION_DEVICE_FATAL)
 		kill_device(injector, occasion->device);
 	else if (action == ACTION_RELEASE)

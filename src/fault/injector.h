@@ -40,7 +40,7 @@ struct active_rule {
 	unsigned device;
 	uint64_t starts_at, ends_at;
 	uint64_t matches, firings;
-	uint32_t downed_ports; /* a bit for each that it keeps down, until up_at */
+	uint32_t held_ports; /* a bit for each that it keeps down or without GIDs, until up_at */
 	uint64_t up_at;
 	bool is_matched, is_chosen; /* from rules_consider() to rules_commit() */
 };

@@ -91,7 +91,8 @@ void message_report_unreachable(struct injector *injector, const struct tapped_p
 /* Whether the packet that sets it off is lost in it. */
 static inline bool blow_takes_packet(enum action action)
 {
-	return action > ACTION_RELEASE && action != ACTION_GID_CHANGE;
+	return action > ACTION_RELEASE && action != ACTION_GID_CHANGE &&
+	       action != ACTION_ADDR_CHANGE;
 }
 
 /* blows.c */

@@ -63,7 +63,8 @@ static const struct action_row {
 	[ACTION_CQ_ERROR]     = { "cq-error",     SITE_CLOCK, PACKET,            0,     DIRECTION_OUT, QP_TRAFFIC },
 	[ACTION_SRQ_ERROR]    = { "srq-error",    SITE_CLOCK, PACKET,            0,     DIRECTION_OUT, QP_TRAFFIC },
 	[ACTION_PORT_DOWN]    = { "port-down",    SITE_CLOCK, PACKET | RULE_FOR, NEVER, DIRECTION_OUT, ALL_TRAFFIC, QP_TRAFFIC },
-	[ACTION_GID_CHANGE]   = { "gid-change",   SITE_CLOCK, PACKET,            0,     DIRECTION_OUT, ALL_TRAFFIC, QP_TRAFFIC },
+	[ACTION_GID_CHANGE]   = { "gid-change",   SITE_CLOCK, PACKET | RULE_FOR, 0,     DIRECTION_OUT, ALL_TRAFFIC, QP_TRAFFIC },
+	[ACTION_ADDR_CHANGE]  = { "addr-change",  SITE_CLOCK, PACKET,            0,     DIRECTION_OUT, ALL_TRAFFIC, QP_TRAFFIC },
 	[ACTION_DEVICE_FATAL] = { "device-fatal", SITE_CLOCK, PACKET,            0,     DIRECTION_OUT, ALL_TRAFFIC, QP_TRAFFIC },
 	{ NULL },
 };

@@ -5,6 +5,7 @@
  */
 #include "host/event_fd.h"
 
+#include "host/custody.h"
 #include "host/insist.h"
 #include "host/system.h"
 
@@ -17,7 +18,8 @@ int event_fd_open(struct event_fd *events, struct refusal *why)
 
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
 		return refuse_errno(why, "make an event descriptor");
-	*events = (struct event_fd){ .fd = ends[0], .feed = ends[1] };
+	*events =
+		(struct event_fd){ ends[0], ends[1], custody_show(ends[0]), custody_hide(ends[1]) };
 	return 0;
 }
 
@@ -25,8 +27,10 @@ void event_fd_close(struct event_fd *events)
 {
 	UNDISTURBED_SCOPE;
 
-	close(events->fd);
-	close(events->feed);
+	if (custody_holds(events->fd, events->fd_ticket))
+		custody_close(events->fd);
+	if (custody_holds(events->feed, events->feed_ticket))
+		custody_close(events->feed);
 }
 
 void event_fd_add(struct event_fd *events)
@@ -44,7 +48,8 @@ void event_fd_take(struct event_fd *events)
 	char byte;
 
 	if (--events->events < events->bytes) {
-		recv(events->fd, &byte, 1, MSG_DONTWAIT);
+		if (custody_holds(events->fd, events->fd_ticket))
+			recv(events->fd, &byte, 1, MSG_DONTWAIT);
 		events->bytes--;
 	}
 }

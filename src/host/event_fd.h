@@ -9,6 +9,7 @@
 struct event_fd {
 	int fd; /* the program's end */
 	int feed;
+	uint32_t fd_ticket, feed_ticket; /* see custody.h */
 	unsigned events, bytes;
 };
 

@@ -1,6 +1,7 @@
 /* The engine's life in a process, and the operations by which it reaches the rest of the host. */
 #include "host/check/check.h"
 #include "host/crc.h"
+#include "host/custody.h"
 #include "host/engine.h"
 #include "host/explain/explain.h"
 #include "host/guard.h"
@@ -359,7 +360,7 @@ static void after_fork_in_child(void)
 		lock_abandon(&host->lock);
 		if (host->references) {
 			progress_close(host);
-			close(host->link.home_fd);
+			custody_close(host->link.home_fd);
 			udp_close_senders(&host->udp);
 		}
 	}

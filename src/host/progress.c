@@ -6,6 +6,7 @@
  * That takes tens of microseconds from a poller on the same core, so a busy poller keeps putting
  * the watchdog off, and fires the timers itself.
  */
+#include "host/custody.h"
 #include "host/engine.h"
 #include "host/insist.h"
 #include "host/process.h"
@@ -33,6 +34,7 @@ int host_watch(struct host *host, struct host_watch *watch, struct refusal *why)
 
 	if (epoll_ctl(host->progress.epoll_fd, EPOLL_CTL_ADD, watch->fd, &event))
 		return refuse_errno(why, "watch a descriptor");
+	custody_hide(watch->fd);
 	list_append(&host->progress.watches, &watch->link);
 	return 0;
 }
@@ -53,7 +55,7 @@ void host_unwatch(struct host *host, struct host_watch *watch)
 
 	/* Closing is not enough while a child that is about to exec has a copy. */
 	epoll_ctl(host->progress.epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
-	close(watch->fd);
+	custody_close(watch->fd);
 	list_remove(&watch->link);
 }
 
@@ -253,7 +255,7 @@ static struct awakening sleep_until_needed(const struct progress *progress)
 	eventfd_t count;
 
 	ppoll(fds, ARRAY_SIZE(fds), until == NEVER ? NULL : &timeout, NULL);
-	/* The program has closed what is ours. There is no more to be done than not to spin. */
+	/* A bare system call has closed what is ours. All that we can do is not to spin. */
 	if ((fds[0].revents | fds[1].revents | fds[2].revents) & POLLNVAL)
 		sleep_for(RETRY_INTERVAL);
 	if (fds[1].revents)
@@ -316,7 +318,7 @@ static void close_own(const struct progress *progress)
 	const int fds[] = { progress->epoll_fd, progress->wake_fd, progress->watchdog_fd };
 
 	for (size_t i = 0; i < ARRAY_SIZE(fds) && fds[i] >= 0; i++)
-		close(fds[i]);
+		custody_close(fds[i]);
 }
 
 int progress_open(struct host *host, struct refusal *why)
@@ -333,8 +335,12 @@ int progress_open(struct host *host, struct refusal *why)
 	progress->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
 	if (progress->wake_fd >= 0) {
 		progress->watchdog_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-		if (progress->watchdog_fd >= 0)
+		if (progress->watchdog_fd >= 0) {
+			custody_hide(progress->epoll_fd);
+			custody_hide(progress->wake_fd);
+			custody_hide(progress->watchdog_fd);
 			return 0;
+		}
 	}
 
 	int error = refuse_errno(why, "create the progress thread's descriptors");
@@ -365,6 +371,6 @@ void progress_stop(struct host *host)
 void progress_close(struct host *host)
 {
 	list_for_each(node, &host->progress.watches)
-		close(container_of(node, struct host_watch, link)->fd);
+		custody_close(container_of(node, struct host_watch, link)->fd);
 	close_own(&host->progress);
 }

@@ -32,7 +32,8 @@ static socklen_t address_of(const struct holder *holder, struct sockaddr_un *add
 			   holder->member, holder->nonce);
 	address->sun_family = AF_UNIX;
 	path[0] = '\0';
-	return offsetof(struct sockaddr_un, sun_path) + length;
+	/* A stranger's name may come out longer than it was listed. */
+	return MIN(offsetof(struct sockaddr_un, sun_path) + length, sizeof(*address));
 }
 
 static bool is_our_user(int fd)
@@ -188,12 +189,11 @@ static int check_free(const struct holder *ours, struct refusal *why)
 	for (size_t i = 0; i < count && !error; i++) {
 		if (strcmp(holders[i].name, ours->name) != 0 || holders[i].nonce == ours->nonce)
 			continue;
-		/* A full backlog does not say whose it is, and a stranger could keep one full. */
 		errno = registry_connect(&holders[i], &fd);
 		if (!errno) {
 			close(fd);
 			error = refuse(why, EADDRINUSE, "it is in use on this fabric");
-		} else if (errno != ECONNREFUSED && errno != EAGAIN) {
+		} else if (!registry_is_nobody(errno)) {
 			error = refuse_errno(why, "reach another process of the fabric");
 		}
 	}

@@ -48,5 +48,14 @@ bool registry_find_other_fabric(const char *prefix, char fabric[FABRIC_NAME_MAX 
  */
 int registry_connect(const struct holder *holder, int *fd);
 
+/*
+ * Whether that error leaves the name free. A full backlog does not say whose it is, and a stranger
+ * could keep one full.
+ */
+static inline bool registry_is_nobody(int error)
+{
+	return error == ECONNREFUSED || error == EAGAIN;
+}
+
 /* The next connection from our own user, or -1 with errno. */
 int registry_accept(int listener);

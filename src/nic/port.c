@@ -34,7 +34,7 @@ static int resolve_global_route(const struct port *port, const char *name,
 				struct refusal *why)
 {
 	if (route->sgid_index >= port->gid_count ||
-	    gid_is_empty(&port->gids[route->sgid_index].gid))
+	    gid_is_empty(&port_gid(port, route->sgid_index)->gid))
 		return refuse(why, EINVAL,
 			      "%s.grh.sgid_index %u is an empty entry of the GID table", name,
 			      route->sgid_index);

@@ -29,10 +29,22 @@ struct port {
 	enum ibv_mtu mtu;
 	uint32_t ifindex;      /* of the interface that it speaks RoCEv2 on, or 0 */
 	bool shuns_local_link; /* it reaches even this host by that interface */
+	bool has_lost_gids;    /* by a rule: the program finds every entry empty */
 	uint16_t lid;	       /* InfiniBand only */
 	unsigned gid_count;    /* entries from here on are empty */
 	struct gid_entry gids[PORT_GID_TABLE_SIZE];
 };
+
+/* A port's event that only rdma_cm reports: the interface has failed over to another. */
+#define PORT_EVENT_FAILOVER ((enum ibv_event_type)31)
+
+/* An entry as the program sees it. What is already connected goes by port->gids. */
+static inline const struct gid_entry *port_gid(const struct port *port, unsigned index)
+{
+	static const struct gid_entry empty;
+
+	return port->has_lost_gids ? &empty : &port->gids[index];
+}
 
 struct nic;
 

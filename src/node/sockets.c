@@ -104,7 +104,10 @@ static void read_far_end(struct node_socket *socket)
 			watch_again(&socket->far_end);
 		if (length <= 0 && (!length || errno != EMFILE))
 			return;
-		if (length == sizeof(request) && parcel.count == 1)
+		/* Another version's may have another size, and is owed a refusal. */
+		if (length != sizeof(request))
+			request.protocol = 0;
+		if (parcel.count == 1)
 			requests_serve(socket, &request, parcel.fds[0]);
 		parcel_close(&parcel);
 	}

@@ -152,7 +152,7 @@ static int node_connect(int *connection, struct refusal *why)
 		if (!errno) {
 			last_nonce = holders[i].nonce;
 			error = 0;
-		} else if (errno != ECONNREFUSED && errno != EAGAIN) {
+		} else if (!registry_is_nobody(errno)) {
 			error = refuse_errno(why, "reach the RDS node");
 		}
 	}

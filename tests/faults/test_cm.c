@@ -132,6 +132,46 @@ static void unreachable_comes_late(void **state)
 	assert_ok(verbatim_remove_rule(rule));
 }
 
+static void an_address_that_is_away_cannot_be_bound(void **state)
+{
+	struct rdma_cm_id *id = id_open(server_channel, RDMA_PS_TCP);
+
+	add_rule("gid-change for=1h");
+	assert_refused(rdma_bind_addr(id, address(host, PORT)), EADDRNOTAVAIL, "not an address");
+	assert_ok(verbatim_remove_rule(rule));
+	assert_ok(rdma_bind_addr(id, address(host, PORT)));
+}
+
+/* A listener on the wildcard address is on no device. */
+static struct ends expect_on_both_ends(const char *blow, enum rdma_cm_event_type type)
+{
+	listen_on(RDMA_PS_TCP, "0.0.0.0", PORT);
+
+	struct ends ends = establish(route_to(RDMA_PS_TCP, host, PORT));
+
+	add_rule(blow);
+	assert_ptr_equal(expect(client_channel, type).is.id, ends.client);
+	assert_ptr_equal(expect(server_channel, type).is.id, ends.server);
+	assert_false(is_readable(server_channel->fd, 0));
+	assert_ok(verbatim_remove_rule(rule));
+	return ends;
+}
+
+static void a_failover_is_only_news(void **state)
+{
+	struct ends ends = expect_on_both_ends("addr-change", RDMA_CM_EVENT_ADDR_CHANGE);
+
+	assert_data_flows(ends);
+}
+
+/* The last test: there is no way back. */
+static void ids_go_with_their_device(void **state)
+{
+	struct ends ends = expect_on_both_ends("device-fatal", RDMA_CM_EVENT_DEVICE_REMOVAL);
+
+	assert_refused(rdma_notify(ends.client, IBV_EVENT_COMM_EST), EIO, "has been removed");
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -141,6 +181,9 @@ int main(void)
 		scenario(a_lost_request_is_repeated),
 		scenario(unreachable_comes_late),
 		scenario(rules_without_op_spare_the_manager),
+		scenario(an_address_that_is_away_cannot_be_bound),
+		scenario(a_failover_is_only_news),
+		scenario(ids_go_with_their_device),
 	};
 
 	host = getenv("VERBATIM_NET") ? "192.0.2.1" : "127.0.0.1";

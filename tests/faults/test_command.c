@@ -68,6 +68,8 @@ static const struct shell_case cases[] = {
 	{ "runs within runs", RUN "--quiet --fault ecn sh -ec 'verbatim run true;"
 	  "verbatim run --fault duplicate" TRAFFIC "1'", 0, "^status 0$" },
 	{ "nothing is left behind", "mkdir t; TMPDIR=$PWD/t " RUN "--fault drop true; rmdir t", 0, NULL, UNFIRED },
+	{ "even if the whole group is killed", "mkdir t; export TMPDIR=$PWD/t;" LISTENER "ls t;"
+	  "kill -KILL -$!;" UNTIL("rmdir t 2>/dev/null"), 0, "^verbatim-run-" },
 
 	{ "the parent passes signals on", LISTENER "kill $!; wait $!", 7, NULL, UNFIRED },
 	{ "but not those that the group got", LISTENER "kill -STOP $!; kill -USR1 -$!;"

@@ -210,6 +210,36 @@ static void gid_change_is_an_event(void **state)
 	exchange(a, b, 8);
 }
 
+static int query_gid(void)
+{
+	struct ibv_gid_entry entry;
+
+	return ibv_query_gid_ex(a->context, 1, a->setup.gid_index, &entry, 0);
+}
+
+static void gids_stay_away_for_their_time(void **state)
+{
+	struct ibv_ah_attr vector = { .is_global = true, .port_num = 1 };
+
+	open_pair(&default_setup);
+	vector.grh.dgid = a->peer.gid;
+
+	int rule = add_rule("gid-change for=1h");
+
+	expect_event(a, IBV_EVENT_GID_CHANGE);
+	assert_int_equal(query_gid(), ENODATA);
+	assert_refused(!ibv_create_ah(a->pd, &vector), EINVAL, "empty entry");
+	exchange(a, b, 8);
+	remove_rule(rule);
+	expect_event(a, IBV_EVENT_GID_CHANGE);
+	assert_int_equal(query_gid(), 0);
+
+	add_rule("gid-change for=1ms");
+	expect_event(a, IBV_EVENT_GID_CHANGE);
+	expect_event(a, IBV_EVENT_GID_CHANGE);
+	assert_int_equal(query_gid(), 0);
+}
+
 /* The last test: there is no way back. */
 static void a_dead_device_can_only_be_cleaned_up(void **state)
 {
@@ -239,6 +269,7 @@ int main(void)
 		rule_test(the_port_is_down_for_one_process_and_one_rule),
 		rule_test(a_connection_outlives_a_short_flap),
 		rule_test(gid_change_is_an_event),
+		rule_test(gids_stay_away_for_their_time),
 		rule_test(a_dead_device_can_only_be_cleaned_up),
 	};
 

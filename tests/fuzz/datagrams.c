@@ -288,7 +288,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	while (input.left)
 		take_step(channel, &input);
 	check(!ibv_close_device(objects.context));
-	cm_file_close(channel);
+	hosted_close_channel(channel);
 	listen_to_device();
 	hosted_check();
 	return 0;

@@ -1,8 +1,11 @@
 #include "hosted.h"
 
+#include "host/custody.h"
 #include "host/engine.h"
+#include "preload/cm/device_file.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #define GUARD_SIZE 4096
 #define GUARD_BYTE 0xa5
@@ -52,4 +55,11 @@ uint8_t *take_place(struct input *input, size_t length)
 
 	return memory +
 	       take_one_of(input, 0, 0, 0, last, last / 16 * 8, last / 3, last + 1, MEMORY_SIZE);
+}
+
+void hosted_close_channel(int fd)
+{
+	custody_forget(fd);
+	cm_file_release(fd);
+	close(fd);
 }

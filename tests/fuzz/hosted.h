@@ -19,6 +19,8 @@ void hosted_start(const char *settings);
 void hosted_drive(void);
 /* After each input: the guard bytes are intact. */
 void hosted_check(void);
+/* As the hook on close() would. */
+void hosted_close_channel(int fd);
 
 /* A place for @length bytes: mostly in the memory, sometimes across its end or in the hole. */
 uint8_t *take_place(struct input *input, size_t length);

@@ -273,7 +273,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 			call(id, &input);
 	}
 	for (size_t i = 0; i < ARRAY_SIZE(channels); i++)
-		cm_file_close(channels[i]);
+		hosted_close_channel(channels[i]);
 	hosted_drive();
 	hosted_check();
 	return 0;

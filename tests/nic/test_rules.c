@@ -42,6 +42,7 @@ static const struct fault {
 	{ "partition for=100ms" },
 	{ "port-down dir=both for=100ms" },
 	{ "gid-change dir=both" },
+	{ "addr-change dir=both" },
 	{ "rnr" },
 	{ "completion-delay for=100ms" },
 	{ "page-stall for=10ms" },

@@ -3,6 +3,8 @@
 
 #include <fcntl.h>
 #include <netinet/ip.h>
+#include <stdlib.h>
+#include <sys/inotify.h>
 
 #define MULTICAST_LID 0xc001
 
@@ -164,6 +166,25 @@ static void a_file_names_one_xrc_domain(void **state)
 	close(file);
 }
 
+/* File systems such as ext4 give a new file the inode number of the last that went. */
+static void a_domain_keeps_its_file_alive(void **state)
+{
+	struct ibv_context *context = open_device(0);
+	int watcher = inotify_init1(IN_CLOEXEC);
+	char path[] = "/tmp/verbatim-test-XXXXXX";
+	int file = mkstemp(path);
+	struct ibv_xrcd *xrcd = open_xrcd(context, file, O_CREAT);
+
+	assert_true(inotify_add_watch(watcher, path, IN_DELETE_SELF) >= 0);
+	unlink(path);
+	close(file);
+	assert_false(is_readable(watcher, 0));
+	assert_int_equal(ibv_close_xrcd(xrcd), 0);
+	assert_true(is_readable(watcher, FIXTURE_PATIENCE_SECONDS * 1000));
+	close(watcher);
+	assert_int_equal(ibv_close_device(context), 0);
+}
+
 static bool is_roce(const struct side *side)
 {
 	return !side->self.lid;
@@ -320,6 +341,7 @@ int main(void)
 		both_ways(xrc_delivers_to_the_srq_that_the_sender_names),
 		both_ways(an_opened_qp_outlives_its_creator_and_hears_its_events),
 		cmocka_unit_test(a_file_names_one_xrc_domain),
+		cmocka_unit_test(a_domain_keeps_its_file_alive),
 		both_ways(a_datagram_can_be_answered_from_its_completion),
 		cmocka_unit_test(a_global_header_leads_back_to_its_sender),
 		both_ways(a_wrong_qkey_drops_and_a_long_datagram_fails),

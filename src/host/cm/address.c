@@ -211,9 +211,12 @@ static bool locate_gid(const union ibv_gid *gid, struct attachment *at)
 
 bool address_locate(const struct cm_address *address, struct attachment *attachment)
 {
-	if (address->family == AF_IB)
-		return locate_gid(&address->ip, attachment);
-	return device_find_address(&address->ip, &attachment->device, &attachment->gid_index);
+	bool is_found = address->family == AF_IB ?
+				locate_gid(&address->ip, attachment) :
+				device_find_address(&address->ip, &attachment->device,
+						    &attachment->gid_index);
+
+	return is_found && !process_ports()[attachment->device].has_lost_gids;
 }
 
 struct path path_from(struct attachment source)

@@ -138,7 +138,7 @@ bool tether_tie(struct tether *tether, struct host *host, const struct holder *h
 		tether_loosen(tether);
 	else
 		fasten(tether, host, fd);
-	return error != ECONNREFUSED;
+	return !registry_is_nobody(error);
 }
 
 bool tether_holds(const struct tether *tether)
@@ -199,5 +199,5 @@ bool claim_is_live(const struct holder *holder)
 
 	if (!error)
 		close(fd);
-	return error != ECONNREFUSED;
+	return !registry_is_nobody(error);
 }

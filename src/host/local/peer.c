@@ -4,6 +4,7 @@
  */
 #include "host/local/peer.h"
 
+#include "host/custody.h"
 #include "host/engine.h"
 #include "host/insist.h"
 #include "host/local/greeting.h"
@@ -251,6 +252,10 @@ static int hear_greeting(struct connection *connection)
 	int fds[GREETING_FDS];
 	int error = greeting_receive(connection->watch.fd, &greeting, fds);
 
+	/* So that it too can say why, rather than take us for dead. */
+	if (error == EPROTO && !connection->is_outbound)
+		send(connection->watch.fd, &connection->link->greeting, sizeof(greeting),
+		     MSG_NOSIGNAL);
 	if (!error &&
 	    !((connection->is_outbound || welcome(connection, &greeting, fds[GREETING_CHANNEL])) &&
 	      take_home(connection, &greeting, fds[GREETING_HOME])))
@@ -606,6 +611,7 @@ int local_open(struct local_link *link, struct host *host, struct nic *nic, stru
 
 	if (error)
 		return error;
+	custody_hide(link->home_fd);
 	owner_introduce(link->home);
 	direct_open(&link->greeting);
 	error = add_listener(link, &block, why);
@@ -626,7 +632,7 @@ void local_close(struct local_link *link)
 	free(link->owners);
 	direct_close(&link->greeting);
 	munmap(link->home, link->home_size);
-	close(link->home_fd);
+	custody_close(link->home_fd);
 }
 
 void local_connect(struct local_link *link, const struct qp *qp)

@@ -5,6 +5,7 @@
  */
 #include "host/tap/capture.h"
 
+#include "host/custody.h"
 #include "host/process.h"
 #include "host/system.h"
 #include "wire/icrc.h"
@@ -92,8 +93,9 @@ static bool write_record(struct capture *capture, struct record *record)
 	struct stat status;
 	bool is_written;
 
-	/* The program may have closed our descriptor, and have its number for another file. */
+	/* A bare system call may have closed it, and given its number to another file. */
 	if (fstat(capture->fd, &status) || status.st_ino != capture->inode) {
+		custody_forget(capture->fd);
 		capture->fd = -1;
 		errno = EBADF;
 		return false;
@@ -142,6 +144,8 @@ int capture_open(struct capture *capture, struct refusal *why)
 		error = refuse_errno(why, "write to the file of --pcap");
 	if (error)
 		close(capture->fd);
+	else
+		custody_hide(capture->fd);
 	capture->is_open = !error;
 	return error;
 }
@@ -149,7 +153,7 @@ int capture_open(struct capture *capture, struct refusal *why)
 void capture_close(struct capture *capture)
 {
 	if (capture->is_open && capture->fd >= 0)
-		close(capture->fd);
+		custody_close(capture->fd);
 	capture->is_open = false;
 }
 

@@ -192,6 +192,8 @@ void tap_disown(struct host *host)
 
 	for (uint32_t down = injector_downed_ports(injector); down; down &= down - 1)
 		injector->ports[__builtin_ctz(down)].state = IBV_PORT_ACTIVE;
+	for (unsigned i = 0; injector->ports && i < process_settings()->devices; i++)
+		injector->ports[i].has_lost_gids = false;
 	capture_close(&host->tap.capture);
 	tap_checks_verbs = true;
 }

@@ -1,5 +1,6 @@
 #include "host/trace/file.h"
 
+#include "host/custody.h"
 #include "host/system.h"
 #include "host/trace/format.h"
 
@@ -61,10 +62,11 @@ int trace_file_open(struct trace_file *file, const char *path, struct refusal *w
 		return refuse_out_of_memory(why);
 	}
 	memset(file->padding, ' ', PADDING_SIZE);
+	custody_hide(fd);
 	return 0;
 }
 
-/* The program may have closed our descriptor, and have its number for another file. */
+/* A bare system call may have closed it, and given its number to another file. */
 static bool is_still_open(const struct trace_file *file, struct stat *status)
 {
 	return !fstat(file->fd, status) && status->st_ino == file->inode;
@@ -159,7 +161,7 @@ void trace_file_close(struct trace_file *file)
 	if (!file->padding)
 		return;
 	if (is_still_open(file, &status))
-		close(file->fd);
+		custody_close(file->fd);
 	unmap(file);
 	free(file->padding);
 	file->padding = NULL;

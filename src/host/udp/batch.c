@@ -23,6 +23,8 @@ static void add_control(struct msghdr *message, int level, int type, const void 
 	struct cmsghdr *control = (void *)((char *)message->msg_control + message->msg_controllen);
 
 	*control = (struct cmsghdr){ CMSG_LEN(size), level, type };
+	/* The kernel ignores the padding, but valgrind does not. */
+	memset(CMSG_DATA(control), 0, CMSG_ALIGN(size));
 	memcpy(CMSG_DATA(control), value, size);
 	message->msg_controllen += CMSG_SPACE(size);
 }

@@ -1,6 +1,7 @@
 /* Peers, and the sockets from which they are sent to. */
 #include "host/udp/peer.h"
 
+#include "host/custody.h"
 #include "host/system.h"
 
 #include <stdlib.h>
@@ -82,6 +83,7 @@ static struct udp_sender *open_sender(struct udp_link *link, const union ibv_gid
 	*sender = (struct udp_sender){
 		.address = *gid, .lane = lane, .fd = fd, .port = ntohs(address.ipv4.sin_port)
 	};
+	custody_hide(fd);
 	list_append(&link->senders, &sender->link);
 	return sender;
 }
@@ -283,7 +285,7 @@ void udp_peer_wake_by(struct udp_peer *peer, uint64_t deadline)
 void udp_close_senders(const struct udp_link *link)
 {
 	list_for_each(node, &link->senders)
-		close(container_of(node, struct udp_sender, link)->fd);
+		custody_close(container_of(node, struct udp_sender, link)->fd);
 }
 
 void udp_peers_free(struct udp_link *link)

@@ -89,9 +89,13 @@ static void attach_filter(const struct steering *steering)
 		BPF_STMT(BPF_ALU | BPF_RSH | BPF_K, QPN_BLOCK_SHIFT),
 	};
 	struct sock_filter code[ARRAY_SIZE(opening) + 2 * ARRAY_SIZE(steering->routes) + 1];
-	struct sock_fprog program = { ARRAY_SIZE(opening), code };
+	struct sock_fprog program;
 	uint32_t first = steering->route_count ? UINT32_MAX : 0;
 
+	/* With its padding, for valgrind. */
+	memset(&program, 0, sizeof(program));
+	program.len = ARRAY_SIZE(opening);
+	program.filter = code;
 	memcpy(code, opening, sizeof(opening));
 	for (unsigned i = 0; i < steering->route_count; i++) {
 		struct route route = steering->routes[i];

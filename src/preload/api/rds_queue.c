@@ -4,6 +4,7 @@
  */
 #include "base/list.h"
 #include "cm/hash_table.h"
+#include "host/custody.h"
 #include "host/event_fd.h"
 #include "host/host.h"
 #include "host/process.h"
@@ -117,6 +118,7 @@ static void tidy(struct verbatim_rds_queue *queue, struct station *station)
 		return;
 	set_deaf(queue, station, false);
 	epoll_ctl(queue->epoll_fd, EPOLL_CTL_DEL, station->fd, NULL);
+	custody_forget(station->fd);
 	verbatim_rds_close(station->fd);
 	hash_table_remove(&queue->by_inode, &station->by_inode);
 	list_remove(&station->link);
@@ -189,6 +191,7 @@ static struct station *open_station(struct verbatim_rds_queue *queue, const stru
 		free(station);
 		return NULL;
 	}
+	custody_hide(station->fd);
 	rds_duplicated(call->fd, station->fd);
 	list_init(&station->lines);
 	list_append(&queue->stations, &station->link);
@@ -366,9 +369,9 @@ int verbatim_rds_queue_fd(const struct verbatim_rds_queue *queue)
 static void free_queue(struct verbatim_rds_queue *queue)
 {
 	if (queue->epoll_fd >= 0)
-		close(queue->epoll_fd);
+		custody_close(queue->epoll_fd);
 	if (queue->nudge_fd >= 0)
-		close(queue->nudge_fd);
+		custody_close(queue->nudge_fd);
 	hash_table_free(&queue->by_inode);
 	free(queue);
 }
@@ -380,6 +383,8 @@ static int start(struct verbatim_rds_queue *queue, struct refusal *why)
 	*queue = (struct verbatim_rds_queue){ .lock = PTHREAD_MUTEX_INITIALIZER,
 					      .epoll_fd = epoll_create1(EPOLL_CLOEXEC),
 					      .nudge_fd = eventfd(0, EFD_CLOEXEC) };
+	custody_hide(queue->epoll_fd);
+	custody_hide(queue->nudge_fd);
 	list_init(&queue->stations);
 	list_init(&queue->completed);
 	if (queue->epoll_fd < 0 || queue->nudge_fd < 0 ||

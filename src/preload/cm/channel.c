@@ -127,7 +127,7 @@ static void report(struct endpoint *endpoint, const struct endpoint_event *happe
 
 	/* As in Linux, a connection that fails before it is accepted shows only in rdma_accept().
 	 */
-	if (!is_request && !id->cookie)
+	if (!is_request && (!id->cookie || id->has_lost_device))
 		return;
 	marshal_event(endpoint, happened, &reply);
 	event = add_event(is_request ? id->listener : id, &reply);
@@ -138,6 +138,35 @@ static void report(struct endpoint *endpoint, const struct endpoint_event *happe
 		event->request = id;
 		event->reply.id = handle_of(&id->by_handle);
 		id->listener->requests++;
+	}
+}
+
+static void hear_device(struct port_listener *listener, enum ibv_event_type type)
+{
+	struct cm_file *file = container_of(listener, struct device_watch, listener)->file;
+	bool is_removed = type == IBV_EVENT_DEVICE_FATAL;
+	struct endpoint_event event = { is_removed ? ENDPOINT_EVENT_DEVICE_REMOVAL :
+						     ENDPOINT_EVENT_ADDRESS_CHANGE };
+
+	if (!is_removed && type != PORT_EVENT_FAILOVER)
+		return;
+	list_for_each(node, &file->all_ids) {
+		struct cm_id *id = container_of(node, struct cm_id, in_file);
+
+		if (id->endpoint.has_device && id->endpoint.attachment.device == listener->device) {
+			report(&id->endpoint, &event);
+			id->has_lost_device |= is_removed;
+		}
+	}
+}
+
+void file_watch_devices(struct cm_file *file)
+{
+	list_init(&file->all_ids);
+	for (unsigned i = 0; i < process_settings()->devices; i++) {
+		file->devices[i] =
+			(struct device_watch){ { .device = i, .hear = hear_device }, file };
+		host_add_port_listener(file->service->host, &file->devices[i].listener);
 	}
 }
 
@@ -197,6 +226,7 @@ int id_create(struct channel *channel, unsigned space, enum ibv_qp_type qp_type,
 	list_init(&new->events);
 	list_init(&new->groups);
 	list_append(&channel->ids, &new->node);
+	list_append(&file->all_ids, &new->in_file);
 	give_handle(file, &file->ids, &new->by_handle);
 	*id = new;
 	return 0;
@@ -219,6 +249,7 @@ static void free_id(struct cm_id *id)
 	endpoint_destroy(&id->endpoint);
 	hash_table_remove(&id->channel->file->ids, &id->by_handle);
 	list_remove(&id->node);
+	list_remove(&id->in_file);
 	free(id);
 }
 

@@ -6,20 +6,27 @@
  */
 #pragma once
 
+#include "config/settings.h"
 #include "host/cm/endpoint.h"
 #include "host/event_fd.h"
 #include "preload/cm/ack_watch.h"
 
 #include <rdma/rdma_user_cm.h>
 
+struct device_watch {
+	struct port_listener listener;
+	struct cm_file *file;
+};
+
 /* What all the channels of a process share. */
 struct cm_file {
 	struct cm_service *service;
-	pid_t pid;
 	struct hash_table ids, groups; /* by handle */
 	uint32_t last_handle;
 	struct list spare_events; /* for news that comes while there is no memory */
 	unsigned spare_count;
+	struct list all_ids;
+	struct device_watch devices[MAX_DEVICES];
 	struct ack_watch ack_watch;
 };
 
@@ -34,7 +41,8 @@ struct channel {
 struct cm_id {
 	struct endpoint endpoint;
 	struct channel *channel;
-	struct list node, events, groups;
+	struct list node, in_file, events, groups;
+	bool has_lost_device; /* it can only be destroyed */
 	struct hash_node by_handle;
 	uint64_t cookie; /* librdmacm's. It gives one for a new connection only when it accepts */
 	uint32_t events_reported;
@@ -55,6 +63,9 @@ static inline uint32_t handle_of(const struct hash_node *by_handle)
 {
 	return (uint32_t)by_handle->key.low;
 }
+
+/* Has what happens to a device reported to the IDs on it. */
+void file_watch_devices(struct cm_file *file);
 
 int id_create(struct channel *channel, unsigned space, enum ibv_qp_type qp_type, struct cm_id **id,
 	      struct refusal *why);

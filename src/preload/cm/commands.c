@@ -442,6 +442,10 @@ static int run(const struct command *command, size_t reply_size, struct call *ca
 		error = id_find(call->channel, handle, &call->id, &call->why);
 		if (error)
 			return error;
+		if (call->id->has_lost_device && command->run != destroy_id)
+			return refuse(
+				&call->why, EIO,
+				"the ID's device has been removed, so it can only be destroyed");
 		call->endpoint = &call->id->endpoint;
 	}
 	error = command->run(call);

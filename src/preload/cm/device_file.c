@@ -1,5 +1,6 @@
 #include "preload/cm/device_file.h"
 
+#include "host/custody.h"
 #include "host/process.h"
 #include "host/system.h"
 #include "preload/cm/commands.h"
@@ -85,9 +86,9 @@ static int start(struct refusal *why)
 	}
 	cm_service_enter(file->service);
 	ack_watch_init(&file->ack_watch, file->service);
+	file_watch_devices(file);
 	cm_service_leave(file->service);
 	list_init(&file->spare_events);
-	file->pid = getpid();
 	current_file = file;
 	return 0;
 }
@@ -128,10 +129,8 @@ static int add_channel(struct cm_file *file, const struct event_fd *events, stru
 	if (!channel)
 		return refuse_out_of_memory(why);
 	/* The last channel with this number was closed by a call that we do not see. */
-	if (channel->inode && channel->file == file) {
-		channel->fd.fd = -1;
+	if (channel->inode && channel->file == file)
 		close_channel(channel);
-	}
 	channel->fd = *events;
 	channel->has_events = false;
 	list_init(&channel->ids);
@@ -181,21 +180,18 @@ int cm_file_open(int flags)
 	return error ? fail(error) : fd;
 }
 
-int cm_file_close(int fd)
+void cm_file_release(int fd)
 {
 	UNDISTURBED_SCOPE;
 	struct channel *channel = slot_of(fd);
-	struct cm_file *file = channel->file;
+	struct cm_service *service = channel->file->service;
 
-	/* A child's copy is only a descriptor. After vfork() the memory is still the parent's. */
-	if (file->pid != getpid()) {
-		syscall(SYS_close, fd);
-	} else if (cm_service_enter(file->service)) {
-		if (channel->inode)
-			close_channel(channel);
-		cm_service_leave(file->service);
-	}
-	return 0;
+	/* A child's copy is only a descriptor. */
+	if (!custody_is_here() || !cm_service_enter(service))
+		return;
+	if (channel->inode)
+		close_channel(channel);
+	cm_service_leave(service);
 }
 
 /* EBADF if the channel is no longer the one with @inode. */

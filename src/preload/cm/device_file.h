@@ -24,6 +24,7 @@ int cm_file_open(int flags);
  */
 bool cm_file_owns(int fd);
 
-/* The next two are for a descriptor that cm_file_owns(), and stand in for the real call. */
+/* For a descriptor that cm_file_owns(). Stands in for the real call. */
 ssize_t cm_file_write(int fd, const void *command, size_t length);
-int cm_file_close(int fd);
+/* Ends the channel of one that the program closes or replaces, after custody_forget(). */
+void cm_file_release(int fd);

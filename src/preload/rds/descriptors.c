@@ -6,6 +6,7 @@
  * a socket can only come to it through a call that we see: socket(), dup() and its kin, or
  * recvmsg(). Forgetting is always safe, as it only makes us ask again.
  */
+#include "host/custody.h"
 #include "host/guard.h"
 #include "host/system.h"
 #include "preload/rds/rds.h"
@@ -18,25 +19,6 @@
 _Atomic uint8_t descriptor_kinds[RDS_DESCRIPTORS];
 static struct mapping *_Atomic sockets[RDS_DESCRIPTORS];
 static _Atomic unsigned socket_count, highest;
-
-/* The process whose descriptors these are. A child of vfork() has our memory, but its own. */
-static pid_t owner;
-
-static void become_owner(void)
-{
-	owner = getpid();
-}
-
-__attribute__((constructor)) static void follow_forks(void)
-{
-	become_owner();
-	pthread_atfork(NULL, NULL, become_owner);
-}
-
-static bool is_owner(void)
-{
-	return !owner || owner == getpid();
-}
 
 static bool is_socket(enum descriptor_kind kind)
 {
@@ -59,7 +41,7 @@ static void set_kind(int fd, enum descriptor_kind kind, struct mapping *mapping)
 {
 	int saved_errno = errno;
 
-	if (!is_owner()) {
+	if (!custody_is_here()) {
 		descriptor_kinds[fd] = DESCRIPTOR_UNKNOWN;
 		if (mapping)
 			mapping_put(mapping);

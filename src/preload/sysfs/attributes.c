@@ -129,7 +129,7 @@ int show_capabilities(int fd, struct node node)
 
 int show_gid(int fd, struct node node)
 {
-	const union ibv_gid *gid = &port_of(node)->gids[node.index].gid;
+	const union ibv_gid *gid = &port_gid(port_of(node), node.index)->gid;
 
 	return show_groups(fd, gid->raw, sizeof(gid->raw));
 }
@@ -139,7 +139,7 @@ int show_gid_type(int fd, struct node node)
 {
 	const struct port *port = port_of(node);
 
-	if (gid_is_empty(&port->gids[node.index].gid))
+	if (gid_is_empty(&port_gid(port, node.index)->gid))
 		return 0;
 	return dprintf(fd, "%s\n",
 		       port->gids[node.index].type == IBV_GID_TYPE_ROCE_V2 ? "RoCE v2" :
@@ -150,7 +150,7 @@ int show_gid_interface(int fd, struct node node)
 {
 	char name[IF_NAMESIZE];
 
-	if (!if_indextoname(port_of(node)->gids[node.index].ifindex, name))
+	if (!if_indextoname(port_gid(port_of(node), node.index)->ifindex, name))
 		return 0;
 	return dprintf(fd, "%s\n", name);
 }

@@ -19,6 +19,7 @@ struct context {
 	struct port *port;
 	unsigned device;
 	int command_fd; /* takes no commands, but programs dup() and close() it */
+	uint32_t command_ticket;
 
 	struct list objects; /* oldest first */
 	struct list inherited_objects;

@@ -1,4 +1,5 @@
 /* Finding, opening and closing devices. */
+#include "host/custody.h"
 #include "host/ports.h"
 #include "host/system.h"
 #include "preload/verbs/events.h"
@@ -180,10 +181,11 @@ static int open_context(struct context *context, struct ibv_device *device, stru
 	context->command_fd = eventfd(0, EFD_CLOEXEC);
 	if (context->command_fd < 0)
 		return refuse_errno(why, "open a descriptor");
+	context->command_ticket = custody_show(context->command_fd);
 	fill_public_context(context, device);
 	error = attach_engine(context, why);
 	if (error)
-		close(context->command_fd);
+		custody_close(context->command_fd);
 	return error;
 }
 
@@ -224,7 +226,8 @@ EXPORT int ibv_close_device(struct ibv_context *ibv)
 	}
 	objects_disown_all(&context->inherited_objects);
 	event_fd_close(&context->async_fd);
-	close(context->command_fd);
+	if (custody_holds(context->command_fd, context->command_ticket))
+		custody_close(context->command_fd);
 	free(context);
 	return 0;
 }

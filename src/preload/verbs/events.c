@@ -61,7 +61,8 @@ static void dequeue(struct context *context, struct queued_event *event)
 
 static void hear_port(struct port_listener *listener, enum ibv_event_type type)
 {
-	enqueue(container_of(listener, struct context, port_listener), NULL, type);
+	if (type != PORT_EVENT_FAILOVER)
+		enqueue(container_of(listener, struct context, port_listener), NULL, type);
 }
 
 void events_open(struct context *context, struct host *host)

@@ -188,7 +188,7 @@ static const struct gid_entry *find_gid(const char *verb, struct ibv_context *co
 	device_query_port(to_context(context)->device, &attr);
 	if (check_index(verb, context, port, index, attr.gid_tbl_len))
 		return NULL;
-	return &to_context(context)->port->gids[index];
+	return port_gid(to_context(context)->port, index);
 }
 
 EXPORT int ibv_query_gid(struct ibv_context *context, uint8_t port, int index, union ibv_gid *gid)
@@ -236,7 +236,7 @@ EXPORT int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_number, 
 	if (!find_gid("ibv_query_gid_ex", context, port_number, (int)index))
 		return errno;
 	/* An answer rather than a failure: programs walk the whole table. */
-	if (gid_is_empty(&port->gids[index].gid))
+	if (gid_is_empty(&port_gid(port, index)->gid))
 		return errno = ENODATA;
 	copy_gid_out(entry, entry_size, port, index);
 	return 0;
@@ -251,7 +251,7 @@ EXPORT ssize_t _ibv_query_gid_table(struct ibv_context *context, struct ibv_gid_
 	size_t count = 0;
 
 	for (unsigned i = 0; i < port->gid_count && !error; i++) {
-		if (gid_is_empty(&port->gids[i].gid))
+		if (gid_is_empty(&port_gid(port, i)->gid))
 			continue;
 		if (count == room)
 			error = refuse(&why, EINVAL,

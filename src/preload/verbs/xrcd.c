@@ -1,7 +1,10 @@
 /* XRC domains. Opening the same file gives the same domain, within one process. */
+#include "host/custody.h"
+#include "host/system.h"
 #include "preload/verbs/objects.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
@@ -14,6 +17,7 @@ struct shared_domain {
 	const struct port *port;
 	dev_t file_device;
 	ino_t file_inode;
+	int pin; /* or -1 */
 };
 
 static struct list file_domains = { &file_domains, &file_domains };
@@ -30,7 +34,24 @@ static struct shared_domain *find_domain(const struct context *context, const st
 	return NULL;
 }
 
-static struct shared_domain *create_domain(const struct context *context, const struct stat *file)
+/*
+ * Keeps the inode's number from going to another file, as the kernel does. Closing a mere dup()
+ * would drop the program's locks on the file.
+ */
+static int pin_file(int fd)
+{
+	UNDISTURBED_SCOPE;
+	char path[48];
+	int pin;
+
+	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
+	pin = open(path, O_PATH | O_CLOEXEC);
+	custody_hide(pin);
+	return pin;
+}
+
+static struct shared_domain *create_domain(const struct context *context, int fd,
+					   const struct stat *file)
 {
 	struct shared_domain *domain = calloc(1, sizeof(*domain));
 
@@ -38,6 +59,7 @@ static struct shared_domain *create_domain(const struct context *context, const 
 		return NULL;
 	xrc_domain_init(&domain->engine);
 	list_init(&domain->link);
+	domain->pin = file ? pin_file(fd) : -1;
 	if (file) {
 		domain->nic = context->nic;
 		domain->port = context->port;
@@ -48,9 +70,10 @@ static struct shared_domain *create_domain(const struct context *context, const 
 	return domain;
 }
 
-static int open_domain(struct verbs_xrcd *xrcd, const struct stat *file, int flags,
+static int open_domain(struct verbs_xrcd *xrcd, int fd, const struct stat *status, int flags,
 		       struct refusal *why)
 {
+	const struct stat *file = fd == -1 ? NULL : status;
 	struct shared_domain *domain = file ? find_domain(xrcd->object.context, file) : NULL;
 
 	if (domain && (flags & O_EXCL))
@@ -60,7 +83,7 @@ static int open_domain(struct verbs_xrcd *xrcd, const struct stat *file, int fla
 			      "oflags lacks O_CREAT, and the file has no domain in this process "
 			      "(processes cannot share one)");
 	if (!domain)
-		domain = create_domain(xrcd->object.context, file);
+		domain = create_domain(xrcd->object.context, fd, file);
 	if (!domain)
 		return refuse_out_of_memory(why);
 	domain->opens++;
@@ -74,6 +97,10 @@ static int close_domain(struct object *object, struct refusal *why)
 		container_of(((struct verbs_xrcd *)object)->engine, struct shared_domain, engine);
 
 	if (!--domain->opens) {
+		UNDISTURBED_SCOPE;
+
+		if (domain->pin >= 0)
+			custody_close(domain->pin);
 		list_remove(&domain->link);
 		free(domain);
 	}
@@ -103,9 +130,8 @@ static struct ibv_xrcd *open_xrcd(struct ibv_context *context, struct ibv_xrcd_i
 
 	if (!error) {
 		xrcd = object_new(context, &xrcd_type, sizeof(*xrcd));
-		error = object_create(
-			xrcd, &why,
-			open_domain(xrcd, attr->fd == -1 ? NULL : &file, attr->oflags, &why), NULL);
+		error = object_create(xrcd, &why,
+				      open_domain(xrcd, attr->fd, &file, attr->oflags, &why), NULL);
 	}
 	if (error)
 		return verb_failed_null(error, &why, "ibv_open_xrcd(%s)", context->device->name);
