@@ -295,13 +295,21 @@ static void probe(struct qp *qp, uint64_t now)
 	arm_for_next_silence(qp, now);
 }
 
+/* Only a message's end is sure to be answered, and that waits for our own turn. */
+static bool is_due_to_go_on(const struct qp *qp)
+{
+	return contender_is_in(&qp->turn) && qp->sq.next != qp->sq.started &&
+	       qp->requester.next_psn != send_queue_at(&qp->sq, qp->sq.next)->first_psn;
+}
+
 /* Silence means nothing while we are the ones who are slow, or the link knows the peer to be. */
 static bool is_only_delayed(struct qp *qp)
 {
 	const struct nic_ops *ops = &qp->nic->config.ops;
 
 	/* A window, though, may be full of the very packets that are lost. */
-	return (qp->is_waiting && !qp->link.congestion) || (qp->stalls & STALL_INBOUND) ||
+	return ((qp->is_waiting || is_due_to_go_on(qp)) && !qp->link.congestion) ||
+	       (qp->stalls & STALL_INBOUND) ||
 	       (ops->is_in_transit && ops->is_in_transit(qp->nic, qp));
 }
 

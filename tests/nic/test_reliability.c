@@ -499,3 +499,24 @@ TEST_ON_EVERY_LINK(long_messages_do_not_starve_other_qps)
 		assert_true(wc.wr_id < QUEUE_DEPTH || place < QUEUE_DEPTH);
 	}
 }
+
+TEST_ON(SIM_LINK_BURSTS, a_message_that_waits_for_its_own_turn_does_not_time_out)
+{
+	struct ibv_sge whole = piece(&a, 0, MEMORY_SIZE), pieces[] = { whole, whole, whole };
+
+	a.attr.retry_cnt = 0;
+	connect_pair(IBV_QPT_RC);
+	a.qp->link.window = ARRAY_SIZE(pieces) * MEMORY_SIZE / MTU;
+
+	struct ibv_send_wr *wr = request(&a, IBV_WR_RDMA_WRITE, 0);
+
+	wr->sg_list = pieces;
+	wr->num_sge = ARRAY_SIZE(pieces);
+	post(&a, wr);
+	for (int i = 0; i < 3; i++) {
+		sim.network.now = nic_deadline(a.qp->nic);
+		nic_expire(a.qp->nic, sim.network.now);
+	}
+	expect_no_completion(&a);
+	assert_int_not_equal(count_events(&a, EVENT_DELAYED), 0);
+}
