@@ -136,9 +136,8 @@ void host_unwatch(struct host *host, struct host_watch *watch);
 int host_forgo_thread(struct refusal *why);
 /* On each turn of the loop: sees to the descriptors and the timers. host_poll() does the rest. */
 void host_do_chores(struct host *host, uint64_t now);
-/* The loop may sleep until host_descriptor() is readable, or the time that this returns. */
-uint64_t host_prepare_to_sleep(struct host *host);
-int host_descriptor(const struct host *host);
+/* The loop may sleep until *@fd, unless it is -1, is readable, or the time that this returns. */
+uint64_t host_prepare_to_sleep(struct host *host, int *fd);
 
 /* With the lock held, under --net: serves a device that process_add_interface() has given. */
 int host_serve_device(struct host *host, unsigned device, struct refusal *why);

@@ -197,6 +197,15 @@ static bool work(struct host *host)
 	return !attendance_prepare_to_sleep(host);
 }
 
+/* A connection that cannot be accepted would end each sleep at once, so we must pause instead. */
+static bool take_starvation(struct host *host)
+{
+	bool is_starved = host->link.is_out_of_descriptors;
+
+	host->link.is_out_of_descriptors = false;
+	return is_starved;
+}
+
 /* Everything that needs the lock. False when the thread is to end. */
 static bool take_turn(struct host *host, bool has_ticked, bool has_ready_watch)
 {
@@ -230,12 +239,9 @@ static bool take_turn(struct host *host, bool has_ticked, bool has_ready_watch)
 	}
 	progress->is_ticking = attendance->is_attended;
 
-	bool should_go_on = !progress->should_stop, is_starved = host->link.is_out_of_descriptors;
+	bool should_go_on = !progress->should_stop, is_starved = take_starvation(host);
 
-	host->link.is_out_of_descriptors = false;
 	lock_drop(&host->lock);
-
-	/* The connection that cannot be accepted would wake us at once, for ever. */
 	if (is_starved)
 		sleep_for(TICK);
 	return should_go_on;
@@ -299,18 +305,17 @@ void host_do_chores(struct host *host, uint64_t now)
 	fire_timers(host, now);
 }
 
-uint64_t host_prepare_to_sleep(struct host *host)
+uint64_t host_prepare_to_sleep(struct host *host, int *fd)
 {
 	struct progress *progress = &host->progress;
+	bool is_starved = take_starvation(host);
+	uint64_t deadline;
 
 	progress->next_look = 0;
 	host_expect_sleep(host);
-	return attendance_prepare_to_sleep(host) ? 0 : next_deadline(host);
-}
-
-int host_descriptor(const struct host *host)
-{
-	return host->progress.epoll_fd;
+	deadline = attendance_prepare_to_sleep(host) ? 0 : next_deadline(host);
+	*fd = is_starved ? -1 : progress->epoll_fd;
+	return is_starved ? MIN(deadline, host_now() + TICK) : deadline;
 }
 
 static void close_own(const struct progress *progress)
@@ -329,12 +334,13 @@ int progress_open(struct host *host, struct refusal *why)
 	*progress = (struct progress){ .deadline = host->has_no_thread ? 0 : NEVER,
 				       .stand_in_poll = 1 };
 	list_init(&progress->watches);
-	progress->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+	progress->epoll_fd = above_stdio(epoll_create1(EPOLL_CLOEXEC));
 	if (progress->epoll_fd < 0)
 		return refuse_errno(why, "create an epoll descriptor");
-	progress->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	progress->wake_fd = above_stdio(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
 	if (progress->wake_fd >= 0) {
-		progress->watchdog_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+		progress->watchdog_fd =
+			above_stdio(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
 		if (progress->watchdog_fd >= 0) {
 			custody_hide(progress->epoll_fd);
 			custody_hide(progress->wake_fd);

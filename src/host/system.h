@@ -48,3 +48,9 @@ static inline void prefetch_to_write(const void *address)
 	__builtin_prefetch(address, 1);
 #endif
 }
+
+/*
+ * For a new descriptor that will stay open, or -1. A daemon that has closed its standard streams is
+ * about to put others in their place, so this moves it above them if it can.
+ */
+int above_stdio(int fd);

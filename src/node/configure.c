@@ -125,8 +125,7 @@ static bool read_writes(struct config_writer *writer)
 
 	while ((length = receive_with_fds(writer->watch.fd, text, sizeof(text), &parcel)) ||
 	       parcel.count) {
-		/* The first is for a file closed with its text unread. Its writes are still there.
-		 */
+		/* ECONNRESET: it was closed with its text unread. Its writes are still there. */
 		if (length < 0 && (errno == ECONNRESET || errno == EMFILE))
 			continue;
 		if (length < 0)

@@ -80,10 +80,9 @@ static void sleep_until(uint64_t deadline, uint64_t now)
 	struct pollfd fds[] = { { node.epoll_fd, POLLIN }, { -1, POLLIN } };
 
 	if (node.has_network) {
-		uint64_t network_deadline = network_prepare_to_sleep(now);
+		uint64_t network_deadline = network_prepare_to_sleep(&fds[1].fd);
 
 		deadline = MIN(deadline, network_deadline);
-		fds[1].fd = network_descriptor();
 	}
 
 	uint32_t naps = ++node.board->naps;

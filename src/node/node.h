@@ -40,6 +40,7 @@ struct node_socket {
 	struct interfaces interfaces;
 	int pid;      /* of its creator */
 	bool is_lent; /* programs may have its far end */
+	pid_t warden; /* the last that has got it */
 
 	/* What the end of this turn of the loop has to see to. */
 	struct list touched;

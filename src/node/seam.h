@@ -38,12 +38,10 @@ void network_close_key(uint32_t key);
 /* Does whatever can be done without waiting. False if there was nothing. */
 bool network_poll(uint64_t now);
 /*
- * The loop is about to sleep, until network_descriptor() is readable or the time that this returns,
- * which may be NEVER, or 0 to have it poll again.
+ * The loop is about to sleep, until *@fd, which may be -1, is readable, or the time that this
+ * returns, which may be NEVER, or 0 to have it poll again.
  */
-uint64_t network_prepare_to_sleep(uint64_t now);
-/* Always the same one. */
-int network_descriptor(void);
+uint64_t network_prepare_to_sleep(int *fd);
 
 /* Every so often: lets go of addresses that have left this host. */
 void network_sweep(void);

@@ -22,6 +22,7 @@ static struct {
 	pid_t pid; /* 0 while there is none */
 	int channel;
 	bool is_needed;
+	bool is_behind; /* it lacks some of what an earlier one had */
 } warden;
 
 /* Returns false once the node has gone, and all that it had sent has been taken. */
@@ -91,10 +92,13 @@ static bool spawn(void)
 	return warden.pid;
 }
 
-static bool hand_over(const struct node_socket *socket)
+static bool hand_over(struct node_socket *socket)
 {
-	return poll(&(struct pollfd){ warden.channel, POLLOUT }, 1, PATIENCE_MS) > 0 &&
-	       send_with_fds(warden.channel, "", 1, &PARCEL(socket->far_end.fd)) == 1;
+	if (socket->warden != warden.pid &&
+	    poll(&(struct pollfd){ warden.channel, POLLOUT }, 1, PATIENCE_MS) > 0 &&
+	    send_with_fds(warden.channel, "", 1, &PARCEL(socket->far_end.fd)) == 1)
+		socket->warden = warden.pid;
+	return socket->warden == warden.pid;
 }
 
 void warden_revive(void)
@@ -103,14 +107,17 @@ void warden_revive(void)
 		close(warden.channel);
 		warden.pid = 0;
 	}
-	if (warden.pid || !warden.is_needed || !spawn())
+	if (!warden.pid && warden.is_needed)
+		warden.is_behind = spawn();
+	if (!warden.pid || !warden.is_behind)
 		return;
 	list_for_each(link, &node.sockets) {
-		const struct node_socket *socket = container_of(link, struct node_socket, link);
+		struct node_socket *socket = container_of(link, struct node_socket, link);
 
 		if (socket->is_lent && !hand_over(socket))
 			return;
 	}
+	warden.is_behind = false;
 }
 
 bool warden_lend(struct node_socket *socket)

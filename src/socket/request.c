@@ -48,7 +48,8 @@ ssize_t receive_with_fds(int fd, void *data, size_t length, struct fd_parcel *pa
 		.msg_control = &rights,
 		.msg_controllen = CMSG_LEN(sizeof(parcel->fds)),
 	};
-	ssize_t result = syscall(SYS_recvmsg, fd, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+	ssize_t result =
+		INSIST(syscall(SYS_recvmsg, fd, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT));
 
 	*parcel = (struct fd_parcel){ 0 };
 	if (result < 0)

@@ -43,6 +43,11 @@ void node_start(unsigned host, const char *options)
 	assert_true(command_wait_for_text(&nodes[host], "is ready", PATIENCE_SECONDS));
 }
 
+pid_t node_pid(unsigned host)
+{
+	return nodes[host].pid;
+}
+
 void node_kill(unsigned host)
 {
 	if (command_finish(&nodes[host], 0) != COMMAND_TIMED_OUT)

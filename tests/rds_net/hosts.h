@@ -25,6 +25,7 @@ const char *shell(const char *format, ...) PRINTF_LIKE(1);
 
 /* `verbatim rds node`. */
 void node_start(unsigned host, const char *options);
+pid_t node_pid(unsigned host);
 void node_kill(unsigned host);
 bool node_has_said(unsigned host, const char *text);
 void node_configure(unsigned host, const char *assignments);

@@ -7,7 +7,9 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #define PORT 4000
@@ -515,6 +517,28 @@ static void qperf_runs_on_nodes_that_start_and_leave_by_themselves(void **state)
 	await(!open_ports(1) && !open_ports(2));
 }
 
+static uint64_t count_sleeps(pid_t pid)
+{
+	return strtoull(shell("sed -n 's/^voluntary_ctxt_switches://p' /proc/%d/status", pid), NULL,
+			10);
+}
+
+static void node_without_descriptors_does_not_spin(void **state)
+{
+	pid_t node = node_pid(1);
+	struct rlimit limit;
+	uint64_t sleeps;
+
+	assert_string_equal(shell("cat /proc/%d/comm", node), "verbatim-node\n");
+	assert_return_code(prlimit(node, RLIMIT_NOFILE, NULL, &limit), errno);
+	assert_return_code(
+		prlimit(node, RLIMIT_NOFILE, &(struct rlimit){ 3, limit.rlim_max }, NULL), errno);
+	shell("ip address add 192.0.2.99/24 dev eth0 && ip address del 192.0.2.99/24 dev eth0");
+	await(node_has_said(1, "Too many open files"));
+	sleeps = count_sleeps(node);
+	await(count_sleeps(node) > sleeps + 100);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up_nodes, hosts_clear)
 #define TEST_WITHOUT_NODES(name) cmocka_unit_test_setup_teardown(name, set_up, hosts_clear)
 
@@ -530,6 +554,7 @@ int main(int argc, char **argv)
 		TEST(path_goes_silent),
 		TEST_WITHOUT_NODES(port_down_rule_moves_traffic_to_the_other_port),
 		TEST_WITHOUT_NODES(node_takes_rules_and_captures),
+		TEST(node_without_descriptors_does_not_spin),
 		TEST(key_idle_disconnect),
 		TEST(key_mtu),
 		TEST(key_credits),

@@ -282,21 +282,16 @@ bool network_poll(uint64_t now)
 	return has_worked;
 }
 
-uint64_t network_prepare_to_sleep(uint64_t now)
+uint64_t network_prepare_to_sleep(int *fd)
 {
 	uint64_t deadline;
 
 	enter();
-	deadline = host_prepare_to_sleep(self.host);
+	deadline = host_prepare_to_sleep(self.host, fd);
 	leave();
 	if (self.have_ports_changed || !list_is_empty(&self.handshakes.tidings))
 		return 0;
 	return MIN(MIN(deadline, rds_deadline(&self.rds)), self.next_leave);
-}
-
-int network_descriptor(void)
-{
-	return host_descriptor(self.host);
 }
 
 void network_sweep(void)
