@@ -136,6 +136,7 @@ static COLD void plan(struct host *trunk, uint64_t start)
 
 	branches_rejoin(trunk);
 	branching->wants_rejoin = false;
+	local_settle(&trunk->link);
 	if (may_split(trunk))
 		partition = partition_plan(
 			&trunk->nic, &(struct partition_terms){ lock_thread(), trunk->udp.owner });

@@ -92,7 +92,7 @@ static void group_by_poller(struct groups *groups, struct cq *cq)
 /* Whether its work changes more than its own state and its parts'. */
 static bool must_stay(const struct qp *qp, const struct partition_terms *terms)
 {
-	if (qp->stalls || qp->pd->has_changing_keys)
+	if (qp->stalls || qp->pd->has_changing_keys || (qp->srq && qp->srq->pd->has_changing_keys))
 		return true;
 	if (qp->transport == TRANSPORT_UD)
 		return terms->keeps_datagrams || qp->multicast_count;

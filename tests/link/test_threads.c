@@ -366,6 +366,48 @@ static void an_error_in_one_thread_is_explained_and_spares_the_other(void **stat
 	}
 }
 
+static void *poll_for_failure(void *argument)
+{
+	struct flow *flow = argument;
+
+	/* An empty poll may not need the lock, and only a contended one is split. */
+	while (!flow->status) {
+		ibv_post_recv(flow->side->qp, NULL, &(struct ibv_recv_wr *){ NULL });
+		take_completion(flow);
+	}
+	return NULL;
+}
+
+/* Its QP changes lanes while it waits for an answer. */
+static void a_lost_request_is_repeated_from_a_branch(void **state)
+{
+	struct setup setup = default_setup;
+
+	setup.timeout = 15;
+
+	struct side *late[] = { side_fork(&setup), side_fork(&setup) };
+	struct side *sides[] = { side_open(&setup), side_open(&setup) };
+	pthread_t threads[2];
+
+	capture_begin();
+	for (int i = 0; i < 2; i++) {
+		crew.flows[i] = (struct flow){ sides[i] };
+		side_connect_to(sides[i], &late[i]->self);
+		side_post(sides[i], IBV_WR_RDMA_WRITE, SPAN(0, 8));
+	}
+	for (int i = 0; i < 2; i++)
+		assert_int_equal(
+			pthread_create(&threads[i], NULL, poll_for_failure, &crew.flows[i]), 0);
+	wait_until(crew.flows[0].status && crew.flows[1].status);
+	assert_contains(capture_end(), "status 12");
+	for (int i = 0; i < 2; i++) {
+		pthread_join(threads[i], NULL);
+		assert_int_equal(crew.flows[i].status, IBV_WC_RETRY_EXC_ERR);
+		side_close(sides[i]);
+		side_close(late[i]);
+	}
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -374,6 +416,7 @@ int main(int argc, char **argv)
 		link_test(messages_keep_their_order_while_branches_come_and_go),
 		link_test(the_threads_of_two_processes_keep_the_order_and_notice_a_death),
 		link_test(an_error_in_one_thread_is_explained_and_spares_the_other),
+		link_test(a_lost_request_is_repeated_from_a_branch),
 	};
 
 	harness_init(argc, argv);

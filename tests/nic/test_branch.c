@@ -115,6 +115,14 @@ TEST(qps_that_change_what_is_shared_stay)
 	make_qps(IBV_QPT_RC);
 	reregister(&a, ALL_ACCESS | IBV_ACCESS_ON_DEMAND);
 	assert_int_equal(plan_as(1).lanes, 0);
+
+	/* Receives are checked against the SRQ's PD. */
+	a.srq = make_srq(&a, (struct srq_attr){ .sizes = { QUEUE_DEPTH, 1 } });
+	a.init.pd = make_pd(&a);
+	make_qps(IBV_QPT_RC);
+	a.srq = NULL;
+	qps[0] = qp_with_own_cqs(IBV_QPT_RC);
+	assert_int_equal(leavers(plan_as(1)), 0x1);
 }
 
 TEST(more_pollers_than_lanes_share_them)

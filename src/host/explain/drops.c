@@ -69,7 +69,7 @@ void explain_drop(struct nic *nic, const struct event *event)
 		say(&reason, "this QP is of type %s, not %s", transport_name(qp->transport),
 		    transport_name(header->transport));
 	else
-		say_refusal(&reason, qp, event->cause, header, &nic->failed_access);
+		say_refusal(&reason, qp, event->cause, header, &qp->nic->failed_access);
 	say_what_arrived(&reason, qp, event->cause, header);
 	report(qp, &symptom, &reason);
 }

@@ -180,6 +180,8 @@ static void part_with(struct local_link *link, struct peer *peer)
 
 	local_end_patience(link);
 	peer_drain(link, peer);
+	/* It may have opened a rail, and gone before it could announce its lanes. */
+	peer->has_lanes = true;
 	peer_catch_up(link, peer);
 	owner_note_departure(link, peer);
 	remove_peer(link, peer);

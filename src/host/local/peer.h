@@ -37,6 +37,8 @@ struct outbound {
 	uint32_t run_polls;
 	struct list waiters;
 	uint64_t slots_settled; /* see local_settle() */
+	/* Those two as they were when the branches split off, for all of them to read. */
+	uint64_t slots_at_split, settled_at_split;
 	uint64_t slots_nudged;
 	uint64_t switch_mark; /* see rail.c */
 	uint64_t full_since;  /* or 0; see is_stuck() */
@@ -218,6 +220,11 @@ static inline void peer_notify(struct local_link *link, struct peer *peer, enum 
 		     atomic_load_explicit(&peer->home->sleep_epoch, memory_order_relaxed) ||
 		     (errand == ERRAND_SENT && peer_ignores_us(peer))))
 		peer_add_errand(link, peer, errand);
+}
+
+static inline bool may_merge_acks(const struct peer *peer)
+{
+	return peer->home && !peer->home->wants_every_ack;
 }
 
 void peer_write_gathered_acks(struct outbound *out);

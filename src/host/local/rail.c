@@ -172,6 +172,10 @@ void local_prepare_to_split(struct local_link *trunk)
 	list_for_each(node, &trunk->peers)
 		rail_awaited(container_of(node, struct peer, link));
 	tidy(trunk);
+	for_each_driven_rail(rail, trunk) {
+		rail->out.slots_at_split = rail->out.slots;
+		rail->out.settled_at_split = rail->out.slots_settled;
+	}
 }
 
 static void move_rails(struct local_link *from, struct local_link *to, unsigned lanes)

@@ -251,9 +251,10 @@ static bool is_resting(const struct local_link *link, struct inbound *in)
  * In a run, the lines just ahead are the sender's, and each look at one would stall it. So we learn
  * how far it has got, go that far and no further, and then let it get ahead again.
  */
-static bool follow_run(struct local_link *link, struct inbound *in, uint64_t batch_end,
+static bool follow_run(struct local_link *link, struct peer *peer, uint64_t batch_end,
 		       uint64_t *stamp)
 {
+	struct inbound *in = &peer->in;
 	const struct qp *recent = link->nic->recent_qp;
 
 	in->is_in_run = true;
@@ -263,9 +264,9 @@ static bool follow_run(struct local_link *link, struct inbound *in, uint64_t bat
 		for (uint64_t i = in->slots + 1; i < MIN(in->run_end, in->slots + FETCH_AHEAD); i++)
 			__builtin_prefetch(channel_slot(in->channel, i));
 	}
-	/* The last slot is left to the caller. */
+	/* The last slot is left to the caller. A train gets a single ACK. */
 	if (in->slots + 2 < in->run_end && recent &&
-	    recent->qpn == in->next.slot->header.dest_qpn) {
+	    recent->qpn == in->next.slot->header.dest_qpn && may_merge_acks(peer)) {
 		take_train(link, in, MIN(in->run_end, batch_end) - 1);
 		if (unlikely(!is_written(in, stamp)))
 			return false;
@@ -300,7 +301,7 @@ static FLAT bool take_batch(struct local_link *link, struct peer *peer, uint64_t
 
 	do {
 		if ((in->next.slot->header.flags & SLOT_IN_RUN) &&
-		    !follow_run(link, in, slots + BATCH_SLOTS, &stamp))
+		    !follow_run(link, peer, slots + BATCH_SLOTS, &stamp))
 			break;
 	} while (take_slot(link, peer, stamp) && !is_answer && !in->resting_until &&
 		 in->slots - slots < BATCH_SLOTS && in->bytes - bytes < BATCH_BYTES &&

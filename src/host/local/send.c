@@ -310,7 +310,7 @@ static bool post_ack(struct local_link *link, struct peer *peer, const struct qp
 {
 	struct outbound *out = &peer->out;
 
-	if (unlikely(qp->transport != TRANSPORT_RC || !peer->home || peer->home->wants_every_ack))
+	if (unlikely(qp->transport != TRANSPORT_RC || !may_merge_acks(peer)))
 		return false;
 	if (unlikely(out->pending_ack && !acks_are_for_one_qp(ack, out->pending_ack)) &&
 	    !(peer->in.is_in_run && gather_pending_ack(out)))
@@ -599,6 +599,12 @@ int local_send_parcel(struct local_link *link, uint32_t qpn, const void *bytes, 
 	return peer_send_bytes(link, peer_route(link, qpn), SLOT_PARCEL, bytes, size) ? 0 : EAGAIN;
 }
 
+/* A mark past the end is from a channel to an earlier owner of the number. */
+static bool is_unsettled(const struct qp *qp, uint64_t settled, uint64_t end)
+{
+	return qp->link.mark > settled && qp->link.mark <= end;
+}
+
 bool local_is_in_transit(struct local_link *link, struct qp *qp)
 {
 	struct peer *peer = qp->path.is_local ? known_route(link, qp->attr.dest_qp_num) : NULL;
@@ -606,14 +612,14 @@ bool local_is_in_transit(struct local_link *link, struct qp *qp)
 	if (!peer)
 		return false;
 	peer = last_rail(peer, qp);
-	/* It has changed lanes since. By its next timeout, the rail will have been settled. */
+	if (peer->home && aperture_is_busy(home_aperture(peer->home), qp->attr.dest_qp_num))
+		return true;
+	/* It has changed lanes since, so the rail can only be settled between two splits. */
 	if (!(peer->lane_bit & link->lanes)) {
 		branches_rejoin(link->host);
-		return true;
+		return is_unsettled(qp, peer->out.settled_at_split, peer->out.slots_at_split);
 	}
-	/* A mark past the end is from a channel to an earlier owner of the number. */
-	if ((qp->link.mark > peer->out.slots_settled && qp->link.mark <= peer->out.slots) ||
-	    (peer->home && aperture_is_busy(home_aperture(peer->home), qp->attr.dest_qp_num)))
+	if (is_unsettled(qp, peer->out.slots_settled, peer->out.slots))
 		return true;
 	/* It may have finished since local_settle(). The next one takes whatever it answered. */
 	if (qp->link.excused_mark == qp->link.mark || !peer_has_news(peer))

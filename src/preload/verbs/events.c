@@ -37,18 +37,18 @@ static void enqueue(struct context *context, struct object *object, enum ibv_eve
 
 void events_queue(struct object *object, enum ibv_event_type type)
 {
-	if (!object->is_muted)
-		enqueue(object->context, object, type);
-}
-
-void events_queue_for_owner(struct nic_owner *owner, enum ibv_event_type type)
-{
 	/* Branches raise events at the same time. They have rejoined before anybody takes one. */
 	static struct lock raising;
 
 	lock_take(&raising);
-	events_queue(container_of(owner, struct object, owner), type);
+	if (!object->is_muted)
+		enqueue(object->context, object, type);
 	lock_drop(&raising);
+}
+
+void events_queue_for_owner(struct nic_owner *owner, enum ibv_event_type type)
+{
+	events_queue(container_of(owner, struct object, owner), type);
 }
 
 static void dequeue(struct context *context, struct queued_event *event)
