@@ -18,6 +18,8 @@ int event_fd_open(struct event_fd *events, struct refusal *why)
 
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
 		return refuse_errno(why, "make an event descriptor");
+	for (size_t i = 0; i < ARRAY_SIZE(ends); i++)
+		ends[i] = above_stdio(ends[i]);
 	*events =
 		(struct event_fd){ ends[0], ends[1], custody_show(ends[0]), custody_hide(ends[1]) };
 	return 0;

@@ -46,7 +46,7 @@ static bool is_our_user(int fd)
 
 static int connect_to(const struct sockaddr_un *address, socklen_t length, int *fd)
 {
-	*fd = socket(AF_UNIX, SOCK_STREAM | SOCKET_FLAGS, 0);
+	*fd = above_stdio(socket(AF_UNIX, SOCK_STREAM | SOCKET_FLAGS, 0));
 	if (*fd < 0)
 		return errno;
 
@@ -69,7 +69,7 @@ int registry_connect(const struct holder *holder, int *fd)
 
 int registry_accept(int listener)
 {
-	int fd = accept4(listener, NULL, NULL, SOCKET_FLAGS);
+	int fd = above_stdio(accept4(listener, NULL, NULL, SOCKET_FLAGS));
 
 	if (fd < 0 || is_our_user(fd))
 		return fd;
@@ -206,7 +206,7 @@ static int listen_as(const struct holder *holder, int *fd, struct refusal *why)
 	struct sockaddr_un address;
 	socklen_t length = address_of(holder, &address);
 
-	*fd = socket(AF_UNIX, SOCK_STREAM | SOCKET_FLAGS, 0);
+	*fd = above_stdio(socket(AF_UNIX, SOCK_STREAM | SOCKET_FLAGS, 0));
 	if (*fd >= 0 && !bind(*fd, (struct sockaddr *)&address, length) && !listen(*fd, SOMAXCONN))
 		return 0;
 

@@ -163,6 +163,28 @@ static void a_child_that_closes_what_it_inherited_keeps_its_own(void **state)
 	assert_ok(ibv_close_device(context));
 }
 
+static void the_places_of_closed_streams_stay_free(void **state)
+{
+	pid_t child = fork();
+	int status;
+
+	if (!child) {
+		setenv("CMOCKA_TEST_ABORT", "1", true);
+		closefrom(0);
+
+		struct pair pair = pair_open(&default_setup, false);
+
+		send_once(pair.a, pair.b);
+		for (int fd = 0; fd <= STDERR_FILENO; fd++)
+			assert_int_equal(open("/dev/null", O_RDWR), fd);
+		send_once(pair.a, pair.b);
+		pair_close(pair);
+		_exit(0);
+	}
+	assert_int_equal(waitpid(child, &status, 0), child);
+	assert_int_equal(status, 0);
+}
+
 static void an_event_channel_ends_however_it_is_closed(void **state)
 {
 	for (int way = 0; way < 3; way++) {
@@ -198,6 +220,7 @@ int main(void)
 		sweep_test(replace_one_by_one),
 		cmocka_unit_test(a_child_may_take_any_number),
 		cmocka_unit_test(a_child_that_closes_what_it_inherited_keeps_its_own),
+		cmocka_unit_test(the_places_of_closed_streams_stay_free),
 		/* The last: the connection manager keeps the device open. */
 		scenario(an_event_channel_ends_however_it_is_closed),
 	};

@@ -350,7 +350,8 @@ static void explain(const struct endpoint *endpoint, const struct endpoint_event
 	else if (event->status == CM_REJECT_STALE_CONNECTION)
 		cause = "one of the two QP numbers is still in use by an earlier connection";
 	else if (is_rejected && event->status == CM_REJECT_NO_RESOURCES)
-		cause = "the listener's process is out of memory";
+		cause = "the listener's process is out of memory, or has all the connections that "
+			"it may";
 	else if (event->status == CM_REJECT_INVALID_GID)
 		cause = "the listener has no device with that address";
 	else if (event->status == -ETIMEDOUT)

@@ -38,7 +38,7 @@ int segment_create(const char *name, size_t size, int *fd, void **memory, struct
 		return refuse(why, EFBIG, "ulimit -f is below the %zu bytes of a shared segment",
 			      size);
 
-	*fd = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	*fd = above_stdio(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
 	if (*fd < 0)
 		return refuse_errno(why, "create shared memory");
 	/* Sealed, so that no peer can make our accesses fault. */

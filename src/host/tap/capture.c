@@ -133,7 +133,8 @@ int capture_open(struct capture *capture, struct refusal *why)
 	if (!settings_file_path(pattern, getpid(), path))
 		return refuse(why, ENAMETOOLONG, "--pcap: the file's name is too long");
 	*capture = (struct capture){
-		.fd = open(path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY, 0666),
+		.fd = above_stdio(
+			open(path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY, 0666)),
 	};
 	if (capture->fd < 0)
 		return refuse_errno(why, "open the file of --pcap");

@@ -46,7 +46,7 @@ static uint32_t join_writers(int fd)
 
 int trace_file_open(struct trace_file *file, const char *path, struct refusal *why)
 {
-	int fd = open(path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY, 0666);
+	int fd = above_stdio(open(path, O_RDWR | O_CREAT | O_APPEND | O_CLOEXEC | O_NOCTTY, 0666));
 	struct stat status;
 
 	if (fd < 0)
@@ -62,7 +62,7 @@ int trace_file_open(struct trace_file *file, const char *path, struct refusal *w
 		return refuse_out_of_memory(why);
 	}
 	memset(file->padding, ' ', PADDING_SIZE);
-	custody_hide(fd);
+	file->ticket = custody_hide(fd);
 	return 0;
 }
 
@@ -162,6 +162,8 @@ void trace_file_close(struct trace_file *file)
 		return;
 	if (is_still_open(file, &status))
 		custody_close(file->fd);
+	else if (custody_holds(file->fd, file->ticket))
+		custody_forget(file->fd);
 	unmap(file);
 	free(file->padding);
 	file->padding = NULL;

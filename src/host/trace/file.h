@@ -25,6 +25,7 @@ struct trace_file {
 	size_t mapped, written;
 	char *padding; /* NULL unless the file is open */
 	int fd;
+	uint32_t ticket; /* see custody.h */
 	ino_t inode;
 	/* The pid, unless a process of another PID namespace has that in this file. */
 	uint32_t writer;

@@ -57,7 +57,8 @@ static int watch_changes(struct network *network, struct refusal *why)
 	struct host_watch *watch = &network->changes;
 	int error;
 
-	watch->fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE);
+	watch->fd = above_stdio(
+		socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE));
 	watch->ready = changes_ready;
 	error = host_watch_new(network->host, watch, "open a netlink socket", why);
 	if (!error && bind(watch->fd, (struct sockaddr *)&groups, sizeof(groups))) {

@@ -69,7 +69,8 @@ static struct udp_sender *open_sender(struct udp_link *link, const union ibv_gid
 	struct udp_sender *sender = malloc(sizeof(*sender));
 	/* Not socket(), which the preloaded library of rsockets would answer with one of its own.
 	 */
-	int fd = (int)syscall(SYS_socket, address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	int fd = above_stdio(
+		(int)syscall(SYS_socket, address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
 
 	if (!sender || fd < 0 ||
 	    !set_send_options(fd, address.any.sa_family, ifindex, link->socket_buffer) ||

@@ -89,7 +89,7 @@ static int open_socket(enum use use, uint32_t ifindex, int *fd, struct refusal *
 	struct sockaddr_in6 address = { AF_INET6, use == SHARED ? htons(ROCE_UDP_PORT) : 0 };
 	int error;
 
-	*fd = socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	*fd = above_stdio(socket(AF_INET6, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
 	if (*fd < 0)
 		return refuse_errno(why, "open a UDP socket for IPv4 and IPv6");
 	if (!set_options(*fd, use, ifindex))

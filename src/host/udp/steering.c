@@ -294,9 +294,10 @@ int steering_open(struct steering *steering, struct network *network, unsigned d
 
 	steering->network = network;
 	steering->device = device;
-	steering->timer =
-		(struct host_watch){ timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK),
-				     timer_ready };
+	steering->timer = (struct host_watch){
+		above_stdio(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK)),
+		timer_ready
+	};
 	error = host_watch_new(network->host, &steering->timer, "create a timer", why);
 	if (error)
 		return error;

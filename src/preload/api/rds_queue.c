@@ -184,7 +184,7 @@ static struct station *open_station(struct verbatim_rds_queue *queue, const stru
 
 	if (!station)
 		return NULL;
-	station->fd = fcntl(call->fd, F_DUPFD_CLOEXEC, 0);
+	station->fd = fcntl(call->fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
 	if (station->fd < 0 || watch(queue, station->fd, EPOLLIN | EPOLLOUT, call->socket->inode)) {
 		if (station->fd >= 0)
 			verbatim_rds_close(station->fd);
@@ -381,8 +381,8 @@ static int start(struct verbatim_rds_queue *queue, struct refusal *why)
 	int error;
 
 	*queue = (struct verbatim_rds_queue){ .lock = PTHREAD_MUTEX_INITIALIZER,
-					      .epoll_fd = epoll_create1(EPOLL_CLOEXEC),
-					      .nudge_fd = eventfd(0, EFD_CLOEXEC) };
+					      .epoll_fd = above_stdio(epoll_create1(EPOLL_CLOEXEC)),
+					      .nudge_fd = above_stdio(eventfd(0, EFD_CLOEXEC)) };
 	custody_hide(queue->epoll_fd);
 	custody_hide(queue->nudge_fd);
 	list_init(&queue->stations);

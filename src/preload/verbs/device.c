@@ -178,7 +178,7 @@ static int open_context(struct context *context, struct ibv_device *device, stru
 	context->port = &process_ports()[context->device];
 	list_init(&context->objects);
 	list_init(&context->inherited_objects);
-	context->command_fd = eventfd(0, EFD_CLOEXEC);
+	context->command_fd = above_stdio(eventfd(0, EFD_CLOEXEC));
 	if (context->command_fd < 0)
 		return refuse_errno(why, "open a descriptor");
 	context->command_ticket = custody_show(context->command_fd);

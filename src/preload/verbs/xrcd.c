@@ -45,7 +45,7 @@ static int pin_file(int fd)
 	int pin;
 
 	snprintf(path, sizeof(path), "/proc/thread-self/fd/%d", fd);
-	pin = open(path, O_PATH | O_CLOEXEC);
+	pin = above_stdio(open(path, O_PATH | O_CLOEXEC));
 	custody_hide(pin);
 	return pin;
 }
