@@ -3,6 +3,7 @@
 #include "support/holdings.h"
 
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -144,18 +145,22 @@ static void a_peer_on_this_host_is_reached_by_the_local_link(void **state)
 	pair_close(pair);
 }
 
-static void *write_to_closed_descriptor(void *unused)
+static int channel;
+
+static void *write_to_closed_channel(void *unused)
 {
 	/* Longer than exit() takes to reach the library, and shorter than it lingers after loss. */
 	usleep(100000);
-	_exit(write(-1, "", 1) < 0);
+	_exit(write(channel, "", 1) < 0);
 }
 
 static void exit_beside_a_thread(struct side *side, void *unused)
 {
 	pthread_t thread;
 
-	assert_int_equal(pthread_create(&thread, NULL, write_to_closed_descriptor, NULL), 0);
+	channel = open("/dev/infiniband/rdma_cm", O_RDWR | O_CLOEXEC);
+	assert_int_equal(close(channel), 0);
+	assert_int_equal(pthread_create(&thread, NULL, write_to_closed_channel, NULL), 0);
 	exit(0);
 }
 

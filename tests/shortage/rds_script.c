@@ -1,5 +1,4 @@
-/* Messages both ways, and an RDMA write. A message that is accepted arrives, or somebody is told.
- */
+/* Messages both ways, and an RDMA write. What is accepted arrives, or somebody is told. */
 #include "shortage/script.h"
 
 #include <fcntl.h>
@@ -68,7 +67,7 @@ static void write_to_target(void)
 	send_message(2, &control, sizeof(control));
 }
 
-/* It is to be there when the director counts what it holds. */
+/* For the count of what it holds. And another node would mean another thread in the player. */
 static void keep_node(void)
 {
 	static const char setting[] = "node-idle=600000";
@@ -87,12 +86,12 @@ void rds_script(void)
 	if (!is_client())
 		meet();
 	open_socket();
-	if (is_client()) {
+	if (is_client() || stage->has_two_hosts)
 		keep_node();
+	if (is_client())
 		meet();
-	} else {
+	else
 		offer_target();
-	}
 	meet();
 	if (is_client()) {
 		send_message(LENGTH, NULL, 0);

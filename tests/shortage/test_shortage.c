@@ -4,8 +4,8 @@
  *
  *	test_shortage SCRIPT [N [FAULT]...]
  *
- * tries all the faults, or every Nth and those whose name matches a FAULT. For an N of 0, only
- *those.
+ * tries all the faults, or every Nth and those whose name matches a FAULT. For an N of 0, it
+ * tries only those.
  *
  * A trial runs the script twice in new processes. The first run has the fault, and may end in an
  * error that names it. The second must succeed, and leave no more held than it does without faults.
