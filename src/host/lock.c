@@ -12,8 +12,8 @@
 #define YIELDS 64
 #define NAP (50 * MICROSECOND)
 
-/* Taking the bias away costs as much as some thousand atomic instructions. */
-#define STREAK_TO_FAVOUR 8192
+/* Taking the bias away costs about as much as this many atomic instructions. */
+#define STREAK_TO_FAVOUR 1024
 /* No store stays in a core's buffer for this long. */
 #define STORES_SETTLE (10 * MILLISECOND)
 
