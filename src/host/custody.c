@@ -36,7 +36,7 @@ bool custody_is_here(void)
 static uint32_t enter(unsigned fd, uint32_t flags)
 {
 	static _Atomic uint32_t last_ticket;
-	uint32_t ticket = (last_ticket += 2) ?: (last_ticket += 2);
+	uint32_t ticket = atomic_fetch_add(&last_ticket, 2) ?: atomic_fetch_add(&last_ticket, 2);
 
 	if (fd >= DESCRIPTORS)
 		return 0;

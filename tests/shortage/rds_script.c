@@ -56,14 +56,15 @@ static void offer_target(void)
 static void write_to_target(void)
 {
 	struct rds_iovec piece = { (uintptr_t)source, LENGTH };
-	struct {
-		struct cmsghdr header;
-		struct rds_rdma_args operation;
-	} control = {
-		{ sizeof(control), SOL_RDS, RDS_CMSG_RDMA_ARGS },
-		{ them->cookie, { 0, LENGTH }, (uintptr_t)&piece, 1, RDS_RDMA_READWRITE },
+	struct rds_rdma_args operation = {
+		them->cookie, { 0, LENGTH }, (uintptr_t)&piece, 1, RDS_RDMA_READWRITE
 	};
+	union {
+		struct cmsghdr header;
+		char bytes[CMSG_SPACE(sizeof(operation))];
+	} control = { { CMSG_LEN(sizeof(operation)), SOL_RDS, RDS_CMSG_RDMA_ARGS } };
 
+	memcpy(CMSG_DATA(&control.header), &operation, sizeof(operation));
 	send_message(2, &control, sizeof(control));
 }
 

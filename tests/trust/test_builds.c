@@ -152,9 +152,11 @@ static void inject_passes_a_refusal_on(void **state)
 
 static void a_foreign_node_is_explained(void **state)
 {
-	static const char *const lines[] = { "rds info", "run -- cat /proc/driver/rds/stats",
-					     "run -- python3 -c 'import socket as s; "
-					     "s.socket(s.AF_RDS, s.SOCK_SEQPACKET)'" };
+	static const char *const lines[] = {
+		"rds info",
+		"run -- cat /proc/driver/rds/stats",
+		"run -- python3 -c 'from socket import *; socket(AF_RDS, SOCK_SEQPACKET)'",
+	};
 
 	for (size_t i = 0; i < ARRAY_SIZE(lines); i++) {
 		struct command command =

@@ -205,9 +205,9 @@ static void an_event_channel_ends_however_it_is_closed(void **state)
 	}
 }
 
-#define sweep_test(sweep)                                                               \
-	{                                                                               \
-		"a sweep: " #sweep, the_device_outlives_a_sweep, .initial_state = sweep \
+#define sweep_test(sweep)                                                                 \
+	{                                                                                 \
+		"a sweep: " #sweep, the_device_outlives_a_sweep, .initial_state = (sweep) \
 	}
 
 int main(void)

@@ -40,7 +40,7 @@ static void write_amount(char *cell, double amount)
 	} else if (amount < 9999.5) {
 		set_cell(cell, "%.0f", amount);
 	} else {
-		for (amount /= 1000; amount >= 999.5 && prefix[1]; amount /= 1000)
+		while ((amount /= 1000) >= 999.5 && prefix[1])
 			prefix++;
 		set_cell(cell, "%.*f%c", (amount < 9.995) + (amount < 99.95), amount, *prefix);
 	}
@@ -256,9 +256,10 @@ static double weigh(const struct row *row, enum order order)
 
 	for (int trouble = 0; order == ORDER_TROUBLE && trouble < TROUBLES; trouble++)
 		weight += troubles_of(row, trouble);
-	if (order == ORDER_TRAFFIC)
-		weight = row->qp ? row->qp->sent_rate + row->qp->received_rate :
-				   row->device->sent_byte_rate + row->device->received_byte_rate;
+	if (order == ORDER_TRAFFIC && row->qp)
+		weight = row->qp->sent_rate + row->qp->received_rate;
+	else if (order == ORDER_TRAFFIC && row->device)
+		weight = row->device->sent_byte_rate + row->device->received_byte_rate;
 	return isnan(weight) ? 0 : weight;
 }
 
