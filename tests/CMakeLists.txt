@@ -1,3 +1,11 @@
+# A test that needs no preloading. The target core_tests builds these alone.
+add_custom_target(core_tests)
+function(add_core_test name timeout program)
+  add_test(NAME ${name} COMMAND ${program} ${ARGN})
+  set_tests_properties(${name} PROPERTIES LABELS core TIMEOUT ${timeout})
+  add_dependencies(core_tests ${program})
+endfunction()
+
 # Each folder here with a CMakeLists.txt is one suite.
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 if(CMAKE_CROSSCOMPILING)

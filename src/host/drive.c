@@ -397,12 +397,14 @@ static bool spin_if_it_pays(struct host *host, struct backoff *backoff, struct n
 struct host *host_spin(struct host *host, struct nic *const *home, const bool *has_arrived)
 {
 	home = home ?: &host->link.nic;
-	for (struct host *before = NULL; host != before && !*has_arrived;) {
-		before = host;
+	for (bool has_moved = true; has_moved && !*has_arrived;) {
+		const struct host *before = host;
+
 		spin_if_it_pays(host, &host->attendance.event_spin, home, has_arrived);
 		if (unlikely(nic_at(home) != &host->nic))
 			publish_attendance(host);
 		host = follow(host, home);
+		has_moved = host != before;
 	}
 	/* A program that keeps catching its events this way is as good as one that polls. */
 	host->attendance.waits_by_spinning = *has_arrived;

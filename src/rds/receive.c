@@ -235,9 +235,10 @@ bool receive_backlog(struct rds_session *session)
 	struct assembly *assembly = &session->assembly;
 
 	assembly->is_deferred = !take_message(session, assembly->bytes, 0);
-	while (!assembly->is_deferred && !list_is_empty(&assembly->backlog)) {
-		struct kept_send *kept =
-			container_of(assembly->backlog.next, struct kept_send, link);
+	if (assembly->is_deferred)
+		return true;
+	list_for_each(node, &assembly->backlog) {
+		struct kept_send *kept = container_of(node, struct kept_send, link);
 		int32_t used = take_fragments(session, kept->bytes, kept->size);
 
 		if (used < 0)
@@ -245,11 +246,11 @@ bool receive_backlog(struct rds_session *session)
 		kept->size -= used;
 		if (assembly->is_deferred) {
 			memmove(kept->bytes, kept->bytes + used, kept->size);
-		} else {
-			list_remove(&kept->link);
-			free(kept);
-			assembly->backlog_count--;
+			break;
 		}
+		list_remove(&kept->link);
+		free(kept);
+		assembly->backlog_count--;
 	}
 	return true;
 }

@@ -17,8 +17,7 @@ add_executable(test_check_intervals test_intervals.c)
 add_executable(test_check_digest test_digest.c ${PROJECT_SOURCE_DIR}/src/host/check/digest.c)
 foreach(name intervals digest)
   target_link_libraries(test_check_${name} base cmocka)
-  add_test(NAME check.${name} COMMAND test_check_${name})
-  set_tests_properties(check.${name} PROPERTIES LABELS core TIMEOUT 60)
+  add_core_test(check.${name} 60 test_check_${name})
 endforeach()
 
 # A program as users bring it, so the sanitizers of this build do not apply to it.

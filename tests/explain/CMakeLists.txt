@@ -13,8 +13,7 @@ add_executable(test_explain_codes test_codes.c)
 target_link_libraries(test_explain_codes nic cmocka)
 target_compile_definitions(test_explain_codes PRIVATE
                            MANUAL="${PROJECT_SOURCE_DIR}/docs/explanations.md")
-add_test(NAME explain.codes COMMAND test_explain_codes)
-set_tests_properties(explain.codes PROPERTIES LABELS core TIMEOUT 60)
+add_core_test(explain.codes 60 test_explain_codes)
 
 add_executable(test_explain_debuggers test_debuggers.c)
 target_link_libraries(test_explain_debuggers preload verbs_fixture)

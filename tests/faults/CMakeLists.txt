@@ -5,8 +5,7 @@ add_executable(test_faults_language test_language.c)
 target_link_libraries(test_faults_language config cmocka)
 target_compile_definitions(test_faults_language PRIVATE
                            MANUAL="${PROJECT_SOURCE_DIR}/docs/faults.md")
-add_test(NAME faults.language COMMAND test_faults_language)
-set_tests_properties(faults.language PROPERTIES LABELS core TIMEOUT 60)
+add_core_test(faults.language 60 test_faults_language)
 
 # These link the library, as a user's tests would.
 foreach(name packets keys device verbs cm)

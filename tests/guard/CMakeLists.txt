@@ -8,8 +8,7 @@ add_library(guard_alone OBJECT ${source}/host/guard.c ${source}/host/guard_signa
 foreach(name access signals)
   add_executable(test_guard_${name} test_${name}.c)
   target_link_libraries(test_guard_${name} guard_alone fragile cmocka Threads::Threads)
-  add_test(NAME guard.${name} COMMAND test_guard_${name})
-  set_tests_properties(guard.${name} PROPERTIES LABELS core TIMEOUT 60)
+  add_core_test(guard.${name} 60 test_guard_${name})
 endforeach()
 
 # The rest goes through the verbs.

@@ -1,5 +1,4 @@
 set(host ${PROJECT_SOURCE_DIR}/src/host)
 add_executable(test_log test_log.c ${host}/log.c ${host}/process.c)
 target_link_libraries(test_log config cmocka Threads::Threads)
-add_test(NAME log COMMAND test_log)
-set_tests_properties(log PROPERTIES LABELS core TIMEOUT 60)
+add_core_test(log 60 test_log)

@@ -19,8 +19,7 @@ target_link_libraries(test_rds_sockets_async preload)
 
 add_executable(test_rds_sockets_queue test_queue.c ${PROJECT_SOURCE_DIR}/src/socket/queue.c)
 target_link_libraries(test_rds_sockets_queue cmocka Threads::Threads)
-add_test(NAME rds_sockets.queue COMMAND test_rds_sockets_queue)
-set_tests_properties(rds_sockets.queue PROPERTIES LABELS core TIMEOUT 120)
+add_core_test(rds_sockets.queue 120 test_rds_sockets_queue)
 
 add_executable(test_rds_sockets_command test_command.c)
 target_link_libraries(test_rds_sockets_command test_support cmocka)

@@ -2,8 +2,7 @@ include(../verbs/preloaded.cmake)
 
 add_executable(test_address_map test_address_map.c)
 target_link_libraries(test_address_map nic cmocka Threads::Threads)
-add_test(NAME scale.address-map COMMAND test_address_map)
-set_tests_properties(scale.address-map PROPERTIES LABELS core TIMEOUT 60)
+add_core_test(scale.address-map 60 test_address_map)
 
 add_executable(test_scale test_scale.c)
 target_link_libraries(test_scale scale_workloads cmocka)

@@ -1,14 +1,12 @@
 add_executable(test_network test_network.c)
 target_link_libraries(test_network sim cmocka)
-add_test(NAME sim.network COMMAND test_network)
-set_tests_properties(sim.network PROPERTIES LABELS core TIMEOUT 60)
+add_core_test(sim.network 60 test_network)
 
 add_library(workload_objects OBJECT arena.c faults.c main.c model.c plan.c program.c world.c)
 
 add_executable(workload)
 target_link_libraries(workload workload_objects sim)
-add_test(NAME sim.workload COMMAND workload 1 600)
-set_tests_properties(sim.workload PROPERTIES LABELS core TIMEOUT 240)
+add_core_test(sim.workload 240 workload 1 600)
 
 # A seed is of use only if it does the same in another process, at other addresses.
 add_test(NAME sim.replay COMMAND sh -ec
@@ -26,8 +24,8 @@ function(add_mutant name check source original replacement)
             "-Dreplacement=${replacement}" -P ${script})
   add_executable(mutant_${name} ${name}.c)
   target_link_libraries(mutant_${name} workload_objects sim)
-  add_test(NAME sim.mutant.${name} COMMAND mutant_${name} 1 600)
-  set_tests_properties(sim.mutant.${name} PROPERTIES LABELS core TIMEOUT 240
+  add_core_test(sim.mutant.${name} 240 mutant_${name} 1 600)
+  set_tests_properties(sim.mutant.${name} PROPERTIES
     PASS_REGULAR_EXPRESSION "^seed [0-9]+ fails the check \"${check}\".*\nreplay it with")
 endfunction()
 

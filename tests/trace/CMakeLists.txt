@@ -4,8 +4,7 @@ add_verbs_program(trace-story story.c)
 
 add_executable(test_trace_line test_line.c ${PROJECT_SOURCE_DIR}/src/host/trace/line.c)
 target_link_libraries(test_trace_line base cmocka)
-add_test(NAME trace.line COMMAND test_trace_line)
-set_tests_properties(trace.line PROPERTIES LABELS core TIMEOUT 60)
+add_core_test(trace.line 60 test_trace_line)
 
 set(around_rds ${CMAKE_CURRENT_SOURCE_DIR}/../net/in-network 2)
 foreach(name record view stat rds)
