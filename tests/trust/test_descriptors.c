@@ -2,6 +2,7 @@
 #include "cm/ids.h"
 
 #include <fcntl.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
@@ -185,6 +186,35 @@ static void the_places_of_closed_streams_stay_free(void **state)
 	assert_int_equal(status, 0);
 }
 
+static int closed_channel;
+static _Atomic bool is_about_to_write;
+
+static void *fail_at_closed_channel(void *unused)
+{
+	is_about_to_write = true;
+	_exit(write(closed_channel, "", 1) < 0);
+}
+
+static void a_thread_that_finds_its_channel_closed_lets_main_exit_first(void **state)
+{
+	pid_t child = fork();
+	pthread_t thread;
+	int status;
+
+	if (!child) {
+		closed_channel = open("/dev/infiniband/rdma_cm", O_RDWR | O_CLOEXEC);
+		if (close(closed_channel) ||
+		    pthread_create(&thread, NULL, fail_at_closed_channel, NULL))
+			_exit(2);
+		while (!is_about_to_write)
+			sched_yield();
+		usleep(5000);
+		_exit(0);
+	}
+	assert_int_equal(waitpid(child, &status, 0), child);
+	assert_int_equal(status, 0);
+}
+
 static void an_event_channel_ends_however_it_is_closed(void **state)
 {
 	for (int way = 0; way < 3; way++) {
@@ -221,6 +251,7 @@ int main(void)
 		cmocka_unit_test(a_child_may_take_any_number),
 		cmocka_unit_test(a_child_that_closes_what_it_inherited_keeps_its_own),
 		cmocka_unit_test(the_places_of_closed_streams_stay_free),
+		cmocka_unit_test(a_thread_that_finds_its_channel_closed_lets_main_exit_first),
 		/* The last: the connection manager keeps the device open. */
 		scenario(an_event_channel_ends_however_it_is_closed),
 	};

@@ -16,6 +16,9 @@
  * Channels lie in a table by descriptor and are never freed, so one may be looked at without the
  * lock, and closed under a thread that waits on it.
  */
+/* From a close() at the end of main() to the end of the process, on a busy machine. */
+#define TIME_TO_EXIT (500 * MILLISECOND)
+
 #define CHANNELS_PER_PAGE 256
 #define PAGES 4096
 
@@ -180,6 +183,11 @@ int cm_file_open(int flags)
 	return error ? fail(error) : fd;
 }
 
+static struct {
+	_Atomic pid_t thread;
+	_Atomic uint64_t time;
+} last_close;
+
 void cm_file_release(int fd)
 {
 	UNDISTURBED_SCOPE;
@@ -189,9 +197,20 @@ void cm_file_release(int fd)
 	/* A child's copy is only a descriptor. */
 	if (!custody_is_here() || !cm_service_enter(service))
 		return;
+	last_close.thread = gettid();
+	last_close.time = host_now();
 	if (channel->inode)
 		close_channel(channel);
 	cm_service_leave(service);
+}
+
+void cm_file_outwait_close(void)
+{
+	uint64_t end = last_close.time + TIME_TO_EXIT, now = host_now();
+
+	if (last_close.thread != gettid() && now < end)
+		sleep_for(end - now);
+	host_outwait_exit();
 }
 
 /* EBADF if the channel is no longer the one with @inode. */

@@ -28,3 +28,8 @@ bool cm_file_owns(int fd);
 ssize_t cm_file_write(int fd, const void *command, size_t length);
 /* Ends the channel of one that the program closes or replaces, after custody_forget(). */
 void cm_file_release(int fd);
+/*
+ * Before a write() fails with EBADF. rping, for one, closes its channel while its event thread is
+ * between two calls, and returns from main(). That thread must not be the first to call exit().
+ */
+void cm_file_outwait_close(void);

@@ -24,9 +24,8 @@ INTERPOSER ssize_t write(int fd, const void *data, size_t length)
 	ssize_t result =
 		cm_file_owns(fd) ? cm_file_write(fd, data, length) : NEXT(write)(fd, data, length);
 
-	/* rping, for one, closes its event channel under a thread and returns from main(). */
 	if (unlikely(result < 0) && errno == EBADF)
-		host_outwait_exit();
+		cm_file_outwait_close();
 	return result;
 }
 
