@@ -6,6 +6,10 @@
 #include "nic/requester.h"
 #include "nic/responder.h"
 
+/* The queues of a thousand busy QPs do not fit the cache, so their WQEs are fetched ahead. */
+#define SENDS_AHEAD 2
+#define RECEIVES_AHEAD 4
+
 static bool is_one_packet(const struct qp *qp, uint32_t length)
 {
 	return length - 1 < qp->longest_packet;
@@ -100,6 +104,11 @@ send_as(struct qp *qp, const struct ibv_send_wr *wr, enum transport transport,
 	qp->sq.posted = ++qp->sq.staged;
 	requester_start(qp, wqe, 1);
 	requester_sent(qp, wqe, 1);
+
+	const char *later = (const char *)send_queue_at(&qp->sq, qp->sq.next + SENDS_AHEAD);
+
+	__builtin_prefetch(later, 1);
+	__builtin_prefetch(later + CACHE_LINE, 1);
 	return true;
 }
 
@@ -188,6 +197,7 @@ static bool take_send(struct qp *qp, const struct packet_header *send, const voi
 	const struct receive_wqe *wqe = receive_queue_at(queue, queue->taken);
 	const struct pd *pd = qp->srq ? qp->srq->pd : qp->pd;
 
+	__builtin_prefetch(receive_queue_at(queue, queue->taken + RECEIVES_AHEAD));
 	if (unlikely(queue->taken == queue->posted || !wqe->sge_count) ||
 	    !place(qp, find_in_first_sge(qp, wqe->sges, pd, IBV_ACCESS_LOCAL_WRITE, length),
 		   payload, length))
