@@ -141,7 +141,8 @@ void requester_sent(struct qp *qp, const struct send_wqe *wqe, uint32_t psns)
 
 /*
  * Only a first attempt at a plain WRITE or READ goes direct, and only while no response is on its
- * way that the result could overtake. The target's aperture checks the rest.
+ * way that the result could overtake. The target's aperture checks the rest. The link is asked in a
+ * stream of READs too, since that is how it learns that the target keeps up.
  */
 static bool may_go_direct(struct qp *qp, const struct send_wqe *wqe)
 {
@@ -152,8 +153,8 @@ static bool may_go_direct(struct qp *qp, const struct send_wqe *wqe)
 	       qp->transport == TRANSPORT_RC && wqe->length && !qp->nic->is_watched &&
 	       requester->next_psn == requester->new_psn &&
 	       requester->next_psn == wqe->opening_psn &&
-	       requester->responses_due == (operation == OP_READ) &&
-	       nic_op(qp->nic, prefers_direct)(qp->nic, qp);
+	       nic_op(qp->nic, prefers_direct)(qp->nic, qp) &&
+	       requester->responses_due == (operation == OP_READ);
 }
 
 static OUT_OF_LINE bool go_direct(struct qp *qp, struct send_wqe *wqe, const struct burst *burst,

@@ -520,3 +520,23 @@ TEST_ON(SIM_LINK_BURSTS, a_message_that_waits_for_its_own_turn_does_not_time_out
 	expect_no_completion(&a);
 	assert_int_not_equal(count_events(&a, EVENT_DELAYED), 0);
 }
+
+static unsigned questions;
+
+static bool count_and_decline(struct nic *nic, struct qp *qp)
+{
+	questions++;
+	return false;
+}
+
+TEST_ON(SIM_LINK_DIRECT, the_link_hears_of_each_read_of_a_stream)
+{
+	a.device->nic.config.ops.prefers_direct = count_and_decline;
+	connect_pair(IBV_QPT_RC);
+	submit(&a, IBV_WR_RDMA_READ, 8);
+	submit(&a, IBV_WR_RDMA_READ, 8);
+	run();
+	expect_send(&a, 0, IBV_WC_SUCCESS);
+	expect_send(&a, 1, IBV_WC_SUCCESS);
+	assert_int_equal(questions, 2);
+}
