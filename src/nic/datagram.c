@@ -14,8 +14,8 @@
 #define PACKET_KIND_IPV4 2
 
 /* Datagrams come in runs from one sender, so the last one's is kept. */
-static const uint8_t *grh_for(struct nic *nic, const struct packet_header *header,
-			      const struct path *path)
+const uint8_t *datagram_grh(struct nic *nic, const struct packet_header *header,
+			    const struct path *path)
 {
 	struct recent_grh *recent = &nic->recent_grh;
 	uint32_t immediate = header->flags & PACKET_IMMEDIATE ? sizeof(header->immediate) : 0;
@@ -39,7 +39,7 @@ static COLD enum cause place_with_care(struct qp *qp, const struct packet_header
 	if (header->length > LARGEST_MTU)
 		return CAUSE_RECEIVE_TOO_SHORT;
 	if (path->has_grh)
-		memcpy(whole, grh_for(qp->nic, header, path), GRH_SIZE);
+		memcpy(whole, datagram_grh(qp->nic, header, path), GRH_SIZE);
 	if (header->length)
 		memcpy(whole + GRH_SIZE, payload, header->length);
 	if (qp->nic->takes_faults)
@@ -60,10 +60,25 @@ static enum cause place_datagram(struct qp *qp, const struct packet_header *head
 	if (unlikely(mapping.fault.length || qp->placed || qp->nic->takes_faults))
 		return place_with_care(qp, header, payload, path, &mapping);
 	if (path->has_grh)
-		cause = dma_scatter(qp->nic, &mapping, 0, grh_for(qp->nic, header, path), GRH_SIZE);
+		cause = dma_scatter(qp->nic, &mapping, 0, datagram_grh(qp->nic, header, path),
+				    GRH_SIZE);
 	if (likely(!cause))
 		cause = dma_scatter(qp->nic, &mapping, GRH_SIZE, payload, header->length);
 	return likely(!cause) ? CAUSE_NONE : place_with_care(qp, header, payload, path, &mapping);
+}
+
+void datagram_complete(struct qp *qp, const struct packet_header *header, const struct path *path)
+{
+	struct ibv_wc *wc = receive_completion(qp, header, GRH_SIZE + header->length);
+
+	wc->src_qp = header->source_qpn;
+	wc->slid = path->source_lid;
+	wc->sl = path->service_level;
+	if (path->is_roce)
+		wc->sl = path_is_ipv4(path) ? PACKET_KIND_IPV4 : PACKET_KIND_IPV6;
+	if (path->has_grh)
+		wc->wc_flags |= IBV_WC_GRH;
+	complete_receive(qp, header->flags & PACKET_SOLICITED);
 }
 
 void datagram_receive(struct qp *qp, const struct packet_header *header, const void *payload,
@@ -84,15 +99,5 @@ void datagram_receive(struct qp *qp, const struct packet_header *header, const v
 		responder_fail_receive(qp, cause, header);
 		return;
 	}
-
-	struct ibv_wc *wc = receive_completion(qp, header, GRH_SIZE + header->length);
-
-	wc->src_qp = header->source_qpn;
-	wc->slid = path->source_lid;
-	wc->sl = path->service_level;
-	if (path->is_roce)
-		wc->sl = path_is_ipv4(path) ? PACKET_KIND_IPV4 : PACKET_KIND_IPV6;
-	if (path->has_grh)
-		wc->wc_flags |= IBV_WC_GRH;
-	complete_receive(qp, header->flags & PACKET_SOLICITED);
+	datagram_complete(qp, header, path);
 }

@@ -118,13 +118,15 @@ static FLAT bool send_any(struct qp *qp, const struct ibv_send_wr *wr, const str
 	return wr->opcode < IBV_WR_RDMA_READ && send_as(qp, wr, qp->transport, wr->opcode, path);
 }
 
-/* The two commonest kinds get copies of their own, in which the compiler decides the branches. */
+/* The commonest kinds get copies of their own, in which the compiler decides the branches. */
 bool express_send(struct qp *qp, const struct ibv_send_wr *wr, const struct path *path)
 {
 	if (likely(qp->transport == TRANSPORT_RC && wr->opcode == IBV_WR_SEND))
 		return send_as(qp, wr, TRANSPORT_RC, IBV_WR_SEND, NULL);
 	if (likely(qp->transport == TRANSPORT_RC && wr->opcode == IBV_WR_RDMA_WRITE))
 		return send_as(qp, wr, TRANSPORT_RC, IBV_WR_RDMA_WRITE, NULL);
+	if (qp->transport == TRANSPORT_UD && wr->opcode == IBV_WR_SEND)
+		return send_as(qp, wr, TRANSPORT_UD, IBV_WR_SEND, path);
 	return send_any(qp, wr, path);
 }
 
@@ -190,31 +192,70 @@ static bool place(struct qp *qp, void *to, const void *payload, uint32_t length)
 	return likely(to && !nic_op(qp->nic, place)(to, payload, length));
 }
 
-static bool take_send(struct qp *qp, const struct packet_header *send, const void *payload,
-		      uint32_t length)
+static struct receive_queue *receive_queue_of(struct qp *qp)
 {
-	struct receive_queue *queue = qp->srq ? &qp->srq->queue : &qp->rq;
+	return qp->srq ? &qp->srq->queue : &qp->rq;
+}
+
+static void *find_receive_buffer(struct qp *qp, uint32_t length)
+{
+	const struct receive_queue *queue = receive_queue_of(qp);
 	const struct receive_wqe *wqe = receive_queue_at(queue, queue->taken);
 	const struct pd *pd = qp->srq ? qp->srq->pd : qp->pd;
 
 	__builtin_prefetch(receive_queue_at(queue, queue->taken + RECEIVES_AHEAD));
-	if (unlikely(queue->taken == queue->posted || !wqe->sge_count) ||
-	    !place(qp, find_in_first_sge(qp, wqe->sges, pd, IBV_ACCESS_LOCAL_WRITE, length),
-		   payload, length))
+	if (unlikely(queue->taken == queue->posted || !wqe->sge_count))
+		return NULL;
+	return find_in_first_sge(qp, wqe->sges, pd, IBV_ACCESS_LOCAL_WRITE, length);
+}
+
+static bool take_send(struct qp *qp, const struct packet_header *send, const void *payload,
+		      uint32_t length)
+{
+	struct receive_queue *queue = receive_queue_of(qp);
+	const struct receive_wqe *wqe = receive_queue_at(queue, queue->taken);
+
+	if (!place(qp, find_receive_buffer(qp, length), payload, length))
 		return false;
 	complete_oldest_receive(qp, queue, wqe, send);
 	return true;
 }
 
+static bool expects_datagram(const struct qp *qp, const struct packet_header *header)
+{
+	return header->transport == TRANSPORT_UD && header->operation == OP_SEND &&
+	       qp->state == IBV_QPS_RTS && !qp->stalls && !qp->responder.receive &&
+	       !qp->nic->is_watched;
+}
+
+static FLAT bool take_datagram(struct qp *qp, const struct packet_header *header,
+			       const void *payload, const struct path *path)
+{
+	char *to = header->qkey == qp->attr.qkey ?
+			   find_receive_buffer(qp, GRH_SIZE + header->length) :
+			   NULL;
+
+	if (unlikely(!to) ||
+	    (path->has_grh &&
+	     nic_op(qp->nic, copy)(to, datagram_grh(qp->nic, header, path), GRH_SIZE)) ||
+	    !place(qp, to + GRH_SIZE, payload, header->length) || !take_receive(qp, qp->srq))
+		return false;
+	datagram_complete(qp, header, path);
+	return true;
+}
+
 bool express_train_begin(struct express_train *train, struct qp *qp,
-			 const struct packet_header *first)
+			 const struct packet_header *first, const struct path *path)
 {
 	*train = (struct express_train){
 		.qp = qp,
 		.kind = ((const header_word *)first)[HEADER_WORD(operation)],
 		.sequence = responder_sequence(qp),
 	};
-	return is_predicted(qp, first);
+	if (likely(qp->transport != TRANSPORT_UD))
+		return is_predicted(qp, first);
+	train->datagram_path = path;
+	return expects_datagram(qp, first);
 }
 
 bool express_train_take(struct express_train *train, const struct packet_header *request,
@@ -224,13 +265,20 @@ bool express_train_take(struct express_train *train, const struct packet_header 
 	struct qp *qp = train->qp;
 	uint32_t psn = psn_add(sequence_psn(train->sequence), train->count);
 	uint32_t length = request->length;
+	bool is_taken;
 
 	if (unlikely(words[HEADER_WORD(operation)] != train->kind || request->dest_qpn != qp->qpn ||
-		     request->psn != psn || !is_one_packet(qp, length)))
+		     !is_one_packet(qp, length)))
 		return false;
-	if (request->operation == OP_SEND ?
-		    !take_send(qp, request, payload, length) :
-		    !place(qp, find_write_target(qp, request), payload, length))
+	if (unlikely(train->datagram_path))
+		is_taken = take_datagram(qp, request, payload, train->datagram_path);
+	else if (unlikely(request->psn != psn))
+		is_taken = false;
+	else if (request->operation == OP_SEND)
+		is_taken = take_send(qp, request, payload, length);
+	else
+		is_taken = place(qp, find_write_target(qp, request), payload, length);
+	if (unlikely(!is_taken))
 		return false;
 	train->count++;
 	train->bytes += length;
@@ -241,21 +289,22 @@ void express_train_end(const struct express_train *train)
 {
 	struct qp *qp = train->qp;
 
-	if (unlikely(!train->count))
+	count_received(qp->port, train->count, train->bytes);
+	if (unlikely(!train->count || train->datagram_path))
 		return;
 
 	uint64_t sequence = responder_advance(qp, train->sequence, train->count, train->count);
 
-	count_received(qp->port, train->count, train->bytes);
 	if (likely(transport_is_reliable(qp->transport)))
 		acknowledge(qp, sequence);
 }
 
-bool express_receive(struct qp *qp, const struct packet_header *request, const void *payload)
+bool express_receive(struct qp *qp, const struct packet_header *request, const void *payload,
+		     const struct path *path)
 {
 	struct express_train train;
 
-	if (!express_train_begin(&train, qp, request) ||
+	if (!express_train_begin(&train, qp, request, path) ||
 	    !express_train_take(&train, request, payload))
 		return false;
 	express_train_end(&train);

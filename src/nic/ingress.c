@@ -142,7 +142,7 @@ bool nic_receive(struct nic *nic, const struct packet_header *header, const void
 	if (header->operation == OP_ACK && header->syndrome == SYNDROME_ACK &&
 	    express_take_ack(qp, header))
 		return true;
-	if (likely(express_receive(qp, header, payload)))
+	if (likely(express_receive(qp, header, payload, path)))
 		return true;
 
 	/* A copy, so that a caller's header can stay in registers on the way here. */

@@ -22,6 +22,10 @@ extern const uint32_t needed_rights[OP_COUNT];
 void responder_receive(struct qp *qp, const struct packet_header *request, const void *payload);
 void datagram_receive(struct qp *qp, const struct packet_header *header, const void *payload,
 		      const struct path *path);
+/* Two of its steps, for the express path. */
+const uint8_t *datagram_grh(struct nic *nic, const struct packet_header *header,
+			    const struct path *path);
+void datagram_complete(struct qp *qp, const struct packet_header *header, const struct path *path);
 
 /* take_receive(), unless a fault is injected there. */
 bool responder_find_receive(struct qp *qp, const struct packet_header *request, struct srq *srq);

@@ -43,7 +43,11 @@ static inline bool gid_is_link_local(const union ibv_gid *gid)
 
 static inline bool path_equals(const struct path *a, const struct path *b)
 {
-	return !memcmp((const char *)a, (const char *)b, sizeof(*a));
+	const size_t start = offsetof(struct path, flow_label);
+
+	/* In pieces that the compiler compares in line. */
+	return gid_equal(&a->source, &b->source) && gid_equal(&a->destination, &b->destination) &&
+	       !memcmp((const char *)a + start, (const char *)b + start, sizeof(*a) - start);
 }
 
 bool gid_is_ipv4(const union ibv_gid *gid);

@@ -210,7 +210,7 @@ static FLAT void take_train(struct local_link *link, struct inbound *in, uint64_
 	uint64_t position = in->slots, run_end = in->run_end;
 	struct express_train train;
 
-	if (!express_train_begin(&train, qp, &next.slot->header))
+	if (!express_train_begin(&train, qp, &next.slot->header, &in->path))
 		return;
 	link->took_one_sided |= packet_is_one_sided(&next.slot->header);
 	/* A stamp that has an ACK is not equal. */

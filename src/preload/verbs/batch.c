@@ -45,7 +45,7 @@ static void start(struct ibv_qp_ex *ex)
 	batch->error = 0;
 }
 
-static int stage(struct verbs_qp *qp)
+static OUT_OF_LINE int stage(struct verbs_qp *qp)
 {
 	struct batch *batch = qp->batch;
 	struct host *host = host_enter_home(&qp->engine->nic);
@@ -61,9 +61,8 @@ static int stage(struct verbs_qp *qp)
 	return error;
 }
 
-static FLAT int complete(struct ibv_qp_ex *ex)
+static OUT_OF_LINE int post_batch(struct verbs_qp *qp)
 {
-	struct verbs_qp *qp = to_qp_ex(ex);
 	struct batch *batch = qp->batch;
 	struct host *host = host_enter_home(&qp->engine->nic);
 	int error = likely(host) ? 0 : refuse_inherited(&batch->why);
@@ -77,7 +76,16 @@ static FLAT int complete(struct ibv_qp_ex *ex)
 			qp_discard_staged(qp->engine);
 		host_leave(host);
 	}
-	error = verb_result(error, &batch->why, "ibv_wr_complete(QP %#x)", qp->ibv.qp_num);
+	return verb_result(error, &batch->why, "ibv_wr_complete(QP %#x)", qp->ibv.qp_num);
+}
+
+static FLAT int complete(struct ibv_qp_ex *ex)
+{
+	struct verbs_qp *qp = to_qp_ex(ex);
+	const struct batch *batch = qp->batch;
+	bool is_single = batch->is_building && !batch->has_staged && !batch->error;
+	int error = likely(is_single && post_at_once(qp, &batch->wr)) ? 0 : post_batch(qp);
+
 	post_unlock_batch(qp);
 	return error;
 }
@@ -95,13 +103,13 @@ static void abort_batch(struct ibv_qp_ex *ex)
 }
 
 /* Begins a request, which has no data until a setter gives it some. */
-static struct ibv_send_wr *build(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode)
+static inline struct ibv_send_wr *build(struct ibv_qp_ex *ex, enum ibv_wr_opcode opcode)
 {
 	struct verbs_qp *qp = to_qp_ex(ex);
 	struct batch *batch = qp->batch;
 	struct ibv_send_wr *wr = &batch->wr;
 
-	if (batch->is_building && !batch->error)
+	if (unlikely(batch->is_building) && !batch->error)
 		batch->error = stage(qp);
 	batch->is_building = true;
 	wr->wr_id = ex->wr_id;

@@ -37,17 +37,24 @@ static FLAT int drive_and_poll(struct ibv_cq *ibv, int most, struct ibv_wc *comp
 	return count;
 }
 
+/* NULL unless there is nothing to do but take completions. */
+static struct host *enter_if_ready(struct cq *cq)
+{
+	struct host *host = cq_looks_ready(cq) ? host_enter_at_once(&cq->nic) : NULL;
+
+	if (!host || likely(!cq->nic->is_watched))
+		return host;
+	host_leave_at_once(host);
+	return NULL;
+}
+
 static FLAT int poll_cq(struct ibv_cq *ibv, int most, struct ibv_wc *completions)
 {
 	struct cq *cq = to_cq(ibv)->engine;
-	struct host *host = cq_looks_ready(cq) ? host_enter_at_once(&cq->nic) : NULL;
+	struct host *host = enter_if_ready(cq);
 
 	if (!host)
 		return drive_and_poll(ibv, most, completions);
-	if (unlikely(cq->nic->is_watched)) {
-		host_leave_at_once(host);
-		return drive_and_poll(ibv, most, completions);
-	}
 
 	int count = cq_take(cq, most, completions);
 
@@ -79,24 +86,42 @@ void install_poll_ops(struct verbs_context *verbs)
 }
 
 /* One entry at a time, since the program may stop at any. */
-static FLAT int next_poll(struct ibv_cq_ex *ex)
+static int take_current(struct verbs_cq *cq)
 {
-	struct verbs_cq *cq = to_cq_ex(ex);
-	struct host *host;
-	int count;
+	cq->timestamp = cq_next_timestamp(cq->engine);
+	if (!cq_poll(cq->engine, 1, &cq->current))
+		return ENOENT;
+	cq->ex.wr_id = cq->current.wr_id;
+	cq->ex.status = cq->current.status;
+	return 0;
+}
 
-	host = host_enter_home(&cq->engine->nic);
+static FLAT int drive_and_take(struct verbs_cq *cq)
+{
+	struct host *host = host_enter_home(&cq->engine->nic);
+	int error;
+
 	if (unlikely(!host))
 		return fail_inherited("ibv_start_poll", cq);
 	host = host_poll(host, cq->engine);
-	cq->timestamp = cq_next_timestamp(cq->engine);
-	count = cq_poll(cq->engine, 1, &cq->current);
+	error = take_current(cq);
 	host_leave_quietly(host);
-	if (!count)
-		return ENOENT;
-	ex->wr_id = cq->current.wr_id;
-	ex->status = cq->current.status;
-	return 0;
+	return error;
+}
+
+static FLAT int next_poll(struct ibv_cq_ex *ex)
+{
+	struct verbs_cq *cq = to_cq_ex(ex);
+	struct host *host = enter_if_ready(cq->engine);
+
+	if (!host)
+		return drive_and_take(cq);
+
+	int error = take_current(cq);
+
+	host_note_catch(host);
+	host_leave_at_once(host);
+	return error;
 }
 
 static void end_poll(struct ibv_cq_ex *ex)

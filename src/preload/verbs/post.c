@@ -47,17 +47,9 @@ static FLAT int post_send_list(struct ibv_qp *qp, struct ibv_send_wr *wr,
 static FLAT int post_send(struct ibv_qp *ibv, struct ibv_send_wr *wr, struct ibv_send_wr **bad_wr)
 {
 	struct verbs_qp *qp = to_qp(ibv);
-	struct host *host;
 
-	if (likely(wr && !wr->next && !qp->needs_batch_lock &&
-		   (host = host_enter_at_once(&qp->engine->nic)))) {
-		post_announce(host, qp, wr->send_flags);
-		if (likely(express_send(qp->engine, wr, post_path(qp, wr)))) {
-			host_leave(host);
-			return 0;
-		}
-		host_leave(host);
-	}
+	if (likely(wr && !wr->next && !qp->needs_batch_lock && post_at_once(qp, wr)))
+		return 0;
 	return post_send_list(ibv, wr, bad_wr);
 }
 

@@ -1,6 +1,7 @@
 /* What ibv_post_send() and the ibv_wr_*() calls share. */
 #pragma once
 
+#include "nic/express.h"
 #include "preload/verbs/objects.h"
 
 static inline const struct path *post_path(const struct verbs_qp *qp, const struct ibv_send_wr *wr)
@@ -22,6 +23,21 @@ static inline int post_one(struct host *host, struct verbs_qp *qp, const struct 
 {
 	post_announce(host, qp, wr->send_flags | staged_flags);
 	return qp_post_send(qp->engine, wr, post_path(qp, wr), why);
+}
+
+/* The common case, without the engine's lock. False if it has done nothing. */
+static inline bool post_at_once(struct verbs_qp *qp, const struct ibv_send_wr *wr)
+{
+	struct host *host = host_enter_at_once(&qp->engine->nic);
+
+	if (unlikely(!host))
+		return false;
+	post_announce(host, qp, wr->send_flags);
+
+	bool is_sent = express_send(qp->engine, wr, post_path(qp, wr));
+
+	host_leave(host);
+	return is_sent;
 }
 
 /* Without the engine's lock. A doorbell must not ring for half of another thread's batch. */
