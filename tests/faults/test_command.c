@@ -121,6 +121,11 @@ static const struct shell_case cases[] = {
 	  UNTIL("on h2 verbatim run --net eth0 --pcap d rping -c -C 2 -a 2001:db8::1") "wait' >log 2>&1;"
 	  "tshark -r d -T fields -e _ws.col.Info -e _ws.malformed 2>/dev/null" ICRCS("d"), 0,
 	  "ConnectRequest(.*\n)*.*ConnectReply(.*\n)*.*RDMA Read Request(.*\n)*.* right, 0 wrong$" },
+	{ "each process has a GUID of its own in CM messages", "\"$IN_NETWORK\" 1 on h1 sh -c '"
+	  "verbatim run rping -s -C 1 -a 127.0.0.1 &"
+	  UNTIL("verbatim run --pcap d rping -c -C 1 -a 127.0.0.1") "wait' >log 2>&1;"
+	  "tshark -r d -T fields -e infiniband.cm.req.localcaguid -e infiniband.cm.rep.localcaguid"
+	  " 2>/dev/null | grep -o '0x[0-9a-f]*' | sort -u | wc -l", 0, "^2$" },
 	{ "a torn record is cut off", RUN "--pcap c" TRAFFIC "1 && truncate -s -3 c &&"
 	  PRELOAD "VERBATIM_PCAP=c \"$BUILT/faults-traffic\" 1" ICRCS("c"), 0, "^7 right, 0 wrong$" },
 	{ "a program that is killed", START("--fabric private --pcap c") "kill -KILL $!; wait;"

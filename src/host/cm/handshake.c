@@ -39,7 +39,8 @@ static int write_terms(const struct endpoint *endpoint, const struct endpoint_te
 	if (error)
 		return error;
 	memcpy(message->private_data + offset, terms->private_data, terms->private_data_length);
-	message->guid = be64toh(device_guid(endpoint->attachment.device));
+	message->guid =
+		be64toh(device_guid(endpoint->attachment.device)) ^ endpoint->service->guid_salt;
 	message->qpn = terms->qpn & QPN_MASK;
 	message->responder_resources = terms->responder_resources;
 	message->initiator_depth = terms->initiator_depth;

@@ -213,6 +213,7 @@ static bool attach(struct cm_service *service)
 	}
 	service->cm.id_base = host_member(service->host) >> QPN_BLOCK_SHIFT << ID_RANDOM_BITS;
 	service->cm.id_mask = (1U << ID_RANDOM_BITS) - 1;
+	service->guid_salt = host_random(service->host);
 	service->cm.never_gives_up = !process_settings()->timeouts;
 	list_init(&service->outboxes);
 	service->hooks = (struct host_service){ receive, member_gone, bounce, expire, NEVER };

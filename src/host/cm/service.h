@@ -17,6 +17,11 @@ struct cm_service {
 	struct bindings bindings;
 	struct list outboxes;
 	struct cm_alarm *alarm; /* or NULL */
+	/*
+	 * In the GUID of our messages. A peer rejects a QP number that it knows from the same GUID,
+	 * and ours may have been those of a process that has just ended.
+	 */
+	uint32_t guid_salt;
 };
 
 /* It never stops, since connections outlive the IDs and channels of their program. */
