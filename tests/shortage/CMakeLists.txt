@@ -14,8 +14,10 @@ function(add_shortage_test name)
   if(name MATCHES "hosts")
     set(net --net eth0)
   endif()
+  # How many stacks libc keeps depends on how many threads happened to overlap.
   add_test(NAME shortage.${name}
-           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/../net/in-network 2 on h1 $<TARGET_FILE:cli> run
+           COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/../net/in-network 2 on h1
+                   env GLIBC_TUNABLES=glibc.pthread.stack_cache_size=0 $<TARGET_FILE:cli> run
                    --fabric private ${net} -- $<TARGET_FILE:test_shortage> ${script} ${ARGN})
   set_tests_properties(shortage.${name} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77)
 endfunction()

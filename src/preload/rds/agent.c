@@ -6,11 +6,13 @@
 #include "host/system.h"
 #include "preload/rds/rdma.h"
 
+#include <semaphore.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 struct agent {
+	sem_t *started; /* its starter's, for one use */
 	struct shared_agent *shared;
 	struct board *board;
 };
@@ -74,6 +76,7 @@ static void *serve(void *argument)
 
 	pthread_mutex_lock(&shared->life);
 	shared->has_started = true;
+	sem_post(agent->started);
 	while (node_is_alive(agent->board)) {
 		uint32_t entry = lobby_enter(&shared->asked_lobby);
 
@@ -94,6 +97,7 @@ static int start_thread(const struct fd_parcel *parcel, struct refusal *why)
 {
 	struct agent *agent = calloc(1, sizeof(*agent));
 	pthread_t thread = 0;
+	sem_t started;
 	size_t size;
 	int error;
 
@@ -106,12 +110,17 @@ static int start_thread(const struct fd_parcel *parcel, struct refusal *why)
 		free_agent(agent);
 		return error;
 	}
+	sem_init(&started, false, 0);
+	agent->started = &started;
 	error = thread_start(&thread, "verbatim-rds", serve, agent, why);
-	if (error)
+	if (error) {
 		free_agent(agent);
-	else
-		pthread_detach(thread);
-	return error;
+		return error;
+	}
+	pthread_detach(thread);
+	/* The node forgets an agent that is slow to start, and nobody would tell us. */
+	TEMP_FAILURE_RETRY(sem_wait(&started));
+	return 0;
 }
 
 int agent_number(const struct rds_call *call, uint64_t *number)
