@@ -265,7 +265,9 @@ bool rds_poll(struct rds *rds, uint64_t now)
 	struct refusal why;
 	bool has_worked;
 
-	rds->now = now;
+	/* The caller may have read the clock before we last did, and ages must not turn negative.
+	 */
+	rds->now = MAX(rds->now, now);
 	if (unlikely(rds->has_broken_queues) && replace_queues(rds, &rds->config, &why))
 		return false;
 	has_worked = take_completions(rds);

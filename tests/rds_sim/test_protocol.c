@@ -228,6 +228,26 @@ static void dead_peer_outlasts_orphans_and_no_others(void **state)
 	assert_true(kept->is_delivered);
 }
 
+/* The node reads the clock once a turn, and a link may go down in the middle of that. */
+static void orphans_survive_a_turn_that_began_before_the_link_fell(void **state)
+{
+	struct letter *orphan;
+	uint64_t turn_began;
+
+	connect_nodes();
+	cluster_run(cluster, usual_config.orphan_timeout_ms * MILLISECOND / 4);
+	a->is_cut[0] = true;
+	orphan = letter_send(a, b, PORT, 1);
+	orphan->message.is_orphan = true;
+	turn_began = cluster_now(cluster);
+	cluster_run(cluster, MILLISECOND);
+	node_set_link(a, 0, false);
+	rds_poll(&a->rds, turn_began);
+	assert_false(orphan->is_over);
+	ledger_settle(cluster, 5 * SECOND);
+	assert_true(orphan->is_delivered);
+}
+
 static void stall_notices_pass_data_that_cannot_move(void **state)
 {
 	connect_nodes();
@@ -456,6 +476,7 @@ int main(void)
 		TEST(silence_is_noticed_while_only_an_ack_is_awaited),
 		TEST(restart_fails_what_may_have_been_lost_and_nothing_else),
 		TEST(dead_peer_outlasts_orphans_and_no_others),
+		TEST(orphans_survive_a_turn_that_began_before_the_link_fell),
 		TEST(stall_notices_pass_data_that_cannot_move),
 		TEST(any_number_of_stalls_reach_the_peer),
 		TEST(stalled_port_gets_an_overdraft_and_holds_up_no_other),
