@@ -111,7 +111,7 @@ static OUT_OF_LINE struct transfer transmit_watched(struct nic *nic, struct qp *
 struct transfer bound_transmit(struct nic *nic, struct qp *qp, const struct burst *burst)
 {
 	if (unlikely(nic->is_watched) &&
-	    (nic->takes_faults || (nic->config.observed_events & EVENT_BIT(EVENT_BURST_SENT))))
+	    (nic->takes_faults || nic_is_observed(nic, EVENT_BURST_SENT)))
 		return transmit_watched(nic, qp, burst);
 	return transmit_on_links(nic, qp, burst);
 }

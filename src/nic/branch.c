@@ -5,7 +5,7 @@
 
 bool nic_may_branch(const struct nic *trunk)
 {
-	return !trunk->must_schedule && list_is_empty(&trunk->alarms) &&
+	return !trunk->is_watched && !trunk->must_schedule && list_is_empty(&trunk->alarms) &&
 	       list_is_empty(&trunk->casualties);
 }
 

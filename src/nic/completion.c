@@ -53,8 +53,6 @@ static struct ibv_wc *send_completion(struct qp *qp, const struct send_wqe *wqe)
 static OUT_OF_LINE void complete_watched_send(struct qp *qp, const struct send_wqe *wqe)
 {
 	emit_activity(qp->nic, EVENT_SEND_ENDED, .qp = qp, .send = wqe, .status = IBV_WC_SUCCESS);
-	if (!(wqe->flags & IBV_SEND_SIGNALED))
-		return;
 	send_completion(qp, wqe);
 	if (qp->nic->takes_faults)
 		delay_send_completion(qp, wqe);
@@ -66,9 +64,11 @@ void complete_send(struct qp *qp)
 {
 	const struct send_wqe *wqe = send_queue_at(&qp->sq, qp->sq.done++);
 
+	if (!(wqe->flags & IBV_SEND_SIGNALED))
+		return;
 	if (unlikely(qp->nic->is_watched)) {
 		complete_watched_send(qp, wqe);
-	} else if (wqe->flags & IBV_SEND_SIGNALED) {
+	} else {
 		send_completion(qp, wqe);
 		cq_commit(qp->send_cq, false);
 	}

@@ -20,7 +20,7 @@ bool take_receive(struct qp *qp, struct srq *srq);
 struct ibv_wc *receive_completion(struct qp *qp, const struct packet_header *last, uint32_t length);
 void complete_receive(struct qp *qp, bool solicited);
 void fail_receive(struct qp *qp, const struct failure *failure);
-/* All three steps at once, for a SEND of one packet while the engine is not watched. */
+/* All three steps at once, for a SEND of one packet, unless the engine is watched. */
 void complete_oldest_receive(struct qp *qp, struct receive_queue *queue,
 			     const struct receive_wqe *wqe, const struct packet_header *send);
 /* Gives the request up without a completion. */

@@ -75,7 +75,7 @@ static inline uint64_t cq_next_timestamp(const struct cq *cq)
 
 void emit_polled(const struct cq *cq, struct ibv_wc *completions, int count);
 
-/* cq_poll() of an engine that is not watched. */
+/* cq_poll() while nobody observes that. */
 static inline int cq_take(struct cq *cq, int most, struct ibv_wc *completions)
 {
 	int count = 0;
@@ -96,7 +96,7 @@ static inline int cq_poll(struct cq *cq, int most, struct ibv_wc *completions)
 {
 	int count = cq_take(cq, most, completions);
 
-	if (count && unlikely(cq->nic->is_watched))
+	if (count && unlikely(nic_is_observed(cq->nic, EVENT_POLLED)))
 		emit_polled(cq, completions, count);
 	return count;
 }

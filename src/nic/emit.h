@@ -6,7 +6,7 @@
 static inline void emit_event(struct nic *nic, struct port *port, const struct event *event)
 {
 	port->counters.events[event->kind]++;
-	if (unlikely(nic->config.observed_events & EVENT_BIT(event->kind)))
+	if (unlikely(nic_is_observed(nic, event->kind)))
 		nic->config.ops.observe(nic, event);
 }
 
@@ -21,7 +21,7 @@ void emit_packet(const struct qp *qp, enum event_kind kind, enum cause cause,
 
 /* Takes the fields of a struct event, and looks at them only if somebody listens. */
 #define emit_activity(nic, which, ...)                                                             \
-	(unlikely((nic)->config.observed_events & EVENT_BIT(which)) ?                              \
+	(unlikely(nic_is_observed(nic, which)) ?                                                   \
 		 (nic)->config.ops.observe(nic, &(struct event){ .kind = (which), __VA_ARGS__ }) : \
 		 (void)0)
 

@@ -45,7 +45,7 @@ enum event_kind {
 	EVENT_SEND_POSTED = EVENT_COUNTED_KINDS, /* qp, send; at the doorbell */
 	EVENT_SEND_STAGED,			 /* qp, send, request; it may yet be taken back */
 	EVENT_RECEIVE_POSTED,			 /* qp or srq, receive */
-	EVENT_SEND_ENDED,			 /* qp, send, status; signalled or not */
+	EVENT_SEND_ENDED,			 /* qp, send, status; if signalled or failed */
 	EVENT_RECEIVE_ENDED,			 /* qp, srq or NULL, receive, completion */
 	EVENT_POLLED,				 /* cq, completion: the program's copy */
 	EVENT_BURST_OFFERED,			 /* qp; the link may find no room for it */

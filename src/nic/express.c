@@ -1,6 +1,7 @@
 #include "nic/express.h"
 
 #include "nic/completion.h"
+#include "nic/emit.h"
 #include "nic/reliability.h"
 #include "nic/request.h"
 #include "nic/requester.h"
@@ -66,10 +67,28 @@ static OUT_OF_LINE bool transmit_packet(struct qp *qp, const struct packet_heade
 	return transmit_burst(qp, &burst, &budget).status == TRANSFER_DONE;
 }
 
-/* As with a ConnectX's BlueFlame, the packet leaves first, and the queue is written behind it. */
+static void post(struct qp *qp, const struct ibv_send_wr *wr, enum ibv_wr_opcode opcode,
+		 uint32_t length, bool is_watched)
+{
+	struct send_wqe *wqe = send_queue_at(&qp->sq, qp->sq.next);
+
+	request_begin(qp, wr, opcode, wqe);
+	wqe->length = length;
+	if (is_watched) {
+		emit_activity(qp->nic, EVENT_SEND_STAGED, .qp = qp, .request = wr, .send = wqe);
+		emit_activity(qp->nic, EVENT_SEND_POSTED, .qp = qp, .send = wqe);
+		emit_activity(qp->nic, EVENT_BURST_OFFERED, .qp = qp);
+	}
+	qp->sq.posted = ++qp->sq.staged;
+}
+
+/*
+ * As with a ConnectX's BlueFlame, the packet leaves first, and the queue is written behind it.
+ * Observers, though, hear of the request first, so then the scheduler takes over what cannot leave.
+ */
 static inline __attribute__((always_inline)) bool
 send_as(struct qp *qp, const struct ibv_send_wr *wr, enum transport transport,
-	enum ibv_wr_opcode opcode, const struct path *path)
+	enum ibv_wr_opcode opcode, const struct path *path, bool is_watched)
 {
 	if (unlikely(!may_send_at_once(qp, wr) || !request_suits(transport, opcode)))
 		return false;
@@ -81,7 +100,7 @@ send_as(struct qp *qp, const struct ibv_send_wr *wr, enum transport transport,
 	if (transport != TRANSPORT_UD)
 		path = &qp->path;
 	if (unlikely(!is_one_packet(qp, sge.length) || !path) ||
-	    (opcode == IBV_WR_RDMA_WRITE && nic_op(nic, prefers_direct)(nic, qp)))
+	    (opcode == IBV_WR_RDMA_WRITE && !is_watched && nic_op(nic, prefers_direct)(nic, qp)))
 		return false;
 
 	void *payload = find_send_data(qp, wr, sge, wqe);
@@ -90,18 +109,25 @@ send_as(struct qp *qp, const struct ibv_send_wr *wr, enum transport transport,
 		return false;
 	request_header(qp, wr, transport, opcode, sge.length, qp->requester.new_psn & PSN_MASK,
 		       &wqe->header);
+	if (is_watched)
+		post(qp, wr, opcode, sge.length, true);
 
 	struct lone_packet packet = { &wqe->header, path,      payload,
 				      sge.length,   transport, work_rules[opcode].operation };
 
-	if (likely(nic_has_op(nic, pass_packet) && nic_op(nic, pass_packet)(nic, qp, packet)))
+	if (likely(nic_has_op(nic, pass_packet) && nic_op(nic, pass_packet)(nic, qp, packet))) {
 		count_sent(qp->port, 1, sge.length);
-	else if (!transmit_packet(qp, &wqe->header, path, payload))
+		if (is_watched)
+			emit_activity(nic, EVENT_BURST_SENT, .qp = qp, .header = &wqe->header,
+				      .bytes_landed = sge.length);
+	} else if (is_watched) {
+		schedule(qp);
+		return true;
+	} else if (!transmit_packet(qp, &wqe->header, path, payload)) {
 		return false;
-
-	request_begin(qp, wr, opcode, wqe);
-	wqe->length = sge.length;
-	qp->sq.posted = ++qp->sq.staged;
+	}
+	if (!is_watched)
+		post(qp, wr, opcode, sge.length, false);
 	requester_start(qp, wqe, 1);
 	requester_sent(qp, wqe, 1);
 
@@ -112,22 +138,38 @@ send_as(struct qp *qp, const struct ibv_send_wr *wr, enum transport transport,
 	return true;
 }
 
+/* The four opcodes below READ are SEND and WRITE, with and without immediate data. */
 static FLAT bool send_any(struct qp *qp, const struct ibv_send_wr *wr, const struct path *path)
 {
-	/* The four opcodes below READ are SEND and WRITE, with and without immediate data. */
-	return wr->opcode < IBV_WR_RDMA_READ && send_as(qp, wr, qp->transport, wr->opcode, path);
+	return wr->opcode < IBV_WR_RDMA_READ &&
+	       send_as(qp, wr, qp->transport, wr->opcode, path, false);
+}
+
+/* Not UD, whose WQE would need its path for the scheduler. */
+static FLAT bool send_watched(struct qp *qp, const struct ibv_send_wr *wr)
+{
+	return wr->opcode < IBV_WR_RDMA_READ &&
+	       send_as(qp, wr, qp->transport, wr->opcode, NULL, true);
 }
 
 /* The commonest kinds get copies of their own, in which the compiler decides the branches. */
 bool express_send(struct qp *qp, const struct ibv_send_wr *wr, const struct path *path)
 {
+	if (unlikely(qp->nic->is_watched))
+		return send_watched(qp, wr);
 	if (likely(qp->transport == TRANSPORT_RC && wr->opcode == IBV_WR_SEND))
-		return send_as(qp, wr, TRANSPORT_RC, IBV_WR_SEND, NULL);
+		return send_as(qp, wr, TRANSPORT_RC, IBV_WR_SEND, NULL, false);
 	if (likely(qp->transport == TRANSPORT_RC && wr->opcode == IBV_WR_RDMA_WRITE))
-		return send_as(qp, wr, TRANSPORT_RC, IBV_WR_RDMA_WRITE, NULL);
+		return send_as(qp, wr, TRANSPORT_RC, IBV_WR_RDMA_WRITE, NULL, false);
 	if (qp->transport == TRANSPORT_UD && wr->opcode == IBV_WR_SEND)
-		return send_as(qp, wr, TRANSPORT_UD, IBV_WR_SEND, path);
+		return send_as(qp, wr, TRANSPORT_UD, IBV_WR_SEND, path, false);
 	return send_any(qp, wr, path);
+}
+
+static void tell_of_arrival(const struct qp *qp, const struct packet_header *header)
+{
+	if (unlikely(qp->nic->is_watched))
+		emit_burst(EVENT_BURST_RECEIVED, qp, header, header->length);
 }
 
 bool express_take_ack(struct qp *qp, const struct packet_header *ack)
@@ -136,9 +178,10 @@ bool express_take_ack(struct qp *qp, const struct packet_header *ack)
 	uint32_t ahead = (ack->psn - requester->unacked_psn) & PSN_MASK;
 
 	if (unlikely(ahead >= requester->new_psn - requester->unacked_psn || qp->stalls ||
-		     qp->nic->is_watched || ack->transport != qp->transport ||
+		     qp->nic->takes_faults || ack->transport != qp->transport ||
 		     !requester_is_addressed(qp, ack)))
 		return false;
+	tell_of_arrival(qp, ack);
 	count_received(qp->port, 1, 0);
 	reliability_acknowledge(qp, requester->unacked_psn + ahead + 1);
 	return true;
@@ -170,7 +213,7 @@ static void acknowledge(struct qp *qp, uint64_t sequence)
 {
 	struct nic *nic = qp->nic;
 
-	if (likely(!qp->responder.owes_ack && !qp->responder.replies_owed &&
+	if (likely(!qp->responder.owes_ack && !qp->responder.replies_owed && !nic->is_watched &&
 		   nic_has_op(nic, pass_ack) &&
 		   nic_op(nic, pass_ack)(nic, qp, sequence_psn(sequence - 1))))
 		count_sent(qp->port, 1, 0);
@@ -209,6 +252,14 @@ static void *find_receive_buffer(struct qp *qp, uint32_t length)
 	return find_in_first_sge(qp, wqe->sges, pd, IBV_ACCESS_LOCAL_WRITE, length);
 }
 
+static OUT_OF_LINE void complete_watched(struct qp *qp, const struct packet_header *send)
+{
+	tell_of_arrival(qp, send);
+	take_receive(qp, qp->srq);
+	receive_completion(qp, send, send->length);
+	complete_receive(qp, send->flags & PACKET_SOLICITED);
+}
+
 static bool take_send(struct qp *qp, const struct packet_header *send, const void *payload,
 		      uint32_t length)
 {
@@ -217,7 +268,19 @@ static bool take_send(struct qp *qp, const struct packet_header *send, const voi
 
 	if (!place(qp, find_receive_buffer(qp, length), payload, length))
 		return false;
-	complete_oldest_receive(qp, queue, wqe, send);
+	if (unlikely(qp->nic->is_watched))
+		complete_watched(qp, send);
+	else
+		complete_oldest_receive(qp, queue, wqe, send);
+	return true;
+}
+
+static bool take_write(struct qp *qp, const struct packet_header *write, const void *payload,
+		       uint32_t length)
+{
+	if (!place(qp, find_write_target(qp, write), payload, length))
+		return false;
+	tell_of_arrival(qp, write);
 	return true;
 }
 
@@ -225,7 +288,7 @@ static bool expects_datagram(const struct qp *qp, const struct packet_header *he
 {
 	return header->transport == TRANSPORT_UD && header->operation == OP_SEND &&
 	       qp->state == IBV_QPS_RTS && !qp->stalls && !qp->responder.receive &&
-	       !qp->nic->is_watched;
+	       !qp->nic->takes_faults;
 }
 
 static FLAT bool take_datagram(struct qp *qp, const struct packet_header *header,
@@ -240,6 +303,7 @@ static FLAT bool take_datagram(struct qp *qp, const struct packet_header *header
 	     nic_op(qp->nic, copy)(to, datagram_grh(qp->nic, header, path), GRH_SIZE)) ||
 	    !place(qp, to + GRH_SIZE, payload, header->length) || !take_receive(qp, qp->srq))
 		return false;
+	tell_of_arrival(qp, header);
 	datagram_complete(qp, header, path);
 	return true;
 }
@@ -277,7 +341,7 @@ bool express_train_take(struct express_train *train, const struct packet_header 
 	else if (request->operation == OP_SEND)
 		is_taken = take_send(qp, request, payload, length);
 	else
-		is_taken = place(qp, find_write_target(qp, request), payload, length);
+		is_taken = take_write(qp, request, payload, length);
 	if (unlikely(!is_taken))
 		return false;
 	train->count++;
@@ -311,23 +375,27 @@ bool express_receive(struct qp *qp, const struct packet_header *request, const v
 	return true;
 }
 
-static bool add_receive(const struct nic *nic, struct receive_queue *queue,
-			const struct ibv_recv_wr *wr)
+static bool add_receive(struct qp *qp, struct srq *srq, const struct ibv_recv_wr *wr)
 {
+	struct receive_queue *queue = srq ? &srq->queue : &qp->rq;
+	struct nic *nic = srq ? srq->nic : qp->nic;
+
 	/* A queue that has a slot takes at least one SGE. */
-	if (unlikely(wr->num_sge != 1 || receive_queue_is_full(queue) || nic->is_watched))
+	if (unlikely(wr->num_sge != 1 || receive_queue_is_full(queue)))
 		return false;
 	receive_queue_add(queue, wr->wr_id, wr->sg_list, 1);
+	if (unlikely(nic->is_watched))
+		emit_posted_receive(nic, qp, srq);
 	return true;
 }
 
 bool express_post_receive(struct qp *qp, const struct ibv_recv_wr *wr)
 {
 	return likely(qp->state > IBV_QPS_RESET && qp->state < IBV_QPS_ERR) &&
-	       add_receive(qp->nic, &qp->rq, wr);
+	       add_receive(qp, NULL, wr);
 }
 
 bool express_post_shared_receive(struct srq *srq, const struct ibv_recv_wr *wr)
 {
-	return likely(!srq->has_failed) && add_receive(srq->nic, &srq->queue, wr);
+	return likely(!srq->has_failed) && add_receive(NULL, srq, wr);
 }

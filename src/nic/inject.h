@@ -2,8 +2,8 @@
  * Faults on demand. While the engine takes faults, it asks nic_ops.inject at each injection point
  * what is to happen there; while it does not, each point costs one branch.
  *
- * It is watched while it takes faults, or its activity is observed. It then takes no short cut: the
- * express path is off, and so is the direct path, from its QPs and to them.
+ * It is watched while it takes faults, or its activity is observed. The direct path is then off,
+ * from its QPs and to them. Faults close the express path too.
  */
 #pragma once
 

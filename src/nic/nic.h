@@ -236,6 +236,11 @@ static inline struct nic *nic_at(struct nic *const *home)
 	return __atomic_load_n(home, __ATOMIC_ACQUIRE);
 }
 
+static inline bool nic_is_observed(const struct nic *nic, enum event_kind kind)
+{
+	return nic->config.observed_events & EVENT_BIT(kind);
+}
+
 static inline bool nic_has_work(const struct nic *nic)
 {
 	return !arbiter_is_idle(&nic->ready) || !list_is_empty(&nic->casualties);

@@ -137,7 +137,7 @@ static bool retire(struct qp *qp, uint32_t psn)
 	struct send_queue *sq = &qp->sq;
 	uint32_t before = requester->unacked_psn;
 
-	if (psn - before > 1 && !qp->nic->is_watched)
+	if (psn - before > 1)
 		retire_silent(qp, psn);
 	while (sq->done != sq->started) {
 		const struct send_wqe *wqe = send_queue_at(sq, sq->done);

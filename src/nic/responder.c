@@ -458,5 +458,5 @@ void responder_receive(struct qp *qp, const struct packet_header *header, const 
 	finish(qp, &request);
 	responder->is_predictable = !responder->is_mid_message && !responder->receive &&
 				    !responder->fault && !qp->domain && qp->state != IBV_QPS_ERR &&
-				    !qp->nic->is_watched;
+				    !qp->nic->takes_faults;
 }

@@ -82,7 +82,7 @@ FLAT void scheduler_run_round(struct nic *nic)
 
 void scheduler_reconsider(struct nic *nic)
 {
-	nic->must_schedule = nic->is_watched || nic->ready.policy != POLICY_ROUND_ROBIN;
+	nic->must_schedule = nic->takes_faults || nic->ready.policy != POLICY_ROUND_ROBIN;
 }
 
 OUT_OF_LINE void qp_ring_doorbell(struct qp *qp)

@@ -24,7 +24,7 @@ void unschedule(struct qp *qp);
 struct transfer transmit_burst(struct qp *qp, const struct burst *burst, int32_t *budget);
 
 void scheduler_run_round(struct nic *nic);
-/* After a change of policy, or of nic->is_watched. */
+/* After a change of policy, or of nic->takes_faults. */
 void scheduler_reconsider(struct nic *nic);
 
 static inline bool may_skip_scheduler(const struct nic *nic)

@@ -222,13 +222,10 @@ COLD void tap_receive_marked(struct nic *nic, const struct tapped_packet *burst)
 		injector_receive(&host_of(nic)->tap.injector, burst);
 }
 
-OUT_OF_LINE bool tap_receive_watched(struct nic *nic, struct packet_header header,
+OUT_OF_LINE void tap_receive_in_line(struct nic *nic, struct packet_header header,
 				     const void *payload, const struct path *path)
 {
-	if (!host_of(nic)->tap.is_in_line)
-		return nic_receive(nic, &header, payload, path);
 	tap_receive_marked(nic, &(struct tapped_packet){ header, *path, payload });
-	return true;
 }
 
 static struct path wire_path(const union ibv_gid *source, const union ibv_gid *destination)

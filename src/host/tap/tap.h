@@ -57,16 +57,17 @@ enum probing tap_probing(struct nic *nic, const struct qp *qp);
 
 /* Whether or not the engine is watched: see injector_receive(). */
 void tap_receive_marked(struct nic *nic, const struct tapped_packet *burst);
-bool tap_receive_watched(struct nic *nic, struct packet_header header, const void *payload,
+void tap_receive_in_line(struct nic *nic, struct packet_header header, const void *payload,
 			 const struct path *path);
 
 /* What the links call in place of nic_receive(). */
 static inline bool tap_receive(struct nic *nic, const struct packet_header *header,
 			       const void *payload, const struct path *path)
 {
-	if (likely(!nic->is_watched))
+	if (likely(!nic->takes_faults))
 		return nic_receive(nic, header, payload, path);
-	return tap_receive_watched(nic, *header, payload, path);
+	tap_receive_in_line(nic, *header, payload, path);
+	return true;
 }
 
 /* Packets that the UDP link makes by itself: an answer on behalf of @qpn, and a CNP either way. */

@@ -69,7 +69,11 @@ struct line_item {
 static inline struct line_item line_item(uint32_t number)
 {
 	const uint64_t ending = UINT64_C(0x2020202020207d5d);
-	uint64_t digits = number < 10 ? (uint64_t)number << 56 : spread_digits(number);
+
+	if (likely(number < 10))
+		return (struct line_item){ htole64(',' | ('0' + number) << 8 | ending << 16), 2 };
+
+	uint64_t digits = spread_digits(number);
 	unsigned count = 8 - leading_zeros(digits);
 	uint64_t text = (digits | LINE_ZEROS) >> 8 * (8 - count) | ending << 8 * count;
 

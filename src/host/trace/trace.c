@@ -35,7 +35,12 @@ static struct trace {
 	struct host *_Atomic host; /* NULL until there is a file */
 	char last_failed_call[256];
 	char line[LINE_SIZE];
-	struct routine slots[TRACE_SLOTS];
+	uint32_t slot_count;
+	struct trace_slot {
+		struct routine last;
+		uint32_t number; /* in the order of first use, since short ones make short runs */
+		bool is_used;
+	} slots[TRACE_SLOTS];
 } trace;
 
 static char *stamp(char *end, uint64_t time)
@@ -82,14 +87,17 @@ static bool is_packing(void)
 }
 
 /* It takes the event again, so that its caller's routine can stay in registers. */
-static OUT_OF_LINE void add_routine_line(const struct event *event, uint32_t slot, uint64_t time)
+static OUT_OF_LINE void add_routine_line(const struct event *event, struct trace_slot *slot,
+					 uint64_t time)
 {
 	struct routine routine = routine_of(event->kind, event);
 	char *end = describe_routine(begin_line(time), &routine);
 
 	if (is_packing()) {
-		trace.slots[slot] = routine;
-		end = line_number(end, "slot", slot);
+		*slot = (struct trace_slot){ routine,
+					     slot->is_used ? slot->number : trace.slot_count++,
+					     true };
+		end = line_number(end, "slot", slot->number);
 	}
 	add_line(end);
 }
@@ -122,13 +130,14 @@ static void add_to_run(uint32_t slot, uint64_t time, uint32_t step)
 static void add_routine(enum event_kind kind, const struct event *event, uint64_t time)
 {
 	struct routine routine = routine_of(kind, event);
-	uint32_t slot = (routine.queue * ROUTINE_KINDS + routine.kind) % TRACE_SLOTS;
-	struct routine *last = &trace.slots[slot];
+	struct trace_slot *slot =
+		&trace.slots[(routine.queue * ROUTINE_KINDS + routine.kind) % TRACE_SLOTS];
+	struct routine *last = &slot->last;
 	uint64_t step = routine.number - last->number;
 
 	if (likely(step <= LINE_LARGEST_ITEM && routine_repeats(&routine, last))) {
 		last->number = routine.number;
-		add_to_run(slot, time, step);
+		add_to_run(slot->number, time, step);
 	} else {
 		add_routine_line(event, slot, time);
 	}
@@ -171,7 +180,7 @@ static FLAT void record_routine(struct observer *observer, struct nic *nic,
 		add_routine(EVENT_BURST_RECEIVED, event, routine_time());
 		break;
 	case EVENT_SEND_ENDED:
-		if (!event->status && event->send->flags & IBV_SEND_SIGNALED)
+		if (!event->status)
 			add_routine(EVENT_SEND_ENDED, event, time_of_consequence(true));
 		break;
 	default:

@@ -183,7 +183,7 @@ FLAT void udp_deliver(struct udp_link *link, const struct udp_origin *origin, co
 	} else if (unlikely(header->dest_qpn == QPN_MANAGEMENT)) {
 		deliver_management(link, origin, &packet);
 	} else if (likely(admit(link, origin, header, qp, is_offer))) {
-		if (header->transport == TRANSPORT_UD || unlikely(link->nic->is_watched))
+		if (header->transport == TRANSPORT_UD || unlikely(link->nic->takes_faults))
 			path = path_of(origin);
 		if (unlikely(packet.marks.becn) && header->operation == OP_ACK && qp &&
 		    qp->link.congestion)
