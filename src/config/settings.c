@@ -15,6 +15,7 @@
 const struct settings default_settings = {
 	.fabric = "default",
 	.local_link = true,
+	.sort_packets = true,
 	.socket_buffer = 2 << 20,
 	.cross_memory = true,
 	.devices = 1,
@@ -96,6 +97,8 @@ const struct field device_settings[] = {
 	  AT(local_link) },
 	{ "link-replay", "resend lost packets below the transport, if the peer agrees",
 	  FIELD_SWITCH, AT(link_replay) },
+	{ "sort-packets", "send packets grouped by size, to a peer that restores their order",
+	  FIELD_SWITCH, AT(sort_packets) },
 	{ "socket-buffer", "bytes for each UDP socket, as far as net.core.rmem_max allows",
 	  FIELD_NUMBER, AT(socket_buffer), 1 << 16, 1 << 28 },
 	{ "cross-memory", "copy straight between processes where the kernel allows it",

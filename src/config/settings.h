@@ -42,7 +42,7 @@ struct settings {
 
 	struct interfaces net; /* one for each device, or none */
 
-	bool local_link, link_replay;
+	bool local_link, link_replay, sort_packets;
 	uint32_t socket_buffer;
 	bool cross_memory;
 	bool distinct_keys;

@@ -178,9 +178,14 @@ void congestion_charge(struct qp *qp, const struct packet_header *burst, uint32_
 		return;
 	if (burst->operation == OP_READ)
 		packets = psn_count(burst->total_length, qp->mtu_shift);
+
+	uint32_t length = burst->operation == OP_READ ? burst->total_length : burst->length;
+	uint32_t last = MIN(length - (packets - 1) * payload, payload);
+	uint32_t cost = (packets - 1) * packet_cost(payload) + packet_cost(last);
+
 	qp->link.charged_psns += packets;
-	qp->link.charge += packets * packet_cost(payload);
-	congestion->in_flight += packets * packet_cost(payload);
+	qp->link.charge += cost;
+	congestion->in_flight += cost;
 	congestion->has_been_full |= congestion->in_flight >= congestion->window;
 	/* The answer to a packet that is sent again may be to either. */
 	if (!congestion->timed_qp && qp->requester.next_psn == qp->requester.new_psn) {

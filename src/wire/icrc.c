@@ -133,6 +133,7 @@ static uint32_t compute(struct icrc_solver *solver, const struct icrc_flow *flow
 	uint64_t head;
 
 	memcpy(&head, packet, HEAD_SIZE);
+	head |= htole64(UINT64_C(0xff) << NBBY * BTH_CONGESTION_BYTE);
 
 	size_t place = ((head ^ size) * UINT64_C(0x9e3779b97f4a7c15) >> 56) + id;
 	struct icrc_opening *opening = &solver->openings[place % ARRAY_SIZE(solver->openings)];

@@ -187,6 +187,11 @@ static void say(struct datagram *datagram, struct input *input)
 	int segment = 0, traffic_class = take_rarely(input) ? ECN_MARKED : 0;
 
 	datagram->bytes[REPLAY_FLAGS_BYTE] |= take_rarely(input) ? REPLAY_OFFER : 0;
+	if (take_rarely(input)) {
+		datagram->bytes[SORTING_FLAGS_BYTE] |=
+			SORTING_OFFER | take_one_of(input, 0, SORTING_EARLY, SORTING_TIMELY);
+		datagram->bytes[SORTING_PLACE_BYTE] |= take_below(input, SORTED_PACKETS);
+	}
 	if (take_rarely(input))
 		add_frame_tag(datagram, input);
 	take_damage(input, datagram->bytes, PACKET_MAX_HEADERS);

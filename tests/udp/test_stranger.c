@@ -5,6 +5,7 @@
 #include "verbs/fixture.h"
 #include "wire/ip_address.h"
 #include "wire/replay.h"
+#include "wire/sorting.h"
 
 #include <errno.h>
 #include <netinet/ip.h>
@@ -185,6 +186,78 @@ static void the_icrc_suits_the_ip_header_with_and_without_gso(void **state)
 	expect_true_icrcs(8, 8);
 	assert_int_equal(sick_socket_failures_left(), 0);
 	expect_true_icrcs(16, 8);
+}
+
+static void say_marked(struct packet_header header, uint8_t marks)
+{
+	struct bytes bytes = encode(header, 0);
+
+	bytes.at[SORTING_FLAGS_BYTE] |= marks;
+	seal(&far, &bytes);
+	send_bytes(&far, &bytes);
+}
+
+#define ODD_MESSAGES 4
+
+static void post_odd_messages(struct side *near, void *unused)
+{
+	struct ibv_sge sge = { (uintptr_t)near->buffer, MTU + 1, near->mr->lkey };
+	struct ibv_send_wr requests[ODD_MESSAGES], *bad;
+
+	for (int i = 0; i < ODD_MESSAGES; i++)
+		requests[i] =
+			(struct ibv_send_wr){ i, i + 1 < ODD_MESSAGES ? &requests[i + 1] : NULL,
+					      &sge, 1, IBV_WR_SEND };
+	assert_int_equal(ibv_post_send(near->qp, requests, &bad), 0);
+}
+
+/* Returns how many were sorted. Each must have the ICRC for its own IP header. */
+static unsigned hear_odd_messages(uint32_t first, uint8_t answer_marks)
+{
+	int raw = far_socket(AF_INET, SOCK_RAW, IPPROTO_UDP);
+	uint8_t datagram[2 * MTU], *packet = datagram + sizeof(struct iphdr) + 8;
+	unsigned heard = 0, sorted = 0;
+	struct packet decoded;
+
+	side_run(side, post_odd_messages, NULL, 0);
+	while (heard != (1U << 2 * ODD_MESSAGES) - 1) {
+		assert_true(is_readable(raw, FIXTURE_PATIENCE_SECONDS * 1000));
+
+		size_t size = datagram + recv(raw, datagram, sizeof(datagram), 0) - packet;
+
+		assert_true(icrc_is_right(datagram, packet, size));
+		assert_int_equal(packet_decode(packet, size - ICRC_SIZE, &decoded), PACKET_VALID);
+
+		int32_t place = psn_diff(decoded.header.psn, PSN(first));
+
+		if (place < 0)
+			continue;
+		heard |= 1U << place;
+		sorted += packet_is_sorted(packet);
+		if (packet_is_sorted(packet))
+			assert_int_equal(packet[SORTING_PLACE_BYTE], place);
+		else
+			assert_int_equal(heard & (heard + 1), 0);
+	}
+	close(raw);
+	say_marked((struct packet_header){ OP_ACK, PACKET_ONLY, .syndrome = SYNDROME_ACK,
+					   .dest_qpn = side->self.qpn,
+					   .psn = PSN(first + 2 * ODD_MESSAGES - 1) },
+		   answer_marks);
+	/* Its answer shows that the ACK has been taken. */
+	say(&far, write_of(PSN(first / (2 * ODD_MESSAGES)), 8), 1);
+	while (hear(&far)->packet.header.operation != OP_ACK)
+		continue;
+	return sorted;
+}
+
+static void packets_are_sorted_only_while_the_peer_offers_to_restore_them(void **state)
+{
+	bool has_replay = strstr(getenv("VERBATIM_SET"), "link-replay=on");
+
+	assert_int_equal(hear_odd_messages(0, SORTING_OFFER), 0);
+	assert_int_equal(hear_odd_messages(2 * ODD_MESSAGES, 0), has_replay ? 0 : 2 * ODD_MESSAGES);
+	assert_int_equal(hear_odd_messages(4 * ODD_MESSAGES, 0), 0);
 }
 
 /* Counts the sockets of this host that are connected, and those that hold bytes to send. */
@@ -624,6 +697,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		BY_BOTH(a_message_leaves_as_standard_packets),
 		BY_IPV4(the_icrc_suits_the_ip_header_with_and_without_gso),
+		BY_IPV4(packets_are_sorted_only_while_the_peer_offers_to_restore_them),
 		BY_BOTH(a_datagram_that_was_opened_ahead_takes_only_what_fits),
 		BY_BOTH(the_busiest_flow_changes_sockets_without_loss),
 		cmocka_unit_test_teardown(a_full_socket_delays_and_loses_nothing, part),

@@ -12,6 +12,8 @@
 #include <unistd.h>
 
 #define FULL_SOCKET_PAUSE (50 * MICROSECOND)
+/* Sorting could not make fewer of them. */
+#define RUNS_LEFT_IN_ORDER 2
 
 struct message_parts {
 	struct iovec bytes;
@@ -133,10 +135,78 @@ static COLD void note_failure(struct udp_batch *batch, const struct run *run, in
 	peer->error = error;
 }
 
+static bool continues_run(const struct udp_batch *batch, size_t size)
+{
+	if (!batch->run_count)
+		return false;
+
+	const struct run *run = &batch->runs[batch->run_count - 1];
+
+	return size <= run->segment_size && run->size == (uint32_t)run->count * run->segment_size &&
+	       run->count < LONGEST_RUN && run->size + size <= LARGEST_RUN &&
+	       !batch->peer->lacks_gso;
+}
+
+static bool is_to_be_sorted(const struct udp_batch *batch)
+{
+	return batch->may_sort && batch->run_count > RUNS_LEFT_IN_ORDER;
+}
+
+/* The ICRC depends on the packet's place in its run, so it waits if that is going to change. */
+static void add_packet(struct udp_batch *batch, size_t sealed_size)
+{
+	struct udp_peer *peer = batch->peer;
+
+	if (!continues_run(batch, sealed_size))
+		batch->runs[batch->run_count++] =
+			(struct run){ .offset = batch->size, .segment_size = sealed_size };
+
+	struct run *run = &batch->runs[batch->run_count - 1];
+
+	if (!is_to_be_sorted(batch))
+		icrc_seal_next(&peer->link->workspace->solver, &peer->flow, run->count,
+			       batch->bytes + batch->size, sealed_size - ICRC_SIZE);
+	run->count++;
+	run->size += sealed_size;
+	batch->size += sealed_size;
+	batch->packet_count++;
+}
+
+static void clear(struct udp_batch *batch)
+{
+	batch->size = batch->packet_count = batch->run_count = batch->runs_sent = 0;
+	batch->may_sort = batch->is_stuck = false;
+}
+
+static OUT_OF_LINE void sort_batch(struct udp_batch *batch)
+{
+	struct udp_workspace *workspace = batch->peer->link->workspace;
+	struct sorted_packet packets[SORTED_PACKETS];
+	uint8_t *unsorted = batch->bytes;
+	unsigned count = 0;
+
+	for (const struct run *run = batch->runs; run < batch->runs + batch->run_count; run++) {
+		for (uint32_t done = 0; done < run->size; done += run->segment_size)
+			packets[count++] =
+				(struct sorted_packet){ unsorted + run->offset + done,
+							MIN(run->segment_size, run->size - done) };
+	}
+	sort_packets(packets, count);
+	clear(batch);
+	batch->bytes = workspace->spare_buffer;
+	workspace->spare_buffer = unsorted;
+	for (unsigned i = 0; i < count; i++) {
+		memcpy(batch->bytes + batch->size, packets[i].bytes, packets[i].size - ICRC_SIZE);
+		add_packet(batch, packets[i].size);
+	}
+}
+
 bool batch_send(struct udp_batch *batch)
 {
 	struct udp_peer *peer = batch->peer;
 
+	if (is_to_be_sorted(batch))
+		sort_batch(batch);
 	while (batch->runs_sent < batch->run_count) {
 		const struct run *run = &batch->runs[batch->runs_sent];
 		int sent = send_runs(batch, run, batch->run_count - batch->runs_sent);
@@ -169,31 +239,48 @@ static struct udp_batch *claim_batch(struct udp_peer *peer)
 	if (batch->peer && !batch_send(batch))
 		batch->peer->batch = NULL;
 	batch->peer = peer;
-	batch->size = 0;
-	batch->run_count = 0;
-	batch->runs_sent = 0;
-	batch->is_stuck = false;
+	clear(batch);
+	/* A rule may yet spoil the ICRC. */
+	batch->may_sort =
+		peer->restores_order && !peer->lacks_gso && !peer->link->nic->takes_faults;
 	peer->batch = batch;
 	return batch;
 }
 
-static bool continues_run(const struct udp_peer *peer, size_t size)
+void batches_init(struct udp_workspace *workspace)
 {
-	const struct udp_batch *batch = peer->batch;
-
-	if (!batch->run_count)
-		return false;
-
-	const struct run *run = &batch->runs[batch->run_count - 1];
-
-	return size <= run->segment_size && run->size == (uint32_t)run->count * run->segment_size &&
-	       run->count < LONGEST_RUN && run->size + size <= LARGEST_RUN && !peer->lacks_gso;
+	for (unsigned i = 0; i < BATCHES; i++)
+		workspace->batches[i].bytes = workspace->buffers[i];
+	workspace->spare_buffer = workspace->buffers[BATCHES];
 }
 
-static bool is_full(const struct udp_batch *batch)
+static unsigned count_packets_of(const struct udp_batch *batch, uint32_t size)
 {
-	return batch->size >= BATCH_BYTES || batch->run_count == BATCH_RUNS ||
-	       (batch->run_count && batch->runs[batch->run_count - 1].count == LONGEST_RUN);
+	unsigned count = 0;
+
+	for (const struct run *run = batch->runs; run < batch->runs + batch->run_count; run++)
+		count += run->segment_size == size ? run->size / size :
+						     run->size % run->segment_size == size;
+	return count;
+}
+
+/* The run of early packets costs as much as any, so it is shared among two full ones. */
+static bool is_full_for_sorting(const struct udp_batch *batch, uint32_t size)
+{
+	if (batch->packet_count == SORTED_PACKETS || batch->size + size > SORTED_BYTES)
+		return true;
+	return batch->size + size > LARGEST_RUN &&
+	       count_packets_of(batch, size) == MIN(batch->run_count, 2) * (LARGEST_RUN / size);
+}
+
+/* Whether it is to leave before a packet of @size. */
+static bool is_full(const struct udp_batch *batch, uint32_t size)
+{
+	if (batch->may_sort)
+		return is_full_for_sorting(batch, size);
+	return !continues_run(batch, size) &&
+	       (batch->size >= BATCH_BYTES || batch->run_count == BATCH_RUNS ||
+		(batch->run_count && batch->runs[batch->run_count - 1].count == LONGEST_RUN));
 }
 
 uint8_t *batch_reserve(struct udp_peer *peer, size_t size)
@@ -202,7 +289,7 @@ uint8_t *batch_reserve(struct udp_peer *peer, size_t size)
 
 	if (batch && unlikely(batch->is_stuck))
 		return NULL;
-	if (batch && !continues_run(peer, size + ICRC_SIZE) && is_full(batch) && !batch_send(batch))
+	if (batch && is_full(batch, size + ICRC_SIZE) && !batch_send(batch))
 		return NULL;
 	batch = peer->batch ? peer->batch : claim_batch(peer);
 	peer->link->has_output = true;
@@ -211,19 +298,7 @@ uint8_t *batch_reserve(struct udp_peer *peer, size_t size)
 
 void batch_commit(struct udp_peer *peer, size_t size)
 {
-	struct udp_batch *batch = peer->batch;
-	size_t sealed = size + ICRC_SIZE;
-
-	if (!continues_run(peer, sealed))
-		batch->runs[batch->run_count++] =
-			(struct run){ .offset = batch->size, .segment_size = sealed };
-
-	struct run *run = &batch->runs[batch->run_count - 1];
-
-	icrc_seal_next(&peer->link->workspace->solver, &peer->flow, run->count++,
-		       batch->bytes + batch->size, size);
-	run->size += sealed;
-	batch->size += sealed;
+	add_packet(peer->batch, size + ICRC_SIZE);
 }
 
 void batch_add(struct udp_peer *peer, const uint8_t *packet, size_t size)

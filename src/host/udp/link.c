@@ -38,7 +38,11 @@ int udp_open(struct udp_link *link, struct host *host, struct udp_owner *owner, 
 	link->nic = &host->nic;
 	link->owner = owner;
 	link->offers_replay = settings->link_replay;
+	/* Frames have an order of their own. */
+	link->offers_sorting = settings->sort_packets && !settings->link_replay;
 	link->socket_buffer = settings->socket_buffer;
+	batches_init(link->workspace);
+	udp_init_sorter(link);
 	return 0;
 }
 
@@ -50,6 +54,7 @@ void udp_close(struct udp_link *link)
 	while (link->receiver_count)
 		udp_detach(link, link->receivers[0]->watch.fd);
 	udp_peers_free(link);
+	sorter_finish(&link->sorter);
 	hash_table_free(&link->peer_table);
 	munmap(link->workspace, sizeof(*link->workspace));
 	udp_init(link);

@@ -9,7 +9,7 @@
 #include "cm/hash_table.h"
 #include "host/host.h"
 #include "nic/qp.h"
-#include "wire/icrc.h"
+#include "wire/sorting.h"
 
 /* One for each device, and the shortcut. */
 #define UDP_MAX_RECEIVERS 33
@@ -73,7 +73,7 @@ struct udp_link {
 	bool took_one_sided; /* a request that the program will not hear of; the host clears it */
 	bool has_written;    /* our last request was a lone WRITE, and none has come since */
 	bool is_crowded;     /* the last read found a long queue, which the ACKs are to say */
-	bool offers_replay;
+	bool offers_replay, offers_sorting;
 	uint32_t polls, sent_in_poll;
 	uint64_t requests_in_poll; /* that one */
 	unsigned ack_count,
@@ -96,6 +96,7 @@ struct udp_link {
 	unsigned receiver_count;
 	struct udp_shortcut shortcut;
 	struct udp_primer primer;
+	struct sorter sorter;
 };
 
 /* After the engine has started. The host closes the link, and its sockets, when it stops. */

@@ -19,7 +19,7 @@
 
 /* A batch leaves when it needs another run and has this many bytes, or runs. */
 #define BATCH_BYTES (32U << 10)
-#define BATCH_RUNS 32
+#define BATCH_RUNS SORTED_PACKETS
 
 /*
  * A socket to send from. GRO merges the packets of one source port, and what it has merged is
@@ -47,7 +47,8 @@ struct udp_peer {
 	struct list waiters;	 /* for its socket, or for room to keep frames */
 	uint8_t traffic_class;	 /* of the latest packet */
 	bool lacks_gso;
-	int error; /* of the latest send that failed */
+	bool restores_order; /* see wire/sorting.h */
+	int error;	     /* of the latest send that failed */
 
 	/* The program answers its requests at once, so an ACK can wait to ride on the answer. */
 	bool converses;
@@ -77,10 +78,11 @@ struct run {
 struct udp_batch {
 	struct udp_peer *peer; /* NULL while it is free */
 	uint32_t size;
-	unsigned run_count, runs_sent;
-	bool is_stuck; /* the socket had no room for it */
+	unsigned packet_count, run_count, runs_sent;
+	bool may_sort;
+	bool is_stuck;	/* the socket had no room for it */
+	uint8_t *bytes; /* one of the workspace's buffers */
 	struct run runs[BATCH_RUNS];
-	_Alignas(CACHE_LINE) uint8_t bytes[BATCH_BYTES + LARGEST_RUN];
 };
 
 struct held_ack {
@@ -101,6 +103,8 @@ struct udp_workspace {
 	struct udp_batch batches[BATCHES];
 	struct ghost ghosts[GHOSTS]; /* by QP number */
 	struct icrc_solver solver;
+	uint8_t *spare_buffer; /* to sort a batch into */
+	_Alignas(CACHE_LINE) uint8_t buffers[BATCHES + 1][SORTED_BYTES];
 	_Alignas(CACHE_LINE) uint8_t datagrams[DATAGRAMS_PER_CALL][LARGEST_DATAGRAM];
 };
 
@@ -141,6 +145,7 @@ void udp_drain(struct udp_receiver *receiver);
 
 /* batch.c */
 
+void batches_init(struct udp_workspace *workspace);
 /* Room for a packet of @size bytes and its ICRC, or NULL while the socket is full. */
 uint8_t *batch_reserve(struct udp_peer *peer, size_t size);
 /* Adds the ICRC to what has been written there. */
@@ -181,6 +186,7 @@ void udp_send_ack(struct udp_peer *peer, const struct packet_header *ack);
 
 /* receive.c */
 
+void udp_init_sorter(struct udp_link *link);
 /* Takes a batch from the socket. True if there was any. */
 bool udp_read(struct udp_receiver *receiver);
 /* A packet, without ICRC or tag, whose turn has come. */

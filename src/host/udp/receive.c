@@ -185,6 +185,9 @@ FLAT void udp_deliver(struct udp_link *link, const struct udp_origin *origin, co
 	} else if (likely(admit(link, origin, header, qp, is_offer))) {
 		if (header->transport == TRANSPORT_UD || unlikely(link->nic->takes_faults))
 			path = path_of(origin);
+		if (!header->length && is_ready(qp) && qp->transport != TRANSPORT_UD)
+			peer_of(qp)->restores_order =
+				link->offers_sorting && bytes[SORTING_FLAGS_BYTE] & SORTING_OFFER;
 		if (unlikely(packet.marks.becn) && header->operation == OP_ACK && qp &&
 		    qp->link.congestion)
 			congestion_note_crowding(qp->link.congestion, host_now());
@@ -196,6 +199,40 @@ FLAT void udp_deliver(struct udp_link *link, const struct udp_origin *origin, co
 	}
 }
 
+struct arrival {
+	struct udp_link *link;
+	struct udp_origin origin;
+};
+
+static void deliver_in_order(void *context, const uint8_t *bytes, size_t size,
+			     uint8_t traffic_class)
+{
+	struct arrival *arrival = context;
+
+	arrival->origin.traffic_class = traffic_class;
+	udp_deliver(arrival->link, &arrival->origin, bytes, size);
+}
+
+void udp_init_sorter(struct udp_link *link)
+{
+	link->sorter = (struct sorter){ host_now, deliver_in_order };
+	list_init(&link->sorter.holds);
+}
+
+static struct icrc_flow flow_of(const struct udp_origin *origin)
+{
+	return (struct icrc_flow){ origin->source, origin->destination, origin->source_port };
+}
+
+static void take_sorted(struct udp_link *link, const struct udp_origin *origin,
+			const uint8_t *bytes, size_t size)
+{
+	struct icrc_flow flow = flow_of(origin);
+
+	sorter_take(&link->sorter, &flow, bytes, size, origin->traffic_class,
+		    &(struct arrival){ link, *origin });
+}
+
 /* The packet's ICRC is right, and is not counted in @size. */
 static void take_packet(struct udp_link *link, const struct udp_origin *origin,
 			const uint8_t *bytes, size_t size)
@@ -204,6 +241,8 @@ static void take_packet(struct udp_link *link, const struct udp_origin *origin,
 		repair_receive(link, origin, bytes, size);
 	else if (unlikely(bytes[REPLAY_FLAGS_BYTE] & REPLAY_FRAME))
 		udp_drop(link, origin, CAUSE_MALFORMED);
+	else if (packet_is_sorted(bytes))
+		take_sorted(link, origin, bytes, size);
 	else
 		udp_deliver(link, origin, bytes, size);
 }
@@ -235,7 +274,7 @@ static void take_datagram(struct udp_receiver *receiver, const struct udp_origin
 			  const uint8_t *bytes, size_t size, size_t segment_size)
 {
 	struct udp_link *link = receiver->link;
-	struct icrc_flow flow = { origin->source, origin->destination, origin->source_port };
+	struct icrc_flow flow = flow_of(origin);
 	struct icrc_solver *solver = &link->workspace->solver;
 	const uint8_t *end = bytes + size;
 	uint16_t id = 0;

@@ -48,6 +48,8 @@ static bool stage(struct udp_peer *peer, const struct packet_header *header,
 		replay_send(&peer->replay->replay, packet, size);
 	else if (link->offers_replay && peer->own_block)
 		packet[REPLAY_FLAGS_BYTE] |= REPLAY_OFFER;
+	if (!header->length && link->offers_sorting)
+		packet[SORTING_FLAGS_BYTE] |= SORTING_OFFER;
 	batch_commit(peer, size + tag_size);
 	return true;
 }

@@ -1,0 +1,55 @@
+/*
+ * Sorting: the packets of a batch leave grouped by size, and the receiver puts them back in order.
+ * One GSO send takes only packets of one size, so messages that end in a short packet, or begin
+ * with a longer header, would each cost a pass through the kernel.
+ *
+ * Packets of the size that makes up most of the batch leave last and in order, as *timely* ones.
+ * The others leave first, and the receiver holds these *early* ones until their turn. No packet
+ * waits for one that is lost, so the transport sees the same gaps as it would without this.
+ *
+ * Each packet stays valid RoCEv2: only reserved bits of the BTH are used. A packet without payload
+ * that has SORTING_OFFER, which other devices ignore, says that its sender can restore the order.
+ */
+#pragma once
+
+#include "base/list.h"
+#include "wire/icrc.h"
+
+#define SORTING_FLAGS_BYTE 8 /* of the BTH */
+#define SORTING_OFFER 0x04
+#define SORTING_EARLY 0x08
+#define SORTING_TIMELY 0x10
+/* Beside FECN and BECN: the packet's place in its batch. */
+#define SORTING_PLACE_BYTE 4
+
+/* The most that a batch may have. */
+#define SORTED_PACKETS 64
+#define SORTED_BYTES (192U << 10)
+
+struct sorted_packet {
+	uint8_t *bytes;
+	uint32_t size;
+};
+
+/* Marks the packets, and puts them in the order in which they are to leave. */
+void sort_packets(struct sorted_packet packets[], unsigned count);
+
+static inline bool packet_is_sorted(const uint8_t bth[BTH_SIZE])
+{
+	return bth[SORTING_FLAGS_BYTE] & SORTING_OFFER &&
+	       bth[SORTING_FLAGS_BYTE] & (SORTING_EARLY | SORTING_TIMELY);
+}
+
+/* The receiving end, for all flows. */
+struct sorter {
+	uint64_t (*now)(void);
+	/* It may send, but not receive. @note came with the packet. */
+	void (*deliver)(void *context, const uint8_t *packet, size_t size, uint8_t note);
+	struct list holds; /* the latest first */
+	unsigned hold_count;
+};
+
+void sorter_finish(struct sorter *sorter);
+/* Takes a sorted packet, and delivers those whose turn it is. What it has no room for is lost. */
+void sorter_take(struct sorter *sorter, const struct icrc_flow *flow, const uint8_t *packet,
+		 size_t size, uint8_t note, void *context);
