@@ -153,7 +153,7 @@ static inline uint64_t cm_deadline(const struct cm *cm)
 
 /*
  * Sends a REQ or a SIDR_REQ. The IDs, the PSN, the path and the manager's own times are filled in
- * here. NULL if memory is short.
+ * here. An ack_timeout that is not 0 stands for the round trip. NULL if memory is short.
  */
 struct cm_connection *cm_connect(struct cm *cm, const struct cm_peer *peer,
 				 const struct cm_message *request, void *owner);

@@ -221,7 +221,7 @@ struct cm_connection *cm_connect(struct cm *cm, const struct cm_peer *peer,
 			message.has_srq = 0;
 	offer_terms(connection, &message);
 	describe_path(&peer->path, &message);
-	message.ack_timeout = ack_timeout_for(ROUND_TRIP, CM_ACK_DELAY);
+	message.ack_timeout = ack_timeout_for(message.ack_timeout ?: ROUND_TRIP, CM_ACK_DELAY);
 	message.local_response_time = message.remote_response_time = CM_RESPONSE_TIME;
 	message.max_cm_retries = CM_MAX_RETRIES;
 	connection_enter(connection, CM_REQ_SENT);

@@ -22,6 +22,20 @@ static _Atomic pid_t lock;
 
 THREAD_LOCAL bool guard_thread_is_ready;
 THREAD_LOCAL unsigned guard_borrowed_signals;
+/* The other signals that were blocked when those were borrowed, as the kernel's word. */
+static THREAD_LOCAL uint64_t blocked_beside;
+
+static uint64_t others_blocked(const sigset_t *mask)
+{
+	return mask->__val[0] & ~(UINT64_C(1) << (SIGSEGV - 1) | UINT64_C(1) << (SIGBUS - 1));
+}
+
+/* If some have come open unseen, the mask that we borrowed from was a handler's, and is gone. */
+static void forget_handlers_mask(const sigset_t *mask)
+{
+	if (blocked_beside & ~others_blocked(mask))
+		guard_borrowed_signals = 0;
+}
 
 static struct shared_signal *shared_signal(int number)
 {
@@ -103,6 +117,7 @@ static void handle_signal(int number, siginfo_t *info, void *context)
 		return;
 	/* The program's handler may jump out with the signal blocked, or edit the saved mask. */
 	guard_thread_is_ready = false;
+	forget_handlers_mask(&((ucontext_t *)context)->uc_sigmask);
 	if (!(guard_borrowed_signals & 1U << number))
 		call_program(number, info, context, is_fault);
 	else if (is_fault)
@@ -190,6 +205,9 @@ COLD void guard_borrow_signals(void)
 	/* First, because a signal that was pending arrives below and has to undo it. */
 	guard_thread_is_ready = true;
 	NEXT(pthread_sigmask)(SIG_BLOCK, NULL, &mask);
+	forget_handlers_mask(&mask);
+	if (!guard_borrowed_signals)
+		blocked_beside = others_blocked(&mask);
 	for (size_t i = 0; i < ARRAY_SIZE(shared); i++)
 		if (sigismember(&mask, shared[i].number))
 			guard_borrowed_signals |= 1U << shared[i].number;
@@ -199,6 +217,10 @@ COLD void guard_borrow_signals(void)
 
 COLD void guard_block_borrowed_signals(void)
 {
+	sigset_t mask;
+
+	NEXT(pthread_sigmask)(SIG_BLOCK, NULL, &mask);
+	forget_handlers_mask(&mask);
 	change_borrowed(SIG_BLOCK);
 	guard_borrowed_signals = 0;
 	guard_thread_is_ready = false;

@@ -10,11 +10,11 @@
  * system calls are raw: libc's are cancellation points, and this library interposes them.
  */
 #include "host/process.h"
+#include "host/write.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -119,24 +119,6 @@ static bool passes_folding(const char *text, pid_t pid, char *remark, size_t siz
 	return is_power_of_ten(folded);
 }
 
-/* A pipe that nobody reads raises SIGPIPE, which the program must neither die of nor see. */
-static void write_without_sigpipe(long fd, const struct iovec *parts, size_t count)
-{
-	const uint64_t sigpipe = UINT64_C(1) << (SIGPIPE - 1);
-	const struct timespec no_wait = { 0 };
-	uint64_t mask, pending;
-	long written;
-
-	syscall(SYS_rt_sigprocmask, SIG_BLOCK, &sigpipe, &mask, sizeof(mask));
-	syscall(SYS_rt_sigpending, &pending, sizeof(pending));
-	do
-		written = syscall(SYS_writev, fd, parts, count);
-	while (written < 0 && errno == EINTR);
-	if (written < 0 && errno == EPIPE && !(pending & sigpipe))
-		syscall(SYS_rt_sigtimedwait, &sigpipe, NULL, &no_wait, sizeof(sigpipe));
-	syscall(SYS_rt_sigprocmask, SIG_SETMASK, &mask, NULL, sizeof(mask));
-}
-
 /* Opened for each line, because a descriptor that we kept could be closed or reused under us. */
 static long open_log(const struct settings *settings, pid_t pid)
 {
@@ -159,7 +141,7 @@ static void write_message(const struct settings *settings, const char *text, con
 				       part_of("\n") };
 	long fd = open_log(settings, getpid());
 
-	write_without_sigpipe(fd < 0 ? STDERR_FILENO : fd, parts, ARRAY_SIZE(parts));
+	write_without_signal(fd < 0 ? STDERR_FILENO : (int)fd, parts, ARRAY_SIZE(parts));
 	if (fd >= 0)
 		syscall(SYS_close, fd);
 }

@@ -80,7 +80,6 @@ int qp_attach_multicast(struct qp *qp, const union ibv_gid *gid, uint16_t lid, s
 			return error;
 		}
 		group->gid = *gid;
-		group->lid = lid;
 		group->place = place_of(gid);
 		intervals_insert(&nic->multicast_groups, &group->place);
 		count_groups(nic, 1);
@@ -95,12 +94,12 @@ int qp_attach_multicast(struct qp *qp, const union ibv_gid *gid, uint16_t lid, s
 	return 0;
 }
 
-int qp_detach_multicast(struct qp *qp, const union ibv_gid *gid, uint16_t lid, struct refusal *why)
+int qp_detach_multicast(struct qp *qp, const union ibv_gid *gid, struct refusal *why)
 {
 	struct multicast_group *group = multicast_find(qp->nic, gid);
 	unsigned place = group ? find_member(group, qp) : 0;
 
-	if (!group || place == group->count || (!qp->port->is_roce && lid != group->lid))
+	if (!group || place == group->count)
 		return refuse(why, EINVAL, "the QP is not attached to that group");
 
 	group->members[place] = group->members[--group->count];

@@ -6,7 +6,6 @@
 struct multicast_group {
 	struct interval place;
 	union ibv_gid gid;
-	uint16_t lid;
 	unsigned count;
 	struct qp *members[NIC_MAX_MULTICAST_MEMBERS];
 };

@@ -233,7 +233,7 @@ int qp_post_send(struct qp *qp, const struct ibv_send_wr *wr, const struct path 
 int qp_post_receive(struct qp *qp, const struct ibv_recv_wr *wr, struct refusal *why);
 
 int qp_attach_multicast(struct qp *qp, const union ibv_gid *gid, uint16_t lid, struct refusal *why);
-int qp_detach_multicast(struct qp *qp, const union ibv_gid *gid, uint16_t lid, struct refusal *why);
+int qp_detach_multicast(struct qp *qp, const union ibv_gid *gid, struct refusal *why);
 
 /* The rest is for the engine. */
 

@@ -76,16 +76,6 @@ static int copy_inline_data(struct qp *qp, const struct ibv_send_wr *wr, struct 
 	return 0;
 }
 
-static int copy_sges(const struct qp *qp, const struct ibv_send_wr *wr, struct send_wqe *wqe,
-		     struct refusal *why)
-{
-	if (unlikely((uint32_t)wr->num_sge > qp->attr.cap.max_send_sge))
-		return refuse(why, ENOMEM, "num_sge is %d, and the QP's max_send_sge is %u",
-			      wr->num_sge, qp->attr.cap.max_send_sge);
-	wqe->length = sges_copy(wqe->sges, wr->sg_list, wr->num_sge);
-	return 0;
-}
-
 static COLD void copy_bind(const struct ibv_send_wr *wr, struct send_wqe *wqe)
 {
 	const struct ibv_mw_bind_info *info = &wr->bind_mw.bind_info;
@@ -167,11 +157,14 @@ FLAT int qp_stage_send(struct qp *qp, const struct ibv_send_wr *wr, const struct
 	if (unlikely(wqe->rule->is_local)) {
 		if (wr->opcode == IBV_WR_BIND_MW)
 			copy_bind(wr, wqe);
+	} else if (unlikely((uint32_t)wr->num_sge > qp->attr.cap.max_send_sge)) {
+		error = refuse(why, ENOMEM, "num_sge is %d, and the QP's max_send_sge is %u",
+			       wr->num_sge, qp->attr.cap.max_send_sge);
 	} else if ((wr->send_flags & IBV_SEND_INLINE) || unlikely(wr->opcode == WR_ATOMIC_WRITE)) {
 		wqe->flags |= IBV_SEND_INLINE;
 		error = copy_inline_data(qp, wr, wqe, why);
 	} else {
-		error = copy_sges(qp, wr, wqe, why);
+		wqe->length = sges_copy(wqe->sges, wr->sg_list, wr->num_sge);
 	}
 	if (likely(!error))
 		error = describe(qp, wr, path, wqe, why);

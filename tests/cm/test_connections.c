@@ -84,7 +84,7 @@ static void parameters_reach_the_events_and_the_qps(void **state)
 	assert_true(far.max_rd_atomic == 1 && far.max_dest_rd_atomic == 3);
 	assert_true(near.retry_cnt == 4 && far.retry_cnt == 4);
 	assert_true(near.rnr_retry == 7 && far.rnr_retry == 5);
-	assert_true(near.timeout == 12 && far.timeout == 17);
+	assert_true(near.timeout == 12 && far.timeout == (far.ah_attr.is_global ? 15 : 17));
 	assert_true(far.qp_access_flags & IBV_ACCESS_REMOTE_READ);
 	assert_int_equal(near.ah_attr.grh.traffic_class, near.ah_attr.is_global ? 0x68 : 0);
 	assert_int_equal(far.ah_attr.grh.traffic_class, near.ah_attr.grh.traffic_class);

@@ -132,6 +132,9 @@ static void rights_links_and_attributes(void **state)
 	allocated = canonicalize_file_name(CLASS "/..");
 	assert_string_equal(allocated, "/sys/class");
 	free(allocated);
+	allocated = realpath("/usr/.", NULL);
+	assert_string_equal(allocated, "/usr");
+	free(allocated);
 
 	assert_fails(getxattr(DEVICE, "system.posix_acl_access", NULL, 0), ENODATA);
 	assert_fails(lgetxattr(DEVICE, "security.selinux", NULL, 0), ENODATA);

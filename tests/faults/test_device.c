@@ -253,6 +253,25 @@ static void a_dead_device_can_only_be_cleaned_up(void **state)
 	assert_refused(!ibv_reg_mr(a->pd, a->buffer, 8, 0), EIO, "fatal error");
 }
 
+static void an_srq_that_was_too_busy_to_destroy_keeps_its_events(void **state)
+{
+	open_ends(SETUP(setup.type = IBV_QPT_XRC_SEND), false);
+
+	int rule = add_rule("completion-delay op=recv for=60s");
+
+	side_receive(a, .wr_id = 1);
+	side_receive(a, .wr_id = 2);
+	side_post(b, IBV_WR_SEND, 1);
+	await_rule(rule, 1);
+	assert_refused(ibv_destroy_srq(a->srq) == EBUSY, EBUSY, "still receive");
+	remove_rule(rule);
+	assert_int_equal(
+		ibv_modify_srq(a->srq, &(struct ibv_srq_attr){ .srq_limit = 1 }, IBV_SRQ_LIMIT), 0);
+	side_post(b, IBV_WR_SEND, 2);
+	assert_int_equal(side_wait_event(a).event_type, IBV_EVENT_COMM_EST);
+	assert_int_equal(side_wait_event(a).event_type, IBV_EVENT_SRQ_LIMIT_REACHED);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -265,6 +284,7 @@ int main(void)
 		rule_test(or_at_a_time),
 		rule_test(or_when_there_is_a_qp),
 		rule_test(queues_fail_with_their_qps),
+		rule_test(an_srq_that_was_too_busy_to_destroy_keeps_its_events),
 		rule_test(a_port_that_is_down_carries_nothing),
 		rule_test(the_port_is_down_for_one_process_and_one_rule),
 		rule_test(a_connection_outlives_a_short_flap),

@@ -237,7 +237,7 @@ void victim_finish(struct victim *victim)
 {
 	victim_poll(victim);
 	if (victim->has_joined)
-		must_succeed(qp_detach_multicast(victim->qps[ROLE_UD], &victim_group, 0, &why));
+		must_succeed(qp_detach_multicast(victim->qps[ROLE_UD], &victim_group, &why));
 	for (enum role role = 0; role < ROLES; role++)
 		if (victim->qps[role])
 			must_succeed(qp_destroy(victim->qps[role], &why));

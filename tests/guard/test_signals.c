@@ -250,6 +250,23 @@ static void saved_masks_come_back(void)
 	tell_mask();
 }
 
+static void take_step(int number)
+{
+	step();
+}
+
+static void a_handlers_mask_ends_with_it(void)
+{
+	struct sigaction action = { .sa_handler = take_step };
+
+	signal(SIGSEGV, jump_out);
+	sigfillset(&action.sa_mask);
+	sigaction(SIGUSR1, &action, NULL);
+	raise(SIGUSR1);
+	survive(&forbidden);
+	tell_mask();
+}
+
 static void blocked_signal_stays_pending(void)
 {
 	sigset_t set;
@@ -310,6 +327,7 @@ static const struct scenario {
 	SCENARIO(alternate_stack_only_if_asked_for, "SEGV +segv SEGV +segv altstack"),
 	SCENARIO(blocked_signals_stay_blocked, "+segv +usr1 +segv +usr1 -segv +usr1 +segv +usr1"),
 	SCENARIO(saved_masks_come_back, "+segv +usr1 +segv +usr1"),
+	SCENARIO(a_handlers_mask_ends_with_it, "SEGV +segv -segv"),
 	SCENARIO(blocked_signal_stays_pending, "pending taken"),
 	SCENARIO(child_has_its_own_handlers, "SEGV +segv BUS -segv default"),
 };

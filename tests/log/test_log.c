@@ -10,6 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -174,6 +175,19 @@ static void a_broken_pipe_leaves_sigpipe_as_it_was(void **state)
 	assert_int_equal(lines_logged_by(log_to_a_broken_pipe), 0);
 }
 
+static int log_past_the_size_limit(void)
+{
+	log_line("fits");
+	setrlimit(RLIMIT_FSIZE, &(struct rlimit){ 1, 1 });
+	log_line("would raise SIGXFSZ");
+	return 0;
+}
+
+static void a_limit_on_file_size_raises_no_signal(void **state)
+{
+	assert_int_equal(lines_logged_by(log_past_the_size_limit), 1);
+}
+
 static int log_while_cancelled(void)
 {
 	pthread_cancel(pthread_self());
@@ -197,6 +211,7 @@ int main(void)
 		cmocka_unit_test(a_long_line_is_cut_and_still_ends),
 		cmocka_unit_test(an_unwritable_log_falls_back_and_keeps_errno),
 		cmocka_unit_test(a_broken_pipe_leaves_sigpipe_as_it_was),
+		cmocka_unit_test(a_limit_on_file_size_raises_no_signal),
 		cmocka_unit_test(logging_is_no_cancellation_point),
 	};
 

@@ -107,7 +107,7 @@ TEST(qps_that_change_what_is_shared_stay)
 	must(qp_attach_multicast(qps[2], &(union ibv_gid){ .raw = { 0xff, 0x0e } }, 0, &why));
 	/* Its poller serves the trunk, and so the caller is free to go. */
 	assert_int_equal(leavers(plan_as(1)), 0x3);
-	must(qp_detach_multicast(qps[2], &(union ibv_gid){ .raw = { 0xff, 0x0e } }, 0, &why));
+	must(qp_detach_multicast(qps[2], &(union ibv_gid){ .raw = { 0xff, 0x0e } }, &why));
 	make_window(a.pd, IBV_MW_TYPE_2);
 	assert_int_equal(plan_as(1).lanes, 0);
 

@@ -115,7 +115,7 @@ TEST(groups_that_look_alike_are_kept_apart)
 		must(qp_attach_multicast(qp, gid, 0, &why));
 	assert_int_equal(qp->multicast_count, ARRAY_SIZE(gids));
 	for_each_row(gid, gids) {
-		must(qp_detach_multicast(qp, gid, 0, &why));
-		expect_refusal(EINVAL, qp_detach_multicast(qp, gid, 0, &why));
+		must(qp_detach_multicast(qp, gid, &why));
+		expect_refusal(EINVAL, qp_detach_multicast(qp, gid, &why));
 	}
 }

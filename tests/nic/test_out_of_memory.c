@@ -63,7 +63,7 @@ TEST(a_call_that_runs_out_of_memory_is_refused_and_leaves_nothing_behind)
 	sweep(qp_create(nic, &init, &a.owner, &qps[1], &why));
 	sweep(qp_attach_multicast(qps[1], &group, 0, &why));
 
-	must(qp_detach_multicast(qps[1], &group, 0, &why));
+	must(qp_detach_multicast(qps[1], &group, &why));
 	must(qp_destroy(qps[0], &why));
 	must(qp_destroy(qps[1], &why));
 	must(srq_destroy(init.srq, &why));

@@ -242,16 +242,16 @@ TEST_ON_EVERY_LINK(multicast_reaches_each_member_once)
 	expect_no_completion(&b);
 
 	expect_refusal(EBUSY, qp_destroy(members[0], &why));
-	must(qp_detach_multicast(members[0], &group, 0, &why));
-	expect_refusal(EINVAL, qp_detach_multicast(members[0], &group, 0, &why));
+	must(qp_detach_multicast(members[0], &group, &why));
+	expect_refusal(EINVAL, qp_detach_multicast(members[0], &group, &why));
 	send_with_qkey(b.attr.qkey);
 	expect_receive(&b, 3, IBV_WC_SUCCESS);
 	expect_no_completion(&b);
 
-	must(qp_detach_multicast(a.qp, &group, 0, &why));
-	must(qp_detach_multicast(members[1], &group, 0, &why));
+	must(qp_detach_multicast(a.qp, &group, &why));
+	must(qp_detach_multicast(members[1], &group, &why));
 	assert_true(b.device->wants_multicast);
-	must(qp_detach_multicast(members[2], &other_group, 0, &why));
+	must(qp_detach_multicast(members[2], &other_group, &why));
 	assert_false(b.device->wants_multicast);
 }
 

@@ -233,6 +233,7 @@ static void zerocopy_cookies_come_back(void **state)
 			       &(uint32_t){ 1 }, 4),
 		     EINVAL);
 	set_int(initiator.fd, SOL_SOCKET, SO_ZEROCOPY, 1);
+	assert_fails(send_to(initiator, target, "no cookie", 9, MSG_ZEROCOPY), EINVAL);
 	for (uint32_t i = 0; i < 10; i++) {
 		assert_int_equal(
 			send_with(initiator, target, MSG_ZEROCOPY, RDS_CMSG_ZCOPY_COOKIE, &i, 4),

@@ -203,6 +203,9 @@ static void reregistration_changes_what_it_is_asked_to(void **state)
 	assert_refused(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, (void *)8, 8, 0) ==
 			       IBV_REREG_MR_ERR_CMD,
 		       EFAULT, "nothing is mapped");
+	assert_refused(ibv_rereg_mr(mr, IBV_REREG_MR_CHANGE_TRANSLATION, NULL, NULL, 8, 0) ==
+			       IBV_REREG_MR_ERR_INPUT,
+		       EINVAL, "addr is NULL");
 	assert_refused(ibv_rereg_mr(mr, 0, NULL, NULL, 0, 0) == IBV_REREG_MR_ERR_INPUT, EINVAL,
 		       "no change");
 	assert_int_equal(write_to(p.b, mr->rkey, (uintptr_t)moved, 100), IBV_WC_SUCCESS);
@@ -269,6 +272,11 @@ static void a_type_1_window_moves_with_each_bind(void **state)
 	uint32_t first_key;
 
 	expect_refused_write(p, mw->rkey, start, 8);
+	assert_refused(ibv_bind_mw(p.a->qp, mw,
+				   &(struct ibv_mw_bind){
+					   .bind_info = { p.a->mr, start, 8,
+							  IBV_ACCESS_ZERO_BASED } }) == EINVAL,
+		       EINVAL, "ZERO_BASED");
 	bind_type_1(p.a, mw, 100, 50);
 	first_key = mw->rkey;
 	assert_int_equal(write_to(p.b, first_key, start + 100, 50), IBV_WC_SUCCESS);

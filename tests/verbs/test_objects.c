@@ -3,6 +3,7 @@
 #include "verbs/suite.h"
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <malloc.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -253,8 +254,10 @@ static void misuse_inheritance(struct side *inherited)
 	assert_refused(!ibv_reg_mr(inherited->pd, &wc, 8, 0), EIO, "fork()");
 
 	/* The context itself is good for new objects. */
+	assert_int_equal(fcntl(inherited->context->async_fd, F_SETFL, O_NONBLOCK), 0);
 	own_pd = ibv_alloc_pd(inherited->context);
 	assert_non_null(own_pd);
+	assert_true(fcntl(inherited->context->async_fd, F_GETFL) & O_NONBLOCK);
 	assert_non_null(ibv_reg_mr(own_pd, &wc, 8, 0));
 	assert_null(ibv_reg_mr(inherited->pd, &wc, 8, 0));
 	assert_int_equal(side_try_post(inherited, (struct work){ IBV_WR_SEND }), EIO);

@@ -147,6 +147,12 @@ static void enomem_says_which_of_its_three_causes(void **state)
 		      "max_inline_data");
 	refuse_second(p.a, (struct ibv_send_wr){ .sg_list = sges, .num_sge = cap.max_send_sge + 1 },
 		      "max_send_sge");
+	sges[0].length = 1;
+	refuse_second(p.a,
+		      (struct ibv_send_wr){ .sg_list = sges,
+					    .num_sge = cap.max_send_sge + 2,
+					    .send_flags = IBV_SEND_INLINE },
+		      "max_send_sge");
 	for (uint32_t i = 1; i < cap.max_send_wr; i++)
 		side_post(p.a, IBV_WR_RDMA_WRITE, .is_unsignalled = true);
 	refuse_second(p.a, (struct ibv_send_wr){ 0 }, "the send queue is full");

@@ -75,6 +75,20 @@ static void several_devices_reach_one_another(void **state)
 	}
 }
 
+static void each_qp_leaves_a_group_by_the_lid_that_it_joined_with(void **state)
+{
+	struct pair p = pair_open(SETUP(setup.type = IBV_QPT_UD), false);
+	union ibv_gid group = { .raw = { 0xff, 0x12 } };
+
+	assert_int_equal(ibv_attach_mcast(p.a->qp, &group, 0xc001), 0);
+	assert_int_equal(ibv_attach_mcast(p.b->qp, &group, 0xc002), 0);
+	assert_refused(ibv_detach_mcast(p.b->qp, &group, 0xc001) == EINVAL, EINVAL,
+		       "attached with");
+	assert_int_equal(ibv_detach_mcast(p.b->qp, &group, 0xc002), 0);
+	assert_int_equal(ibv_detach_mcast(p.a->qp, &group, 0xc001), 0);
+	pair_close(p);
+}
+
 static void infiniband_needs_only_lids(void **state)
 {
 	struct pair p = { side_open(&default_setup), side_fork(SETUP(setup.device = 1)) };
@@ -180,6 +194,8 @@ static const struct scenario {
 	{ cmocka_unit_test(by_default_every_local_address_has_a_gid), "VERBATIM_SET=" },
 	{ cmocka_unit_test(several_devices_reach_one_another),
 	  "VERBATIM_SET=devices=4,device-name=rail8" },
+	{ cmocka_unit_test(each_qp_leaves_a_group_by_the_lid_that_it_joined_with),
+	  "VERBATIM_SET=link-layer=infiniband" },
 	{ cmocka_unit_test(infiniband_needs_only_lids),
 	  "VERBATIM_SET=link-layer=infiniband,devices=2" },
 	{ cmocka_unit_test(the_connectx_layout_has_ipv4_at_index_3),

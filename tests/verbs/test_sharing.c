@@ -73,6 +73,7 @@ static void an_srq_warns_once_below_its_limit_and_can_grow(void **state)
 	event = side_wait_event(p.a);
 	assert_int_equal(event.event_type, IBV_EVENT_SRQ_LIMIT_REACHED);
 	assert_ptr_equal(event.element.srq, p.a->srq);
+	assert_int_equal(p.a->srq->events_completed, 1);
 	assert_false(is_readable(p.a->context->async_fd, 0));
 	assert_int_equal(ibv_query_srq(p.a->srq, &attr), 0);
 	assert_true(attr.max_wr >= 100 && attr.srq_limit == 0);

@@ -272,6 +272,7 @@ int endpoint_resolve_route(struct endpoint *endpoint, const struct ibv_path_reco
 			return error;
 	} else if (endpoint->path.is_roce) {
 		endpoint->path.traffic_class = endpoint->type_of_service;
+		endpoint->round_trip = endpoint->ack_timeout;
 		endpoint->path.flow_label = hash_of(ports, 0) & FLOW_LABEL_MASK;
 	}
 	endpoint->state = ENDPOINT_ROUTE_RESOLVED;

@@ -76,6 +76,7 @@ struct endpoint {
 
 	uint32_t qkey;
 	uint8_t type_of_service, ack_timeout;
+	uint8_t round_trip; /* on RoCE, the ACK timeout when the route was resolved; or 0 */
 	bool has_type_of_service, has_ack_timeout, has_family_option;
 
 	struct cm_connection *connection;

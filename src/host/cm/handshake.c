@@ -103,6 +103,7 @@ int endpoint_connect(struct endpoint *endpoint, const struct endpoint_terms *ter
 		.service_id = address_service_id(&endpoint->remote),
 		.pkey = DEFAULT_PKEY,
 		.mtu = endpoint->mtu,
+		.ack_timeout = endpoint->round_trip,
 	};
 	int error = endpoint_expect(endpoint, ENDPOINT_ROUTE_RESOLVED, why);
 

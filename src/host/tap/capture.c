@@ -8,6 +8,7 @@
 #include "host/custody.h"
 #include "host/process.h"
 #include "host/system.h"
+#include "host/write.h"
 #include "wire/icrc.h"
 
 #include <fcntl.h>
@@ -54,7 +55,8 @@ static void lock_file(struct capture *capture)
 static bool append(struct capture *capture, const void *bytes, size_t size)
 {
 	errno = ENOSPC;
-	if (write(capture->fd, bytes, size) != (ssize_t)size)
+	if (write_without_signal(capture->fd, &(struct iovec){ (void *)bytes, size }, 1) !=
+	    (ssize_t)size)
 		return false;
 	capture->checked += capture->is_contended ? 0 : (off_t)size;
 	return true;

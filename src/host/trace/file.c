@@ -3,6 +3,7 @@
 #include "host/custody.h"
 #include "host/system.h"
 #include "host/trace/format.h"
+#include "host/write.h"
 
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -81,14 +82,14 @@ static int append_chunk(struct trace_file *file, struct iovec line, size_t size,
 
 	if (!is_still_open(file, &status))
 		return EBADF;
-	/* A write past the limit would raise SIGXFSZ in the program. */
+	/* Otherwise a write that is cut short would pass for a full disk. */
 	if (!getrlimit(RLIMIT_FSIZE, &limit) && status.st_size + size > limit.rlim_cur)
 		return EFBIG;
 	for (size_t rest = size - line.iov_len - 1; rest; rest -= last->iov_len)
 		*++last = (struct iovec){ file->padding, MIN(rest, PADDING_SIZE) };
 	*++last = (struct iovec){ "\n", 1 };
 
-	ssize_t written = writev(file->fd, pieces, (int)(last + 1 - pieces));
+	ssize_t written = write_without_signal(file->fd, pieces, last + 1 - pieces);
 
 	if (written < 0)
 		return errno;

@@ -77,6 +77,9 @@ static char *real_path(const struct lookup *lookup, char *resolved)
 
 INTERPOSER char *realpath(const char *path, char *resolved)
 {
+	/* Before glibc 2.36, the next realpath() is its oldest version, which does not allocate. */
+	if (!resolved)
+		return canonicalize_file_name(path);
 	return OURS_OR_NEXT(AT_FDCWD, path, real_path(&lookup, resolved), realpath, lookup.path,
 			    resolved);
 }
@@ -90,7 +93,8 @@ INTERPOSER char *__realpath_chk(const char *path, char *resolved, size_t room)
 
 INTERPOSER char *canonicalize_file_name(const char *path)
 {
-	return realpath(path, NULL);
+	return OURS_OR_NEXT(AT_FDCWD, path, real_path(&lookup, NULL), canonicalize_file_name,
+			    lookup.path);
 }
 
 /* No node has extended attributes. */

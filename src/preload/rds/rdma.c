@@ -208,6 +208,9 @@ int controls_parse(const struct rds_call *call, const struct msghdr *message, in
 			error = parse_one(call, header, controls);
 		at += CMSG_ALIGN(header->cmsg_len);
 	}
+	if (!error && flags & MSG_ZEROCOPY && !controls->is_zerocopy &&
+	    call->socket->rules == RULES_LINUX)
+		return -EINVAL;
 	if (!error && controls->is_zerocopy &&
 	    !(flags & MSG_ZEROCOPY && call->socket->options.allows_zerocopy))
 		return -EINVAL;

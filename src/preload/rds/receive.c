@@ -102,13 +102,14 @@ static void put_timestamp(struct receiving *receiving, int option, uint64_t time
 static void put_latencies(struct receiving *receiving, struct rds_rx_trace_so points, uint64_t time)
 {
 	struct rds_cmsg_rx_trace trace;
+	uint64_t now = wall_clock(); /* which may have been set back */
 
 	memset(&trace, 0, sizeof(trace));
 	trace.rx_traces = MIN(points.rx_traces, RDS_MSG_RX_DGRAM_TRACE_MAX);
 	for (unsigned i = 0; i < trace.rx_traces; i++) {
 		trace.rx_trace_pos[i] = points.rx_trace_pos[i];
 		if (points.rx_trace_pos[i] == RDS_MSG_RX_DGRAM_DELIVERED)
-			trace.rx_trace[i] = wall_clock() - time;
+			trace.rx_trace[i] = MAX(now, time) - time;
 	}
 	put_control(receiving, SOL_RDS, RDS_CMSG_RXPATH_LATENCY, &trace, sizeof(trace));
 }

@@ -318,7 +318,7 @@ static int check_message(struct sending *sending, int flags)
 	if (unlikely(length > RDS_MESSAGE_MAX || length > socket->options.send_buffer / 2))
 		return -EMSGSIZE;
 	sending->length = length;
-	if (likely(!message->msg_controllen))
+	if (likely(!message->msg_controllen && !(flags & MSG_ZEROCOPY)))
 		return 0;
 	error = controls_parse(sending->call, message, flags, &sending->controls);
 	if (!error && sending->controls.is_zerocopy &&

@@ -36,7 +36,7 @@ static inline bool view_is_far_from(int directory_fd, const char *path)
 		return true;
 	if (path[0] != '/')
 		return directory_fd < 0 || !view_has_opened_directory;
-	return path[1] != 's' && path[1] != 'd' && path[1] != 'p';
+	return (path[1] != 's' && path[1] != 'd' && path[1] != 'p') || !view_may_hold(path);
 }
 
 /*

@@ -98,9 +98,12 @@ static struct host *spin_for_event(struct host *host, struct verbs_channel *chan
 	struct channel_spinner spinner = { 0 };
 
 	channel->spinner = &spinner;
+	/* The spin lets go of the lock, and a destroy waits for it as for an event. */
+	events_count_delivery(&channel->object);
 	host = host_spin(host, &channel->notifier.nic, &spinner.has_arrived);
 	if (!spinner.has_arrived)
 		channel->spinner = NULL;
+	events_acknowledge(&channel->object, 1);
 	*cq = spinner.cq;
 	return host;
 }
@@ -134,13 +137,13 @@ EXPORT int ibv_get_cq_event(struct ibv_comp_channel *ibv, struct ibv_cq **event_
 	bool may_spin = !channel->is_nonblocking;
 	struct verbs_cq *cq;
 	struct refusal why;
-	int error;
+	int error, fd = ibv->fd; /* the channel may be gone after the spin */
 
 	/* Programs stop their event threads by cancelling them here, however busy they are. */
 	pthread_testcancel();
 	error = object_check_verb(&channel->object, "ibv_get_cq_event", &why);
 	while (!error && (error = take_event(channel, may_spin, &cq, &why)) == EAGAIN) {
-		error = event_fd_wait(ibv->fd);
+		error = event_fd_wait(fd);
 		if (error == EAGAIN || !error)
 			channel->is_nonblocking = error;
 		if (error) {

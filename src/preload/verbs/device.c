@@ -5,6 +5,7 @@
 #include "preload/verbs/events.h"
 #include "preload/verbs/stock.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/eventfd.h>
@@ -133,8 +134,12 @@ static int attach_engine(struct context *context, struct refusal *why)
 		event_fd_close(&async_fd);
 		return error;
 	}
-	if (context->host)
+	if (context->host) {
+		/* A forked child keeps O_NONBLOCK. */
+		if (custody_holds(context->async_fd.fd, context->async_fd.fd_ticket))
+			fcntl(async_fd.fd, F_SETFL, fcntl(context->async_fd.fd, F_GETFL));
 		event_fd_close(&context->async_fd);
+	}
 	context->async_fd = async_fd;
 	context->nic = host_enter(host);
 	events_open(context, host);

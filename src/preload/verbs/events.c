@@ -135,14 +135,17 @@ EXPORT void ibv_ack_async_event(struct ibv_async_event *event)
 {
 	switch (event->event_type) {
 	case IBV_EVENT_CQ_ERR:
+		__atomic_fetch_add(&event->element.cq->async_events_completed, 1, __ATOMIC_RELAXED);
 		events_acknowledge(&to_cq(event->element.cq)->object, 1);
 		break;
 	case IBV_EVENT_QP_FATAL ... IBV_EVENT_PATH_MIG_ERR:
 	case IBV_EVENT_QP_LAST_WQE_REACHED:
+		__atomic_fetch_add(&event->element.qp->events_completed, 1, __ATOMIC_RELAXED);
 		events_acknowledge(&to_qp(event->element.qp)->object, 1);
 		break;
 	case IBV_EVENT_SRQ_ERR:
 	case IBV_EVENT_SRQ_LIMIT_REACHED:
+		__atomic_fetch_add(&event->element.srq->events_completed, 1, __ATOMIC_RELAXED);
 		events_acknowledge(&to_srq(event->element.srq)->object, 1);
 		break;
 	default: /* of the port or the device, for which nothing waits */

@@ -25,8 +25,7 @@ static struct attachment *find_attachment(struct verbs_qp *qp, const union ibv_g
 static int leave_group(struct object *object, struct refusal *why)
 {
 	struct attachment *attachment = (struct attachment *)object;
-	int error =
-		qp_detach_multicast(attachment->qp->engine, &attachment->gid, attachment->lid, why);
+	int error = qp_detach_multicast(attachment->qp->engine, &attachment->gid, why);
 
 	if (!error)
 		list_remove(&attachment->link);

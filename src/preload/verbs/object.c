@@ -152,7 +152,12 @@ static int destroy_unused(struct object *object, struct refusal *why)
 		events_await_acks(object);
 		host_enter(object->host);
 	}
-	return object->users ? refuse_busy(object, why) : object_retire(object, why);
+
+	int error = object->users ? refuse_busy(object, why) : object_retire(object, why);
+
+	if (error)
+		object->is_muted = false;
+	return error;
 }
 
 int object_destroy(struct object *object)

@@ -64,9 +64,12 @@ static int bind_mw(struct ibv_qp *qp, struct ibv_mw *mw, struct ibv_mw_bind *bin
 	};
 	struct ibv_send_wr *wr = &request;
 	struct refusal why;
-	int error = object_check_verb(&to_qp(qp)->object, "ibv_bind_mw", &why) ?:
-			    post_sends(to_qp(qp), &wr, &why);
+	int error = object_check_verb(&to_qp(qp)->object, "ibv_bind_mw", &why);
 
+	if (!error && (bind->bind_info.mw_access_flags & IBV_ACCESS_ZERO_BASED))
+		error = refuse(&why, EINVAL, "a type 1 window cannot be ZERO_BASED");
+	if (!error)
+		error = post_sends(to_qp(qp), &wr, &why);
 	if (error)
 		return fail_post("ibv_bind_mw", &to_qp(qp)->object, error, &why);
 	mw->rkey = request.bind_mw.rkey;

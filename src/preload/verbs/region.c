@@ -209,12 +209,14 @@ EXPORT int ibv_dereg_mr(struct ibv_mr *mr)
 }
 
 static int check_change(const struct verbs_mr *mr, int flags, const struct ibv_pd *pd,
-			size_t length, int access, struct refusal *why)
+			const void *address, size_t length, int access, struct refusal *why)
 {
 	if (mr->attr.is_null || mr->attr.device || mr->object.used[1])
 		return refuse(why, EINVAL, "only a region of the program's memory can be changed");
 	if (!flags)
 		return refuse(why, EINVAL, "flags asks for no change");
+	if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) && !address)
+		return refuse(why, EINVAL, "addr is NULL, but flags has CHANGE_TRANSLATION");
 	if ((flags & IBV_REREG_MR_CHANGE_TRANSLATION) && !length)
 		return refuse(why, EINVAL, "length is 0, but flags has CHANGE_TRANSLATION");
 	if (access && !(flags & IBV_REREG_MR_CHANGE_ACCESS))
@@ -250,7 +252,7 @@ EXPORT int ibv_rereg_mr(struct ibv_mr *ibv, int flags, struct ibv_pd *new_pd, vo
 			describe_memory(address, length, (uintptr_t)address, rights) :
 			describe_memory(ibv->addr, ibv->length, mr->attr.iova, rights);
 	struct refusal why;
-	int error = check_change(mr, flags, pd, length, access, &why);
+	int error = check_change(mr, flags, pd, address, length, access, &why);
 	int code = error ? IBV_REREG_MR_ERR_INPUT : IBV_REREG_MR_ERR_CMD;
 
 	attr.is_unchanged = !(flags & IBV_REREG_MR_CHANGE_TRANSLATION);
