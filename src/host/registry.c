@@ -44,11 +44,17 @@ static bool is_our_user(int fd)
 	return !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) && peer.uid == geteuid();
 }
 
-static int connect_to(const struct sockaddr_un *address, socklen_t length, int *fd)
+static int connect_to(const struct sockaddr_un *address, socklen_t length,
+		      const struct holder *mention, int *fd)
 {
+	struct sockaddr_un own;
+
 	*fd = above_stdio(socket(AF_UNIX, SOCK_STREAM | SOCKET_FLAGS, 0));
 	if (*fd < 0)
 		return errno;
+	/* The connection serves without it. */
+	if (mention)
+		(void)bind(*fd, (struct sockaddr *)&own, address_of(mention, &own));
 
 	int error = connect(*fd, (const struct sockaddr *)address, length) ? errno : 0;
 
@@ -59,12 +65,17 @@ static int connect_to(const struct sockaddr_un *address, socklen_t length, int *
 	return error;
 }
 
-int registry_connect(const struct holder *holder, int *fd)
+int registry_connect_mentioning(const struct holder *holder, const struct holder *mention, int *fd)
 {
 	struct sockaddr_un address;
 	socklen_t length = address_of(holder, &address);
 
-	return connect_to(&address, length, fd);
+	return connect_to(&address, length, mention, fd);
+}
+
+int registry_connect(const struct holder *holder, int *fd)
+{
+	return registry_connect_mentioning(holder, NULL, fd);
 }
 
 int registry_accept(int listener)
@@ -107,7 +118,8 @@ static bool append(struct holder **holders, size_t *count, const struct holder *
 	return true;
 }
 
-int registry_list(const char *prefix, struct holder **holders, size_t *count, struct refusal *why)
+static int list(const char *prefix, bool with_mentions, struct holder **holders, size_t *count,
+		struct refusal *why)
 {
 	/* Accepted sockets are listed under their listener's name too, but without this flag. */
 	static const char listening[] = " 00010000 ";
@@ -126,8 +138,8 @@ int registry_list(const char *prefix, struct holder **holders, size_t *count, st
 		const char *path = strstr(line, wanted);
 		struct holder holder;
 
-		if (path && strstr(line, listening) && parse_holder(path + name_offset, &holder) &&
-		    !append(holders, count, &holder))
+		if (path && (with_mentions || strstr(line, listening)) &&
+		    parse_holder(path + name_offset, &holder) && !append(holders, count, &holder))
 			error = refuse_out_of_memory(why);
 	}
 	/* Half a list would make a name that is taken look free. */
@@ -142,6 +154,11 @@ int registry_list(const char *prefix, struct holder **holders, size_t *count, st
 	return error;
 }
 
+int registry_list(const char *prefix, struct holder **holders, size_t *count, struct refusal *why)
+{
+	return list(prefix, false, holders, count, why);
+}
+
 /* @path is as the kernel lists it, with '@' for the leading zero. */
 static bool is_held(const char *path)
 {
@@ -150,7 +167,7 @@ static bool is_held(const char *path)
 	int fd;
 
 	memcpy(address.sun_path + 1, path + 1, length - 1);
-	if (connect_to(&address, offsetof(struct sockaddr_un, sun_path) + length, &fd))
+	if (connect_to(&address, offsetof(struct sockaddr_un, sun_path) + length, NULL, &fd))
 		return false;
 	close(fd);
 	return true;
@@ -180,15 +197,19 @@ bool registry_find_other_fabric(const char *prefix, char fabric[FABRIC_NAME_MAX 
 }
 
 /* Refuses if a socket of our user's, other than @ours, holds the name. */
-static int check_free(const struct holder *ours, struct refusal *why)
+static int check_free(const struct holder *ours, bool heeds_mentions, struct refusal *why)
 {
 	struct holder *holders;
 	size_t count;
-	int fd, error = registry_list(ours->name, &holders, &count, why);
+	int fd, error = list(ours->name, heeds_mentions, &holders, &count, why);
 
 	for (size_t i = 0; i < count && !error; i++) {
 		if (strcmp(holders[i].name, ours->name) != 0 || holders[i].nonce == ours->nonce)
 			continue;
+		if (heeds_mentions) {
+			error = refuse(why, EADDRINUSE, "it is still remembered on this fabric");
+			break;
+		}
 		errno = registry_connect(&holders[i], &fd);
 		if (!errno) {
 			close(fd);
@@ -231,7 +252,8 @@ int registry_join(const char *name, uint32_t member, int *fd, struct refusal *wh
  * Whoever listens and then sees no rival has the name, since of two claimants at least one sees
  * the other. If both do, both step back for a random time.
  */
-int registry_claim(const char *name, uint32_t member, int *fd, struct refusal *why)
+static int claim(const char *name, uint32_t member, bool heeds_mentions, int *fd,
+		 struct refusal *why)
 {
 	struct holder ours = { .member = member };
 	int error = EADDRINUSE;
@@ -242,16 +264,26 @@ int registry_claim(const char *name, uint32_t member, int *fd, struct refusal *w
 			return refuse_errno(why, "get random bytes");
 		if (attempt) {
 			sleep_for(ours.nonce % MILLISECOND);
-			error = check_free(&ours, why);
+			error = check_free(&ours, heeds_mentions, why);
 			if (error)
 				break;
 		}
 		error = listen_as(&ours, fd, why);
 		if (error)
 			break;
-		error = check_free(&ours, why);
+		error = check_free(&ours, heeds_mentions, why);
 		if (error)
 			close(*fd);
 	}
 	return error;
+}
+
+int registry_claim(const char *name, uint32_t member, int *fd, struct refusal *why)
+{
+	return claim(name, member, false, fd, why);
+}
+
+int registry_claim_fresh(const char *name, uint32_t member, int *fd, struct refusal *why)
+{
+	return claim(name, member, true, fd, why);
 }

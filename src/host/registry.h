@@ -33,6 +33,9 @@ struct holder {
  */
 int registry_claim(const char *name, uint32_t member, int *fd, struct refusal *why);
 
+/* The same, but that it also refuses a name that any socket mentions, be it a stranger's. */
+int registry_claim_fresh(const char *name, uint32_t member, int *fd, struct refusal *why);
+
 /* The same for a name that any number may hold. */
 int registry_join(const char *name, uint32_t member, int *fd, struct refusal *why);
 
@@ -47,6 +50,8 @@ bool registry_find_other_fabric(const char *prefix, char fabric[FABRIC_NAME_MAX 
  * is another user; or another errno if we cannot tell.
  */
 int registry_connect(const struct holder *holder, int *fd);
+/* Our end is bound to the name of @mention, which is so seen for as long as that stays open. */
+int registry_connect_mentioning(const struct holder *holder, const struct holder *mention, int *fd);
 
 /*
  * Whether that error leaves the name free. A full backlog does not say whose it is, and a stranger

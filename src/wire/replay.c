@@ -211,14 +211,24 @@ static COLD void follow_session(struct replay *replay, uint32_t session)
 	replay->reported = replay->expected;
 }
 
+/* A peer counts its sessions up, and the one that it replaced began anywhere. */
+static bool is_past(const struct replay *replay, uint32_t session)
+{
+	uint32_t age = (replay->peer_session + SESSIONS - session) % SESSIONS;
+
+	return session == replay->former_peer_session ||
+	       (replay->peer_session && age <= REPLAY_PAST_SESSIONS);
+}
+
 void replay_receive(struct replay *replay, const uint8_t *frame, size_t size)
 {
 	struct tag tag = read_tag(frame, size);
 
-	if (unlikely(tag.session == replay->former_peer_session))
-		return;
-	if (unlikely(tag.session != replay->peer_session))
+	if (unlikely(tag.session != replay->peer_session || !tag.session)) {
+		if (is_past(replay, tag.session))
+			return;
 		follow_session(replay, tag.session);
+	}
 	if (frame[0] == OPCODE_STATUS) {
 		if (size == REPLAY_STATUS_SIZE)
 			take_status(replay, tag.expected, frame + BTH_SIZE);

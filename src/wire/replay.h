@@ -25,6 +25,9 @@
 #define REPLAY_FRAMES 1024
 #define REPLAY_BYTES (512U << 10)
 
+/* A frame from so many sessions ago is still known to be stale. Each lasts 100 ms at least. */
+#define REPLAY_PAST_SESSIONS 64
+
 #define REPLAY_STATUS_SIZE (BTH_SIZE + REPLAY_FRAMES / 8 + REPLAY_TAG_SIZE)
 
 struct replay;

@@ -17,7 +17,7 @@ struct numbered {
 
 static struct end {
 	struct replay replay;
-	uint32_t sent, last_session, last_number;
+	uint32_t sent, sessions, last_session, last_number;
 	unsigned flying_count;
 	struct flying {
 		uint8_t *bytes;
@@ -136,6 +136,14 @@ static void forge(struct end *from, struct end *to, struct input *input)
 	free(copy);
 }
 
+/* No network keeps a frame for longer than the receiver remembers. */
+static void let_time_pass(struct end *end, struct input *input)
+{
+	for (unsigned times = take_one_of(input, 1, 1, 10);
+	     times && end->sessions < REPLAY_PAST_SESSIONS; times--)
+		end->sessions += !replay_expire(&end->replay, 0, MICROSECOND);
+}
+
 static void take_step(struct input *input)
 {
 	unsigned choice = take_below(input, 32);
@@ -148,8 +156,7 @@ static void take_step(struct input *input)
 	else if (choice < 26)
 		report(end);
 	else if (choice < 30)
-		for (unsigned times = take_one_of(input, 1, 1, 10); times; times--)
-			replay_expire(&end->replay, 0, MICROSECOND);
+		let_time_pass(end, input);
 	else
 		forge(end, other, input);
 }
@@ -163,7 +170,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	packets_left = MOST_PACKETS;
 	for (struct end *end = ends; end < ends + 2; end++) {
 		memset(&end->replay, 0, offsetof(struct replay, bytes));
-		end->sent = end->last_session = 0;
+		end->sent = end->sessions = end->last_session = 0;
 		replay_init(&end->replay, &ops, 1 + (end - ends), take_near(&input, 0));
 	}
 	while (input.left)

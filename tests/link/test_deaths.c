@@ -1,5 +1,6 @@
 /* Processes that end, and processes that start others. */
 #include "link/traffic.h"
+#include "trust/names.h"
 
 #include <spawn.h>
 #include <stdio.h>
@@ -51,6 +52,58 @@ static void a_peer_may_be_killed_while_stopped_with_its_channel_full(void **stat
 	for (uint64_t n = 0; n < 5; n++)
 		side_expect(pair.a, n, n ? IBV_WC_WR_FLUSH_ERR : IBV_WC_RETRY_EXC_ERR);
 	pair_close(pair);
+}
+
+#define BLOCK_OF(side) ((side)->self.qpn >> 12)
+#define MENTIONED_BLOCKS 800
+
+static const char *name_of_block(uint32_t block)
+{
+	char name[16];
+
+	snprintf(name, sizeof(name), "qp/%03x", block);
+	return name_make(name, 0);
+}
+
+static bool is_mentioned(uint32_t block)
+{
+	FILE *sockets = fopen("/proc/net/unix", "re");
+	char line[256], *name = strdup(name_of_block(block));
+	bool is_found = false;
+
+	*strrchr(name, '/') = '\0';
+	while (!is_found && fgets(line, sizeof(line), sockets))
+		is_found = strstr(line, name);
+	fclose(sockets);
+	free(name);
+	return is_found;
+}
+
+/* A survivor that has yet to notice the death would take the new owner for the old. */
+static void the_numbers_of_the_dead_rest_while_a_peer_remembers_them(void **state)
+{
+	struct pair pair = { side_fork(&default_setup), side_fork(&default_setup) };
+	int mentions[MENTIONED_BLOCKS];
+
+	side_connect(pair.a, pair.b);
+	introduce(pair);
+	side_stop(pair.a);
+	side_kill(pair.b);
+	assert_true(is_mentioned(BLOCK_OF(pair.b)));
+	side_continue(pair.a);
+	wait_until(!is_mentioned(BLOCK_OF(pair.b)));
+	pair_close(pair);
+
+	for (uint32_t block = 0; block < MENTIONED_BLOCKS; block++)
+		mentions[block] = name_bind(name_of_block(block));
+	for (int i = 0; i < 40; i++) {
+		struct side *side = side_open(&default_setup);
+
+		assert_true(BLOCK_OF(side) >= MENTIONED_BLOCKS);
+		side_close(side);
+	}
+	for (uint32_t block = 0; block < MENTIONED_BLOCKS; block++)
+		close(mentions[block]);
 }
 
 static void receive_and_go(struct side *side, void *is_killed)
@@ -166,6 +219,7 @@ int main(int argc, char **argv)
 	const struct CMUnitTest tests[] = {
 		link_test(a_peer_may_be_killed_at_any_point),
 		link_test(a_peer_may_be_killed_while_stopped_with_its_channel_full),
+		link_test(the_numbers_of_the_dead_rest_while_a_peer_remembers_them),
 		link_test(a_message_that_was_received_succeeds_though_the_receiver_is_gone),
 		link_test(children_may_be_started_under_traffic),
 		link_test(children_do_not_hide_the_death_of_their_parent),

@@ -56,9 +56,14 @@ static int open_to(const char *name, int (*call)(int, __CONST_SOCKADDR_ARG, sock
 	return -1;
 }
 
+int name_bind(const char *name)
+{
+	return open_to(name, bind);
+}
+
 int name_listen(const char *name, int backlog)
 {
-	int fd = open_to(name, bind);
+	int fd = name_bind(name);
 
 	assert_int_equal(listen(fd, backlog), 0);
 	return fd;

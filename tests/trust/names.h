@@ -14,5 +14,6 @@ struct names names_list(const char *part);
 const char *name_make(const char *name, uint32_t member);
 
 /* Each gives a stream socket. The second gives -1 if the backlog is full. */
+int name_bind(const char *name);
 int name_listen(const char *name, int backlog);
 int name_connect(const char *name);

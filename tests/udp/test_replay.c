@@ -184,6 +184,31 @@ static void it_goes_on_with_a_peer_that_has_been_replaced(void **state)
 	assert_int_equal(ends[1].next_to_deliver, 120);
 }
 
+static void a_frame_from_several_sessions_ago_changes_nothing(void **state)
+{
+	uint8_t straggler[PACKET_MAX_SIZE + REPLAY_TAG_SIZE];
+	size_t size = write_packet(0, straggler);
+
+	start(1, (struct network_conditions){ 0 });
+	replay_send(&ends[0].replay, straggler, size);
+	ends[0].sent = ends[0].to_send = 1;
+	run();
+	ends[1].may_skip = true;
+	for (unsigned session = 1; session <= 3; session++) {
+		network.conditions.loss_percent = 100;
+		ends[0].to_send++;
+		run();
+		network.conditions.loss_percent = 0;
+		ends[0].to_send++;
+		run();
+	}
+	replay_receive(&ends[1].replay, straggler, size + REPLAY_TAG_SIZE);
+	ends[0].to_send++;
+	run();
+	assert_int_equal(ends[0].given_up, 3);
+	assert_int_equal(ends[1].next_to_deliver, ends[0].to_send);
+}
+
 static void ignore(struct replay *replay, const uint8_t *bytes, size_t size)
 {
 	assert_in_range(size, BTH_SIZE, PACKET_MAX_SIZE + REPLAY_TAG_SIZE);
@@ -222,6 +247,7 @@ int main(void)
 		cmocka_unit_test(only_what_is_lost_is_sent_again),
 		cmocka_unit_test(it_gives_up_on_a_partition_and_starts_again),
 		cmocka_unit_test(it_goes_on_with_a_peer_that_has_been_replaced),
+		cmocka_unit_test(a_frame_from_several_sessions_ago_changes_nothing),
 		cmocka_unit_test(nonsense_stays_in_bounds),
 	};
 

@@ -409,6 +409,31 @@ static int open_channel(struct local_link *link, struct peer *peer, int socket, 
 	return 0;
 }
 
+struct block_name {
+	char text[sizeof(BLOCK_PREFIX) + 8];
+};
+
+static struct block_name name_block(uint32_t block)
+{
+	struct block_name name = { 0 };
+
+	snprintf(name.text, sizeof(name.text), BLOCK_PREFIX "%03x", block);
+	return name;
+}
+
+/*
+ * Until we have parted with the peer, we would take a new owner of its block for it. So our socket
+ * mentions the block, and that is not leased again meanwhile.
+ */
+static int connect_to_owner(const struct local_link *link, const struct holder *holder, int *socket)
+{
+	struct holder mention = { .member = link->greeting.member, .nonce = holder->nonce };
+
+	memcpy(mention.name, name_block(holder->member >> QPN_BLOCK_SHIFT).text,
+	       sizeof(struct block_name));
+	return registry_connect_mentioning(holder, &mention, socket);
+}
+
 static void add_route(struct local_link *link, const struct holder *holder)
 {
 	uint32_t block = strtoul(holder->name + strlen(BLOCK_PREFIX), NULL, 16);
@@ -417,7 +442,7 @@ static void add_route(struct local_link *link, const struct holder *holder)
 
 	if (block >= QPN_BLOCKS || link->routes[block])
 		return;
-	errno = registry_connect(holder, &socket);
+	errno = connect_to_owner(link, holder, &socket);
 	if (errno == ECONNREFUSED)
 		return;
 
@@ -457,18 +482,6 @@ static void meet_everyone(struct local_link *link)
 {
 	list_owners(link);
 	add_routes(link, BLOCK_PREFIX);
-}
-
-struct block_name {
-	char text[sizeof(BLOCK_PREFIX) + 8];
-};
-
-static struct block_name name_block(uint32_t block)
-{
-	struct block_name name;
-
-	snprintf(name.text, sizeof(name.text), BLOCK_PREFIX "%03x", block);
-	return name;
 }
 
 /*
@@ -557,8 +570,9 @@ static int add_listener(struct local_link *link, uint32_t *block, struct refusal
 		*block = 1 + host_random(link->host) % (QPN_BLOCKS - 2);
 		if (!link->listener_count)
 			link->greeting.member = *block << QPN_BLOCK_SHIFT;
-		error = registry_claim(name_block(*block).text, link->greeting.member,
-				       &listener->watch.fd, why);
+		/* Another user could mention them all. */
+		error = (attempt < LEASE_ATTEMPTS / 2 ? registry_claim_fresh : registry_claim)(
+			name_block(*block).text, link->greeting.member, &listener->watch.fd, why);
 	}
 	if (error == EADDRINUSE)
 		return refuse(why, ENOMEM, "the fabric has run out of QP numbers");
