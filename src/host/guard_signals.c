@@ -105,8 +105,15 @@ static void call_program(int number, siginfo_t *info, void *context, bool is_fau
 		reset.sa_handler = SIG_DFL;
 		guard_sigaction(number, &reset, NULL);
 	}
+
+	unsigned borrowed = guard_borrowed_signals;
+	uint64_t beside = blocked_beside;
+
 	/* Like the kernel, pass all three arguments with or without SA_SIGINFO. */
 	action.sa_sigaction(number, info, context);
+	/* The mask is about to be what it was. */
+	guard_borrowed_signals = borrowed;
+	blocked_beside = beside;
 }
 
 static void handle_signal(int number, siginfo_t *info, void *context)

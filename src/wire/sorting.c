@@ -4,9 +4,11 @@
 #include <string.h>
 
 #define PLACE_MASK (SORTED_PACKETS - 1)
+#define SERIAL_STEP (SORTING_SERIAL & -SORTING_SERIAL)
+#define ALL_PLACES UINT64_MAX
 /* Flows that are in the middle of a batch at once. */
 #define MOST_HOLDS 256
-/* By then, the timely packets that were to follow are taken for lost. */
+/* What is left of a batch is not let go later than this, since no network would be so slow. */
 #define LONGEST_HOLD (100 * MILLISECOND)
 
 /* The early packets of one batch. */
@@ -15,7 +17,7 @@ struct hold {
 	struct icrc_flow flow;
 	uint64_t places; /* a bit for each packet that is here */
 	uint64_t since;
-	bool is_releasing; /* a timely packet has come */
+	uint8_t serial;
 	uint32_t size;
 	struct held_packet {
 		uint32_t offset;
@@ -55,95 +57,85 @@ static uint32_t commonest_size(const struct sorted_packet packets[], unsigned co
 	return leader;
 }
 
-void sort_packets(struct sorted_packet packets[], unsigned count)
+void sort_packets(struct sorted_packet packets[], unsigned count, uint8_t *serial)
 {
 	uint32_t timely_size = commonest_size(packets, count);
 	struct sorted_packet timely[SORTED_PACKETS];
 	unsigned timely_count = 0, early_count = 0;
 
+	*serial = *serial % SORTING_SERIAL + SERIAL_STEP;
 	for (unsigned place = 0; place < count; place++) {
 		struct sorted_packet packet = packets[place];
 		bool is_timely = packet.size == timely_size;
 
 		packet.bytes[SORTING_PLACE_BYTE] |= place;
 		packet.bytes[SORTING_FLAGS_BYTE] |=
-			SORTING_OFFER | (is_timely ? SORTING_TIMELY : SORTING_EARLY);
+			SORTING_OFFER | *serial | (is_timely ? 0 : SORTING_EARLY);
 		*(is_timely ? &timely[timely_count++] : &packets[early_count++]) = packet;
 	}
 	qsort(packets, early_count, sizeof(*packets), longest_first);
 	memcpy(packets + early_count, timely, timely_count * sizeof(*packets));
 }
 
+void sorter_init(struct sorter *sorter)
+{
+	list_init(&sorter->busy_holds);
+	list_init(&sorter->idle_holds);
+}
+
+static struct hold *hold_at(struct list *link)
+{
+	return container_of(link, struct hold, link);
+}
+
 void sorter_finish(struct sorter *sorter)
 {
-	list_for_each(link, &sorter->holds)
-		free(container_of(link, struct hold, link));
+	list_splice(&sorter->idle_holds, &sorter->busy_holds);
+	list_for_each(link, &sorter->idle_holds)
+		free(hold_at(link));
 }
 
 static struct hold *find_hold(const struct sorter *sorter, const struct icrc_flow *flow)
 {
-	list_for_each(link, &sorter->holds) {
-		struct hold *hold = container_of(link, struct hold, link);
-
-		if (hold->places && icrc_flow_equal(&hold->flow, flow))
-			return hold;
+	list_for_each(link, &sorter->busy_holds) {
+		if (icrc_flow_equal(&hold_at(link)->flow, flow))
+			return hold_at(link);
 	}
 	return NULL;
 }
 
-static bool is_overdue(const struct hold *hold, uint64_t now)
+/* One that is idle, or a new one, or else the oldest. */
+static struct hold *take_hold(struct sorter *sorter)
 {
-	return now - hold->since > LONGEST_HOLD;
-}
-
-/* One that is done with, or a new one, or else the oldest. */
-static struct hold *find_free_hold(struct sorter *sorter, uint64_t now)
-{
-	struct hold *hold = NULL;
-
-	list_for_each(link, &sorter->holds) {
-		hold = container_of(link, struct hold, link);
-		if (!hold->places || is_overdue(hold, now))
-			return hold;
-	}
+	if (!list_is_empty(&sorter->idle_holds))
+		return hold_at(list_pop(&sorter->idle_holds));
 
 	struct hold *fresh = sorter->hold_count < MOST_HOLDS ? malloc(sizeof(*fresh)) : NULL;
 
-	if (!fresh)
-		return hold;
-	sorter->hold_count++;
-	list_append(&sorter->holds, &fresh->link);
-	return fresh;
+	sorter->hold_count += fresh != NULL;
+	if (fresh || list_is_empty(&sorter->busy_holds))
+		return fresh;
+	return hold_at(list_pop(&sorter->busy_holds));
 }
 
-/* @hold is the flow's last, if that has packets left. Their turn is not going to come. */
-static struct hold *begin_hold(struct sorter *sorter, const struct icrc_flow *flow,
-			       struct hold *hold)
+static struct hold *begin_hold(struct sorter *sorter, const struct icrc_flow *flow, uint8_t serial)
 {
-	uint64_t now = sorter->now();
+	struct hold *hold = take_hold(sorter);
 
-	hold = hold ?: find_free_hold(sorter, now);
 	if (!hold)
 		return NULL;
-	list_remove(&hold->link);
-	list_append(sorter->holds.next, &hold->link);
+	list_append(&sorter->busy_holds, &hold->link);
 	hold->flow = *flow;
-	hold->since = now;
+	hold->serial = serial;
+	hold->since = sorter->now();
 	hold->places = hold->size = 0;
-	hold->is_releasing = false;
 	return hold;
 }
 
-static void hold_packet(struct sorter *sorter, const struct icrc_flow *flow, const uint8_t *packet,
-			size_t size, uint8_t note)
+static void add_early(struct hold *hold, unsigned place, const uint8_t *packet, size_t size,
+		      uint8_t note)
 {
-	unsigned place = packet[SORTING_PLACE_BYTE] & PLACE_MASK;
-	struct hold *hold = find_hold(sorter, flow);
-
-	if (!hold || hold->is_releasing || hold->places >> place & 1 ||
-	    size > SORTED_BYTES - hold->size)
-		hold = begin_hold(sorter, flow, hold);
-	if (!hold)
+	if (size > SORTED_BYTES - hold->size)
 		return;
 	hold->packets[place] = (struct held_packet){ hold->size, size, note };
 	hold->places |= UINT64_C(1) << place;
@@ -151,32 +143,44 @@ static void hold_packet(struct sorter *sorter, const struct icrc_flow *flow, con
 	hold->size += size;
 }
 
-static void release(const struct sorter *sorter, struct hold *hold, uint64_t places, void *context)
+/* Returns the hold, or NULL if that has become idle. */
+static struct hold *release(struct sorter *sorter, struct hold *hold, uint64_t places,
+			    void *context)
 {
 	for (places &= hold->places, hold->places ^= places; places; places &= places - 1) {
 		const struct held_packet *held = &hold->packets[__builtin_ctzll(places)];
 
 		sorter->deliver(context, hold->bytes + held->offset, held->size, held->note);
 	}
+	if (hold->places)
+		return hold;
+	list_remove(&hold->link);
+	list_append(&sorter->idle_holds, &hold->link);
+	return NULL;
 }
 
 void sorter_take(struct sorter *sorter, const struct icrc_flow *flow, const uint8_t *packet,
 		 size_t size, uint8_t note, void *context)
 {
-	if (packet[SORTING_FLAGS_BYTE] & SORTING_EARLY) {
-		hold_packet(sorter, flow, packet, size, note);
-		return;
-	}
-
-	uint64_t own = UINT64_C(1) << (packet[SORTING_PLACE_BYTE] & PLACE_MASK);
+	uint8_t serial = packet_is_sorted(packet) ? packet[SORTING_FLAGS_BYTE] & SORTING_SERIAL : 0;
+	unsigned place = packet[SORTING_PLACE_BYTE] & PLACE_MASK;
+	uint64_t own = UINT64_C(1) << place;
 	struct hold *hold = find_hold(sorter, flow);
 
-	if (hold && is_overdue(hold, sorter->now()))
-		hold->places = 0;
-	if (hold) {
-		hold->is_releasing = true;
-		release(sorter, hold, own - 1, context);
+	/* Its batch is over, and some timely packets were lost. */
+	if (hold && hold->serial != serial) {
+		if (sorter->now() - hold->since > LONGEST_HOLD)
+			hold->places = 0;
+		hold = release(sorter, hold, ALL_PLACES, context);
 	}
+	if (serial && packet[SORTING_FLAGS_BYTE] & SORTING_EARLY) {
+		hold = hold ?: begin_hold(sorter, flow, serial);
+		if (hold)
+			add_early(hold, place, packet, size, note);
+		return;
+	}
+	if (hold)
+		hold = release(sorter, hold, own - 1, context);
 	sorter->deliver(context, packet, size, note);
 	/* Those that follow without a gap: the carry runs through their bits. */
 	if (hold)

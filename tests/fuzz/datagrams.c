@@ -189,7 +189,8 @@ static void say(struct datagram *datagram, struct input *input)
 	datagram->bytes[REPLAY_FLAGS_BYTE] |= take_rarely(input) ? REPLAY_OFFER : 0;
 	if (take_rarely(input)) {
 		datagram->bytes[SORTING_FLAGS_BYTE] |=
-			SORTING_OFFER | take_one_of(input, 0, SORTING_EARLY, SORTING_TIMELY);
+			SORTING_OFFER |
+			(take_below(input, 0x100) & (SORTING_SERIAL | SORTING_EARLY));
 		datagram->bytes[SORTING_PLACE_BYTE] |= take_below(input, SORTED_PACKETS);
 	}
 	if (take_rarely(input))

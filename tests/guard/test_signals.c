@@ -267,6 +267,24 @@ static void a_handlers_mask_ends_with_it(void)
 	tell_mask();
 }
 
+static void step_and_repair(int number)
+{
+	step();
+	tell("repaired");
+	mprotect(forbidden.bytes, forbidden.length, PROT_READ | PROT_WRITE);
+}
+
+static void a_fault_handler_may_move_data(void)
+{
+	signal(SIGSEGV, step_and_repair);
+	if (first_guarded_step != NEVER_INSTALL)
+		guard_install();
+	for (int i = 0; i < 2; i++) {
+		mprotect(forbidden.bytes, forbidden.length, PROT_NONE);
+		touch(&forbidden);
+	}
+}
+
 static void blocked_signal_stays_pending(void)
 {
 	sigset_t set;
@@ -328,6 +346,7 @@ static const struct scenario {
 	SCENARIO(blocked_signals_stay_blocked, "+segv +usr1 +segv +usr1 -segv +usr1 +segv +usr1"),
 	SCENARIO(saved_masks_come_back, "+segv +usr1 +segv +usr1"),
 	SCENARIO(a_handlers_mask_ends_with_it, "SEGV +segv -segv"),
+	SCENARIO(a_fault_handler_may_move_data, "repaired repaired"),
 	SCENARIO(blocked_signal_stays_pending, "pending taken"),
 	SCENARIO(child_has_its_own_handlers, "SEGV +segv BUS -segv default"),
 };

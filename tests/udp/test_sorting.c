@@ -22,6 +22,7 @@ static struct flow {
 	struct numbered batch[SORTED_PACKETS];
 	struct sorted_packet order[SORTED_PACKETS];
 	unsigned count, next;
+	uint8_t serial;
 	uint32_t numbered, delivered, expected;
 } flows[FLOWS];
 
@@ -48,7 +49,7 @@ static int begin(void **state)
 {
 	memset(flows, 0, sizeof(flows));
 	sorter = (struct sorter){ read_clock, deliver };
-	list_init(&sorter.holds);
+	sorter_init(&sorter);
 	return 0;
 }
 
@@ -75,7 +76,7 @@ static void make_batch(struct flow *flow, struct random *random)
 	flow->count = flow->next = 0;
 	while (count--)
 		add(flow, random_chance(random, odd) ? 20 * random_below(random, 6) : 80);
-	sort_packets(flow->order, flow->count);
+	sort_packets(flow->order, flow->count, &flow->serial);
 }
 
 static void pass_next(struct flow *flow)
@@ -120,45 +121,49 @@ static void flows_that_interleave_arrive_whole_and_in_order(void **state)
 	assert_in_range(sorter.hold_count, 2, FLOWS);
 }
 
-/* While the last timely packet arrives, nothing else is lost with what is lost. */
-static void a_loss_holds_up_no_other_packet(void **state)
+/* Often all the timely packets are lost, for they are one GSO send. */
+static void a_loss_costs_no_other_packet_and_not_the_order(void **state)
 {
 	struct random random = { 2 };
+	uint32_t passed = 0;
 
-	for (unsigned batch = 0; batch < SEEDS; batch++) {
-		uint32_t before = flows->delivered, passed = 0;
+	for (unsigned batch = 0; batch <= SEEDS; batch++) {
+		unsigned loss = batch % 4 ? random_below(&random, 40) : 0;
+		bool loses_timely = loss && random_chance(&random, 30);
 
 		make_batch(flows, &random);
-
-		uint32_t last = ((struct numbered *)flows->order[flows->count - 1].bytes)->number;
-
 		while (flows->next < flows->count) {
-			uint32_t number =
-				((struct numbered *)flows->order[flows->next].bytes)->number;
+			bool is_early =
+				flows->order[flows->next].bytes[SORTING_FLAGS_BYTE] & SORTING_EARLY;
 
-			if (number < last && random_chance(&random, 20)) {
+			if (random_chance(&random, loss) || (loses_timely && !is_early)) {
 				flows->next++;
 			} else {
 				pass_next(flows);
 				passed++;
 			}
 		}
-		assert_int_equal(flows->delivered - before, passed);
+		if (!loss)
+			assert_int_equal(flows->delivered, passed);
 	}
 }
 
-static void early_packets_whose_turn_never_came_are_dropped(void **state)
+static void pass_early_packet_and_pause(void)
 {
-	for (unsigned batch = 0; batch < 2; batch++) {
-		flows->count = flows->next = 0;
-		add(flows, 0);
-		add(flows, 80);
-		sort_packets(flows->order, flows->count);
-		flows->next = batch;
-		pass_next(flows);
-		clock_reading += SECOND;
-	}
-	assert_int_equal(flows->delivered, 1);
+	flows->count = flows->next = 0;
+	add(flows, 80);
+	add(flows, 0);
+	sort_packets(flows->order, flows->count, &flows->serial);
+	pass_next(flows);
+	clock_reading += SECOND;
+}
+
+static void a_pause_costs_only_what_is_left_of_a_batch_that_has_had_a_loss(void **state)
+{
+	pass_early_packet_and_pause();
+	pass_early_packet_and_pause();
+	pass_next(flows);
+	assert_int_equal(flows->delivered, 2);
 	assert_int_equal(flows->expected, 4);
 }
 
@@ -169,8 +174,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		TEST(each_size_leaves_in_one_stretch),
 		TEST(flows_that_interleave_arrive_whole_and_in_order),
-		TEST(a_loss_holds_up_no_other_packet),
-		TEST(early_packets_whose_turn_never_came_are_dropped),
+		TEST(a_loss_costs_no_other_packet_and_not_the_order),
+		TEST(a_pause_costs_only_what_is_left_of_a_batch_that_has_had_a_loss),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

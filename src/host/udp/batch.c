@@ -191,7 +191,7 @@ static OUT_OF_LINE void sort_batch(struct udp_batch *batch)
 				(struct sorted_packet){ unsorted + run->offset + done,
 							MIN(run->segment_size, run->size - done) };
 	}
-	sort_packets(packets, count);
+	sort_packets(packets, count, &batch->peer->sender->batch_serial);
 	clear(batch);
 	batch->bytes = workspace->spare_buffer;
 	workspace->spare_buffer = unsorted;
@@ -199,6 +199,19 @@ static OUT_OF_LINE void sort_batch(struct udp_batch *batch)
 		memcpy(batch->bytes + batch->size, packets[i].bytes, packets[i].size - ICRC_SIZE);
 		add_packet(batch, packets[i].size);
 	}
+}
+
+/* Two peers may share a socket, and nothing may come between the runs of a sorted batch. */
+static bool is_behind_another(const struct udp_batch *batch)
+{
+	const struct udp_batch *others = batch->peer->link->workspace->batches;
+
+	for (const struct udp_batch *other = others; other < others + BATCHES; other++) {
+		if (other != batch && other->peer && other->runs_sent &&
+		    other->peer->sender == batch->peer->sender)
+			return true;
+	}
+	return false;
 }
 
 bool batch_send(struct udp_batch *batch)
@@ -209,7 +222,9 @@ bool batch_send(struct udp_batch *batch)
 		sort_batch(batch);
 	while (batch->runs_sent < batch->run_count) {
 		const struct run *run = &batch->runs[batch->runs_sent];
-		int sent = send_runs(batch, run, batch->run_count - batch->runs_sent);
+		int sent = unlikely(is_behind_another(batch)) ?
+				   -EAGAIN :
+				   send_runs(batch, run, batch->run_count - batch->runs_sent);
 
 		if (unlikely(sent == -EAGAIN)) {
 			batch->is_stuck = true;

@@ -229,6 +229,7 @@ static COLD void welcome_back(struct udp_link *link, struct udp_peer *peer)
 	peer->has_left = false;
 	if (!sender)
 		return;
+	primer_cancel(link);
 	peer->sender = sender;
 	peer->flow.source_port = sender->port;
 }

@@ -31,6 +31,7 @@ struct udp_sender {
 	unsigned lane;
 	int fd;
 	uint16_t port;
+	uint8_t batch_serial; /* see wire/sorting.h */
 };
 
 /* One of our blocks of QP numbers and one of another process, and the addresses between them. */

@@ -216,7 +216,7 @@ static void deliver_in_order(void *context, const uint8_t *bytes, size_t size,
 void udp_init_sorter(struct udp_link *link)
 {
 	link->sorter = (struct sorter){ host_now, deliver_in_order };
-	list_init(&link->sorter.holds);
+	sorter_init(&link->sorter);
 }
 
 static struct icrc_flow flow_of(const struct udp_origin *origin)
@@ -241,7 +241,7 @@ static void take_packet(struct udp_link *link, const struct udp_origin *origin,
 		repair_receive(link, origin, bytes, size);
 	else if (unlikely(bytes[REPLAY_FLAGS_BYTE] & REPLAY_FRAME))
 		udp_drop(link, origin, CAUSE_MALFORMED);
-	else if (packet_is_sorted(bytes))
+	else if (link->offers_sorting && !sorter_passes(&link->sorter, bytes))
 		take_sorted(link, origin, bytes, size);
 	else
 		udp_deliver(link, origin, bytes, size);

@@ -135,7 +135,7 @@ static int connect_to(int fd, const union ibv_gid *address, uint16_t port)
 int socket_open_beside(int shared_fd, const struct icrc_flow *flow)
 {
 	int family = gid_is_ipv4(&flow->source) ? AF_INET : AF_INET6, on = 1, ifindex;
-	int fd = (int)syscall(SYS_socket, family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+	int fd = above_stdio((int)syscall(SYS_socket, family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
 	socklen_t size = sizeof(int);
 
 	if (fd < 0 || (!getsockopt(shared_fd, SOL_SOCKET, SO_BINDTOIFINDEX, &ifindex, &size) &&

@@ -142,16 +142,21 @@ static void disown(struct object *object)
 		object->type->disown(object);
 }
 
+static void await_acks(struct object *object)
+{
+	if (!events_are_unacknowledged(object))
+		return;
+	host_leave(object->host);
+	events_await_acks(object);
+	host_enter(object->host);
+}
+
 /* The object lives through the wait: whoever holds its event may poll or query it before the ack.
  */
 static int destroy_unused(struct object *object, struct refusal *why)
 {
 	events_mute(object);
-	if (events_are_unacknowledged(object)) {
-		host_leave(object->host);
-		events_await_acks(object);
-		host_enter(object->host);
-	}
+	await_acks(object);
 
 	int error = object->users ? refuse_busy(object, why) : object_retire(object, why);
 
@@ -189,6 +194,11 @@ void objects_destroy_all(struct list *objects)
 	struct refusal why;
 	bool made_progress = true;
 
+	/* Not for the program's events, but for a thread that spins on a channel. */
+	list_for_each(node, objects) {
+		if (!object_at(node)->element)
+			await_acks(object_at(node));
+	}
 	for (bool only_queues = true; made_progress; only_queues = false) {
 		made_progress = only_queues;
 		for (struct list *node = objects->prev, *older; node != objects; node = older) {
