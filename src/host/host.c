@@ -273,7 +273,10 @@ static bool enter_by(struct host *host, uint64_t deadline)
 	return false;
 }
 
-/* With the lock held. A peer whose last ACK was lost asks again, and somebody has to answer. */
+/*
+ * With the lock held. A peer whose last ACK was lost asks again, and somebody has to answer. One
+ * that has yet to be greeted has not even the channel that our ACKs are in.
+ */
 static void linger(struct host *host)
 {
 	uint64_t start = host_now();
@@ -281,10 +284,12 @@ static void linger(struct host *host)
 	tap_drain(host);
 	drive(host);
 	udp_flush(&host->udp);
-	while (host_now() < udp_linger_until(&host->udp, start)) {
+	while (host_now() < udp_linger_until(&host->udp, start) ||
+	       (local_owes_greetings(&host->link) && host_now() < start + SECOND)) {
 		lock_drop(&host->lock);
 		sleep_for(LINGER_STEP);
 		lock_take(&host->lock);
+		local_greet_again(&host->link, host_now());
 		udp_settle(&host->udp, host_now());
 		drive(host);
 		udp_flush(&host->udp);
@@ -296,7 +301,9 @@ static __attribute__((destructor)) void linger_at_exit(void)
 	UNDISTURBED_SCOPE;
 	struct host *host = current;
 
-	if (!host || (!host->udp.owner && !host->nic.is_watched && !host->link.has_lanes) ||
+	if (!host ||
+	    (!host->udp.owner && !host->nic.is_watched && !host->link.has_lanes &&
+	     !local_owes_greetings(&host->link)) ||
 	    branches_are_entered(host) || !enter_by(host, host_now() + UNMAP_PATIENCE))
 		return;
 	exiting_thread = gettid();

@@ -108,6 +108,8 @@ static void fire_timers(struct host *host, uint64_t now)
 		local_retry_waiters(&host->link);
 		progress->next_retry = now + RETRY_INTERVAL;
 	}
+	if (unlikely(local_owes_greetings(&host->link)) && now >= host->link.next_greeting)
+		local_greet_again(&host->link, now);
 	if (now < host_deadline(host))
 		return;
 	/* If we were stopped or starved, answers have been waiting, perhaps on a new connection. */
@@ -126,8 +128,12 @@ static void fire_timers(struct host *host, uint64_t now)
 
 static uint64_t next_deadline(const struct host *host)
 {
-	return MIN(host_deadline(host),
-		   list_is_empty(&host->link.congested) ? NEVER : host->progress.next_retry);
+	const struct local_link *link = &host->link;
+	uint64_t retry = list_is_empty(&link->congested) ? NEVER : host->progress.next_retry;
+
+	if (unlikely(local_owes_greetings(link)))
+		retry = MIN(retry, link->next_greeting);
+	return MIN(host_deadline(host), retry);
 }
 
 static void wind_watchdog(struct host *host, uint64_t now)

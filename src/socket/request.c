@@ -15,6 +15,16 @@ union rights {
 	char room[CMSG_SPACE(PARCEL_FDS * sizeof(int))];
 };
 
+/* The user's limit on descriptors in flight is one more shortage that passes. */
+static long send_message(int fd, const struct msghdr *message, int flags)
+{
+	long sent = syscall(SYS_sendmsg, fd, message, flags);
+
+	if (sent < 0 && errno == ETOOMANYREFS)
+		errno = ENOBUFS;
+	return sent;
+}
+
 ssize_t send_pieces_with_fds(int fd, const struct iovec *pieces, size_t count,
 			     const struct fd_parcel *parcel, int flags)
 {
@@ -30,7 +40,7 @@ ssize_t send_pieces_with_fds(int fd, const struct iovec *pieces, size_t count,
 	rights.header = (struct cmsghdr){ CMSG_LEN(size), SOL_SOCKET, SCM_RIGHTS };
 	if (size)
 		memcpy(CMSG_DATA(&rights.header), parcel->fds, size);
-	return INSIST(syscall(SYS_sendmsg, fd, &message, MSG_NOSIGNAL | flags));
+	return INSIST(send_message(fd, &message, MSG_NOSIGNAL | flags));
 }
 
 ssize_t send_with_fds(int fd, const void *data, size_t length, const struct fd_parcel *parcel)

@@ -3,8 +3,11 @@
 
 #include "nic/aperture.h"
 
+#include <linux/capability.h>
 #include <stdio.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #define SERVE "--serve"
@@ -123,11 +126,77 @@ static void fabrics_do_not_see_each_other(void **state)
 	assert_int_not_equal(status, IBV_WC_SUCCESS);
 }
 
+#define DESCRIPTOR_LIMIT 128
+
+/* Root's capabilities lift the limit, and are the thread's own. */
+static void drop_capabilities(void)
+{
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
+	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
+
+	assert_int_equal(syscall(SYS_capset, &header, none), 0);
+}
+
+/* Returns the socket that they wait in. */
+static int fill_with_descriptors(void)
+{
+	union {
+		struct cmsghdr header;
+		char room[CMSG_SPACE(sizeof(int))];
+	} rights = { { CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS } };
+	struct msghdr message = { .msg_iov = &(struct iovec){ "", 1 }, 1, &rights, sizeof(rights) };
+	int ends[2];
+
+	assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends), 0);
+	*(int *)CMSG_DATA(&rights.header) = STDERR_FILENO;
+	for (int i = 0; i < DESCRIPTOR_LIMIT + 8; i++)
+		assert_int_equal(sendmsg(ends[0], &message, 0), 1);
+	close(ends[0]);
+	return ends[1];
+}
+
+static void meet_under_a_low_limit(void)
+{
+	struct setup setup = impatient(default_setup);
+	struct pair pair;
+	int full;
+
+	drop_capabilities();
+	pair = (struct pair){ side_fork(&setup), side_open(&setup) };
+	full = fill_with_descriptors();
+	setrlimit(RLIMIT_NOFILE, &(struct rlimit){ DESCRIPTOR_LIMIT, DESCRIPTOR_LIMIT });
+	side_connect(pair.a, pair.b);
+	side_receive(pair.a, .wr_id = 1, SPAN(0, 8));
+	side_post(pair.b, IBV_WR_SEND, 2, SPAN(0, 8));
+	pause_for(20 * MILLISECOND); /* for its retries to run out in, if they are going to */
+	assert_no_completion(pair.b);
+	close(full);
+	side_expect(pair.b, 2, IBV_WC_SUCCESS);
+	side_expect(pair.a, 1, IBV_WC_SUCCESS);
+	pair_close(pair);
+}
+
+/* As when many processes of an ordinary user all meet at once. */
+static void processes_meet_though_too_many_descriptors_are_in_flight(void **state)
+{
+	pid_t child = fork();
+	int status;
+
+	if (!child) {
+		setenv("CMOCKA_TEST_ABORT", "1", true);
+		meet_under_a_low_limit();
+		_exit(0);
+	}
+	assert_int_equal(waitpid(child, &status, 0), child);
+	assert_int_equal(status, 0);
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
 		link_test(qps_of_every_block_can_be_reached),
 		link_test(a_number_rests_before_it_is_used_again),
+		link_test(processes_meet_though_too_many_descriptors_are_in_flight),
 		link_test(fabrics_do_not_see_each_other),
 	};
 

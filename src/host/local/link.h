@@ -26,6 +26,7 @@ struct local_link {
 	struct list touched;   /* peers that local_flush() has to see to */
 	struct list congested; /* peers whose channel has QPs waiting for room */
 	struct list stranded;  /* QPs that wait for their branch to rejoin */
+	struct list owing;     /* connections that we have yet to greet: see introduction.c */
 	uint32_t idle_polls;
 	bool took_one_sided; /* a request that the program will not hear of; the host clears it */
 	bool took_bulk;	     /* a burst that is not its message's last; likewise */
@@ -55,6 +56,8 @@ struct local_link {
 	unsigned listener_count;
 	struct holder *owners; /* of blocks of QP numbers, as last listed */
 	size_t owner_count;
+	uint64_t next_greeting;
+	unsigned fruitless_rounds;
 	bool has_met_everyone;
 	bool is_out_of_descriptors; /* a connection waits that could not be accepted */
 	struct {
@@ -111,6 +114,14 @@ void local_settle(struct local_link *link);
 void local_nudge(struct local_link *link);
 /* Has the QPs that wait for room try again, so that datagrams can give up. */
 void local_retry_waiters(struct local_link *link);
+
+static inline bool local_owes_greetings(const struct local_link *link)
+{
+	return !list_is_empty(&link->owing);
+}
+
+/* While it does, at next_greeting. */
+void local_greet_again(struct local_link *link, uint64_t now);
 /* Stops waiting for ACKs to ride on replies. */
 void local_end_patience(struct local_link *link);
 

@@ -101,6 +101,7 @@ static void close_connection(struct connection *connection)
 {
 	if (!connection)
 		return;
+	connection_forget_greeting(connection);
 	host_unwatch(connection->link->host, &connection->watch);
 	list_remove(&connection->stranger_link);
 	free(connection);
@@ -234,8 +235,7 @@ static bool welcome(struct connection *connection, const struct greeting *greeti
 	peer->inbound_connection = connection;
 	if (!peer_begin_receiving(link, peer, channel_fd))
 		return false;
-	/* It may be gone already, leaving a channel that is still worth reading. */
-	greeting_send(connection->watch.fd, &link->greeting, (int[]){ link->home_fd, -1 });
+	connection_greet(connection, -1);
 	return true;
 }
 
@@ -343,6 +343,7 @@ static struct connection *add_connection(struct local_link *link, int fd, struct
 	}
 	*connection = (struct connection){ .watch = { fd, connection_ready }, .link = link };
 	list_init(&connection->stranger_link);
+	list_init(&connection->owing_link);
 	if (host_watch(link->host, &connection->watch, why)) {
 		close(fd);
 		free(connection);
@@ -397,12 +398,9 @@ static int open_channel(struct local_link *link, struct peer *peer, int socket, 
 		close_connection(connection);
 		return error;
 	}
-	/* If this fails the socket hangs up, which is handled as ever. */
-	if (!greeting_send(socket, &link->greeting, (int[]){ link->home_fd, fd }))
-		shutdown(socket, SHUT_RDWR);
-	close(fd);
 	connection->peer = peer;
 	connection->is_outbound = true;
+	connection_greet(connection, fd);
 	peer->outbound_connection = connection;
 	peer_begin_sending(peer, channel);
 	learn_pid(connection);
@@ -552,11 +550,13 @@ void peer_meet_multicast_members(struct local_link *link)
 COLD void peer_ring_doorbell(struct peer *peer)
 {
 	UNDISTURBED_SCOPE;
-	const struct connection *connection =
-		peer->first->outbound_connection ?: peer->first->inbound_connection;
+	const struct connection *connection = peer->first->outbound_connection;
 
-	/* A full socket is already ringing. */
-	send_wake_up(connection->watch.fd);
+	if (!connection || connection_owes_greeting(connection))
+		connection = peer->first->inbound_connection;
+	/* A full socket is already ringing, and a greeting that is owed will. */
+	if (connection && !connection_owes_greeting(connection))
+		send_wake_up(connection->watch.fd);
 }
 
 static int add_listener(struct local_link *link, uint32_t *block, struct refusal *why)
@@ -607,6 +607,7 @@ void local_init(struct local_link *link, struct host *host, struct nic *nic,
 	list_init(&link->touched);
 	list_init(&link->congested);
 	list_init(&link->stranded);
+	list_init(&link->owing);
 }
 
 int local_open(struct local_link *link, struct host *host, struct nic *nic, struct refusal *why)

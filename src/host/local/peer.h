@@ -12,7 +12,19 @@ struct connection {
 	struct peer *peer; /* NULL until it has said who it is */
 	struct list stranger_link;
 	bool is_outbound, has_greeted;
+	/* While we owe our own greeting, nothing else may be written. */
+	struct list owing_link;
+	int channel_fd;
 };
+
+static inline bool connection_owes_greeting(const struct connection *connection)
+{
+	return list_is_linked(&connection->owing_link);
+}
+
+/* Takes @channel_fd, which is -1 in an answer. */
+void connection_greet(struct connection *connection, int channel_fd);
+void connection_forget_greeting(struct connection *connection);
 
 /* The ACKs of a batch to several QPs. Their slot has its place, and is written when they end. */
 struct gathered_acks {

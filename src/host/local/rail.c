@@ -55,6 +55,7 @@ struct peer *rail_open(struct local_link *trunk, struct peer *peer, struct qp *q
 	int fd;
 
 	if (rail && !rail->out.channel && !peer->shuns_new_rails &&
+	    !connection_owes_greeting(peer->outbound_connection) &&
 	    !segment_create("verbatim channel", sizeof(struct channel), &fd, &channel, &why)) {
 		if (send_with_descriptors(peer->outbound_connection->watch.fd, &name, 1, &fd, 1))
 			peer_begin_sending(rail, channel);
