@@ -19,6 +19,11 @@ endif()
 # The C library's functions stay apart: our own call to free() has to reach the program's allocator.
 file(GLOB interposers CONFIGURE_DEPENDS libc/*.c)
 set_source_files_properties(${interposers} PROPERTIES COMPILE_OPTIONS -fno-lto)
+# ThreadSanitizer calls some of them before it is ready.
+if(VERBATIM_SANITIZE MATCHES thread)
+  set_source_files_properties(${interposers} ../host/next.c ../host/guard_signals.c
+                              PROPERTIES COMPILE_OPTIONS "-fno-lto;-fno-sanitize=thread")
+endif()
 # It must not need libibverbs: loading the system's copy early breaks programs that bring their own.
 # nodelete: its thread and its signal handlers outlive a dlclose().
 target_link_options(preload PRIVATE

@@ -134,6 +134,8 @@ static bool may_fail_with(const struct world *world, const struct stream *stream
 		return status == IBV_WC_WR_FLUSH_ERR;
 	if (stream->ended == stream->bad_request && status == stream->bad_status)
 		return true;
+	if (stream->was_stopped && status == IBV_WC_WR_FLUSH_ERR)
+		return true;
 	/* If nothing is lost, a bad request is answered, and so are all before it. */
 	if (stream->bad_request != NO_REQUEST)
 		return !world->is_lossless && is_peer_gone && status == IBV_WC_RETRY_EXC_ERR;

@@ -203,6 +203,7 @@ void plan_stream(struct world *world, struct stream *stream)
 
 	stream->bad_request = stream->break_after = stream->mute_after = stream->restart_after =
 		NO_REQUEST;
+	stream->was_stopped = false;
 	if (stream->qp->type == IBV_QPT_XRC_RECV)
 		return;
 	stream->count = random_between(&world->random, 1, world->max_requests);

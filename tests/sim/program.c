@@ -89,6 +89,7 @@ static void move_to_error(struct world *world, struct stream *stream)
 	struct ibv_qp_attr attr = { .qp_state = IBV_QPS_ERR };
 
 	trace(world, "QP %#x: is moved to ERR", stream->qp->qpn);
+	stream->was_stopped = true;
 	must(world, qp_modify(stream->qp, &attr, IBV_QP_STATE, &why));
 }
 

@@ -81,6 +81,7 @@ struct stream {
 
 	/* How it is to go wrong. */
 	bool is_doomed;	      /* this direction, or the other */
+	bool was_stopped;     /* by the program, which flushes what is yet to be answered */
 	uint32_t bad_request; /* which must fail with the next */
 	enum ibv_wc_status bad_status;
 	uint32_t break_after;	/* so many posts, the QP is moved to ERR */
