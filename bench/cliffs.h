@@ -1,5 +1,4 @@
-/* A cliff is a size that moves 25% fewer bytes a second than a smaller one, unless memcpy does too.
- */
+/* A cliff: a size that moves 25% fewer bytes a second than a smaller one, where memcpy does not. */
 #pragma once
 
 #include "plan.h"

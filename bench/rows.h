@@ -1,5 +1,4 @@
-/* What is measured. A row is a comparison on a path at a size, and is named PATH/COMPARISON/SIZE.
- */
+/* What is measured. A row is a comparison on a path at a size, named PATH/COMPARISON/SIZE. */
 #pragma once
 
 #include "base/base.h"

@@ -30,8 +30,7 @@ struct ibv_mr *make_buffer(size_t length, int extra_access);
 struct ibv_cq *make_cq(int size, struct ibv_comp_channel *channel);
 struct ibv_qp *make_qp(struct ibv_cq *cq, struct ibv_srq *srq);
 
-/* One end, and both. They start from PSN 0, and retry after 4.096 us << @timeout, or never for 0.
- */
+/* One end, and both. They start at PSN 0, and retry after 4.096 us << @timeout; never for 0. */
 void bring_up(struct ibv_qp *qp, uint32_t peer, uint8_t timeout);
 void connect_qps(struct ibv_qp *a, struct ibv_qp *b, uint8_t timeout);
 void reset_qp(struct ibv_qp *qp);

@@ -25,8 +25,7 @@ enum action {
 	ACTIONS,
 };
 
-/* Heap memory that has been written to. Messages follow each other through its first @span bytes.
- */
+/* Heap memory that has been written to. Messages follow each other in its first @span bytes. */
 struct buffer {
 	uint8_t *bytes;
 	size_t length, span, cursor;

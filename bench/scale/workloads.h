@@ -22,8 +22,7 @@ struct cost {
 	double bytes; /* resident while all exist, beyond what the first took */
 };
 
-/* Between two processes, with one request in each queue. They are destroyed with flushes unpolled.
- */
+/* Between two processes, with one request in each queue. Destroyed with flushes unpolled. */
 struct cost cost_of_qps(unsigned count);
 /* Of 64 bytes. Each is the target of a WRITE. PHASE_CONNECT is unmapping one page among them. */
 struct cost cost_of_regions(unsigned count);

@@ -1,5 +1,4 @@
-/* An intrusive set of intervals that may overlap. Each call takes logarithmic time, and none fails.
- */
+/* An intrusive set of intervals that may overlap. Calls take logarithmic time, and never fail. */
 #pragma once
 
 #include "base/base.h"

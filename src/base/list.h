@@ -1,5 +1,4 @@
-/* An intrusive circular list. A head and a node are one type; a node on no list points at itself.
- */
+/* An intrusive circular list. Heads and nodes are one type; a node on no list points at itself. */
 #pragma once
 
 #include "base/base.h"

@@ -177,8 +177,7 @@ static void suffer(int signal)
 	sigprocmask(SIG_BLOCK, &only, NULL);
 }
 
-/* Whoever has sent SIGSTOP to the program alone will send SIGCONT to it alone, so we do not stop.
- */
+/* Whoever sent SIGSTOP to the program alone will send SIGCONT to it alone, so we do not stop. */
 static int await_end(const struct run *run, const sigset_t *all)
 {
 	for (;;) {

@@ -10,8 +10,7 @@ struct cm_connection *connection_find(struct cm *cm, uint32_t local_id);
 
 /* A message with the connection's IDs. */
 struct cm_message connection_message(const struct cm_connection *connection, enum cm_kind kind);
-/* Sends a message and keeps it. REQ, REP, DREQ and SIDR_REQ go on being sent until a change of
- * state. */
+/* Sends a message and keeps it. REQ, REP, DREQ and SIDR_REQ repeat until a change of state. */
 void connection_send(struct cm_connection *connection, const struct cm_message *message);
 void connection_repeat(struct cm_connection *connection);
 

@@ -1,5 +1,4 @@
-/* An intrusive hash table that grows. Inserting cannot fail: short of memory, it only slows down.
- */
+/* An intrusive hash table that grows. Inserting cannot fail: short of memory, it slows down. */
 #pragma once
 
 #include "base/base.h"

@@ -9,8 +9,7 @@
 
 #define MOST_COLUMNS 11
 
-/* The kernel's two listings of routes. Only a default route has a mask, or a prefix length, of 0.
- */
+/* The kernel's two listings of routes. Only a default route has a mask or prefix length of 0. */
 static const struct listing {
 	const char *file;
 	unsigned name, mask, metric, flags; /* columns */

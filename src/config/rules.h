@@ -9,8 +9,7 @@
  */
 #define FIRED_VARIABLE "VERBATIM_FIRED"
 
-/* Checks the rules of @text and adds them, one a line, to *@rules: NULL, or the caller's to free.
- */
+/* Checks the rules of @text and adds them, one a line, to *@rules: NULL, or from malloc(). */
 int rules_collect(char **rules, const char *source, const char *text, struct refusal *why);
 int rules_collect_file(char **rules, const char *path, struct refusal *why);
 /* Those of settings->fault, then those in settings->faults. */

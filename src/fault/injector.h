@@ -116,8 +116,10 @@ struct transfer injector_transmit(struct injector *injector, struct qp *qp,
 				  const struct burst *burst);
 struct verdict injector_judge(struct injector *injector, const struct injection_site *site);
 
-/* In place of nic_receive(). Fill in the header, the payload, the marks and the path,
- * which a connected QP knows for itself if its peer is on this host. */
+/*
+ * In place of nic_receive(). Fill in the header, the payload, the marks and the path, which a
+ * connected QP knows for itself if its peer is on this host.
+ */
 void injector_receive(struct injector *injector, const struct tapped_packet *burst);
 /* A packet that no QP of the engine sends or receives, such as a CM message. */
 void injector_pass(struct injector *injector, const struct tapped_packet *packet);

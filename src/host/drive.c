@@ -9,8 +9,7 @@
 
 /* Empty polls that show a program to be polling, and not just emptying a CQ before it sleeps. */
 #define POLLS_TO_ATTEND 16
-/* A poller that has found nothing for this long offers its core to whoever it may be waiting for.
- */
+/* A poller that has found nothing for this long offers its core to whoever it may wait for. */
 #define IDLE_INTERVAL (20 * MICROSECOND)
 #define POLLS_PER_CLOCK_READING 256
 

@@ -101,8 +101,7 @@ void attendance_lapse(struct host *host);
 void attendance_check(struct host *host);
 /* Forgives what has been long enough ago. */
 void attendance_review(struct host *host, uint64_t now);
-/* Asks peers for the doorbell if nobody is looking, and looks once more. True if that found work.
- */
+/* Asks peers for the doorbell if nobody is looking, and looks again. True if that found work. */
 bool attendance_prepare_to_sleep(struct host *host);
 /* The progress thread's spin, for traffic that the program takes no part in. True if it goes on. */
 bool attendance_spin(struct host *host);

@@ -26,8 +26,7 @@ enum cause guard_call(void *to, const void *from, size_t length, access_function
 		      uintptr_t *frame);
 void guard_resume(void);
 
-/* Copying one word needs no frame. The linker gathers a table of where each copy goes on a fault.
- */
+/* Copying one word needs no frame. The linker gathers a table of where each goes on a fault. */
 struct fixup {
 	int32_t access, failure; /* each from its own address */
 };

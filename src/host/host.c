@@ -32,8 +32,7 @@ uint32_t host_random(struct host *host)
 	if (!host->random_left) {
 		UNDISTURBED_SCOPE;
 
-		/* Up to 256 bytes come whole, and opening the link has shown that the call works.
-		 */
+		/* Up to 256 bytes come whole, and opening the link showed that the call works. */
 		if (getrandom(host->random, sizeof(host->random), 0) < 0)
 			log_line("cannot get random bytes: %s", strerrordesc_np(errno));
 		host->random_left = ARRAY_SIZE(host->random);

@@ -121,8 +121,7 @@ struct host_watch {
 	struct list link;     /* the host's */
 };
 
-/* On success the host takes the descriptor: host_unwatch() closes it, and so does a forked child.
- */
+/* On success the host takes the descriptor: host_unwatch() closes it, as does a forked child. */
 int host_watch(struct host *host, struct host_watch *watch, struct refusal *why);
 /* The same for the result of a call that was to do @task. Takes the descriptor in any case. */
 int host_watch_new(struct host *host, struct host_watch *watch, const char *task,

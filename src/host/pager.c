@@ -10,8 +10,7 @@ struct queued_fault {
 	struct page_fault fault;
 };
 
-/* Returns 0 or an errno. A kernel too old to know of this leaves the pages for the copy to touch.
- */
+/* Returns 0 or an errno. A kernel too old for this leaves the pages for the copy to touch. */
 static int populate(const struct page_fault *fault)
 {
 	uintptr_t start = fault->address & -(uintptr_t)getpagesize();

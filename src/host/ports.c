@@ -164,8 +164,7 @@ struct port_change port_follow_interface(struct port *port)
 	return change;
 }
 
-/* The GUID is the EUI-64 of the interface's MAC address, so that hosts differ. Returns any
- * shortage. */
+/* The GUID is the EUI-64 of the MAC address, so that hosts differ. Returns any shortage. */
 static int fill_net_port(struct port *port, unsigned device)
 {
 	struct interface_state state;
@@ -306,8 +305,7 @@ void device_query_port(unsigned device, struct ibv_port_attr *attr)
 	};
 }
 
-/* The RoCE v2 entry of @gid or, if that is NULL, the first of the version of IP that is asked for.
- */
+/* The RoCE v2 entry of @gid or, if that is NULL, the first of the given version of IP. */
 static bool find_entry(const struct port *port, const union ibv_gid *gid, bool is_ipv4,
 		       unsigned *index)
 {

@@ -1,5 +1,4 @@
-/* Alarms: timers for what is rare. They need no room reserved, and all share one place in the heap.
- */
+/* Alarms: timers for what is rare. They need no room reserved, and share one place in the heap. */
 #pragma once
 
 #include "base/list.h"

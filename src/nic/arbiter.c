@@ -2,8 +2,7 @@
 
 /* Clocks tick this often for a unit of cost, so that dividing by a weight loses next to nothing. */
 #define TICKS 256
-/* The clock starts here, above any credit, and starts over long before it could reach the weight.
- */
+/* The clock starts here, above any credit, and starts over long before it reaches the weight. */
 #define CLOCK_START (UINT64_C(1) << 40)
 #define CLOCK_END (UINT64_C(1) << 55)
 #define PRIORITY_SHIFT 56

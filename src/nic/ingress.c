@@ -127,8 +127,7 @@ bool nic_receive(struct nic *nic, const struct packet_header *header, const void
 {
 	struct qp *qp = nic->recent_qp;
 
-	/* The search is four loads in a row. This guess the processor makes before the header is
-	 * here. */
+	/* The search is four loads in a row, while a guess need not wait for the header. */
 	if (unlikely(!qp || qp->qpn != header->dest_qpn)) {
 		qp = qp_find(nic, header->dest_qpn);
 		if (unlikely(!qp)) {

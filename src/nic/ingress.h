@@ -1,5 +1,4 @@
-/* Arriving bursts: to which QP and which side of it, and what becomes of them while it is paused.
- */
+/* Arriving bursts: which QP and side they go to, and what becomes of them while it is paused. */
 #pragma once
 
 #include "nic/qp.h"

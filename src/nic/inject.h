@@ -13,8 +13,8 @@
  * point               the engine is about to           STALL                   FAIL
  * INJECT_GATHER       read the program's memory        pause at a byte         host-memory failure
  * INJECT_SCATTER      write it, or run an atomic       pause at a byte         host-memory failure
- * INJECT_RECEIVE      take a receive request           -                       as if none were
- * posted INJECT_COMPLETION   write a successful completion    write it later          -
+ * INJECT_RECEIVE      take a receive request           -                       finds none posted
+ * INJECT_COMPLETION   write a successful completion    write it later          -
  *
  * A message is gathered and scattered a range at a time, in order. The engine asks about each byte
  * once, however often it is sent again; after a stall it goes on asking from the next byte. It asks

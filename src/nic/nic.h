@@ -119,8 +119,7 @@ struct nic_ops {
 	enum cause (*place)(void *to, const void *from, size_t length);
 	enum cause (*atomic)(uint64_t *word, const struct packet_header *request,
 			     uint64_t *original);
-	/* Has the OS resolve the pages, and calls nic_pages_resolved() later, whatever came of it.
-	 */
+	/* Has the OS resolve the pages, and later calls nic_pages_resolved() in any case. */
 	void (*resolve_pages)(struct nic *nic, const struct page_fault *fault);
 
 	/*

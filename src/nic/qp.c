@@ -68,8 +68,7 @@ static int check_sizes(const struct nic_limits *limits, const struct ibv_qp_cap 
 		{ "max_recv_sge", cap->max_recv_sge, limits->max_sge },
 	};
 
-	/* Programs find this limit by trying sizes, so the line names none, and its repeats fold.
-	 */
+	/* Programs find this limit by trying sizes, so the line names none, and repeats fold. */
 	if (cap->max_inline_data > limits->max_inline)
 		return refuse(why, EINVAL, "cap.max_inline_data is over the device's limit of %u",
 			      limits->max_inline);

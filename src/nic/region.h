@@ -56,8 +56,7 @@ struct region {
 	struct page_table *pages;	/* on-demand regions: those that the device has touched */
 };
 
-/* The checks that region_create() and region_change() start with. None of the three touches memory.
- */
+/* The checks that region_create() and region_change() start with. None touches the memory. */
 int region_check_attr(const struct region_attr *attr, struct refusal *why);
 int region_create(struct pd *pd, const struct region_attr *attr, struct region **region,
 		  struct refusal *why);

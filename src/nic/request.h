@@ -1,5 +1,7 @@
-/* Reading a program's send request. Its opcode is known to be in work_rules. That and the
- * transport are given apart, for callers to whom they are constants. */
+/*
+ * Reading a program's send request. Its opcode is known to be in work_rules. That and the transport
+ * are given apart, for callers to whom they are constants.
+ */
 #pragma once
 
 #include "nic/qp.h"

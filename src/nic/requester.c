@@ -275,8 +275,7 @@ FLAT enum turn requester_transmit(struct qp *qp, int32_t *budget)
 			start(qp, wqe);
 		}
 		if (unlikely(wqe->failure || wqe->rule->is_local)) {
-			/* It ends at once if it is the oldest. Otherwise it has failed, and waits.
-			 */
+			/* The oldest ends at once. Any other has failed, and waits. */
 			if (sq->next != sq->done)
 				break;
 			reliability_acknowledge(qp, requester->unacked_psn);

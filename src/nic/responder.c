@@ -209,8 +209,7 @@ static OUT_OF_LINE bool execute_read(struct qp *qp, struct request *request)
 	return likely(!cause) || refuse_access(qp, request, cause);
 }
 
-/* Earlier writes are globally visible once they have executed, so there is only the key to check.
- */
+/* Earlier writes are globally visible once executed, so there is only the key to check. */
 static OUT_OF_LINE bool execute_flush(struct qp *qp, const struct request *request)
 {
 	uint32_t type = request->header->flush_type;

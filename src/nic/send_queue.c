@@ -121,8 +121,7 @@ static void describe_drawing_request(const struct ibv_send_wr *wr, struct send_w
 	}
 }
 
-/* What hardware finds only when it fetches the request, it reports in a completion, and so do we.
- */
+/* What hardware finds only when it fetches the request, it reports in a completion. So do we. */
 static int describe(struct qp *qp, const struct ibv_send_wr *wr, const struct path *path,
 		    struct send_wqe *wqe, struct refusal *why)
 {

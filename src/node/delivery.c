@@ -245,8 +245,7 @@ void delivery_end_turn(uint64_t now)
 	relieved_ports = 0;
 }
 
-/* No send buffer limits these. Over the budget, a host that gets more is stalled until it has all.
- */
+/* No send buffer limits these. Over budget, a host that gets more is stalled until it has all. */
 void delivery_count_orphans(const union ibv_gid *address, int64_t bytes)
 {
 	static uint64_t total, by_peer[MAX_PEERS + 1];

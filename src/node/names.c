@@ -132,8 +132,7 @@ static int choose_port(struct rds_name *name)
 		return name->port < FIRST_PORT		   ? EINVAL :
 		       is_free(&name->address, name->port) ? 0 :
 							     EADDRINUSE;
-	/* A fresh node starts elsewhere, since answers to its predecessor's ports may still come.
-	 */
+	/* A fresh node starts elsewhere, since answers to the last one's ports may still come. */
 	for (uint32_t tries = 0; tries < range; tries++) {
 		name->port = FIRST_EPHEMERAL_PORT + (node.id + next++) % range;
 		if (is_free(&name->address, name->port))

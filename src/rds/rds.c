@@ -265,14 +265,12 @@ bool rds_poll(struct rds *rds, uint64_t now)
 	struct refusal why;
 	bool has_worked;
 
-	/* The caller may have read the clock before we last did, and ages must not turn negative.
-	 */
+	/* The caller's reading may be older than our last, and ages must not turn negative. */
 	rds->now = MAX(rds->now, now);
 	if (unlikely(rds->has_broken_queues) && replace_queues(rds, &rds->config, &why))
 		return false;
 	has_worked = take_completions(rds);
-	/* A QP that fails with others flushes, and so gives its buffer back, in the engine's turn.
-	 */
+	/* A QP that fails with others flushes, giving its buffer back, in the engine's turn. */
 	if (unlikely(!list_is_empty(&rds->ended_sessions)) && !nic_has_work(rds->nic))
 		free_ended_sessions(rds);
 	while (unlikely(timer_heap_deadline(&rds->timers) <= now) &&

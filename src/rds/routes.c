@@ -70,8 +70,7 @@ unsigned routes_list_addresses(const struct rds_connection *connection,
 	return listed;
 }
 
-/* In order of weight: it joins two links; it has an end of the route that failed; it is a detour.
- */
+/* In order of weight: it joins two links; it has an end of the failed route; it is a detour. */
 static unsigned demerit_of(const struct rds_connection *connection, const struct rds_route *route)
 {
 	const struct rds_route *last = &connection->last_route;

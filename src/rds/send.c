@@ -161,8 +161,7 @@ static uint32_t write_fragment(struct rds_session *session, uint8_t *to, uint32_
 	return RDS_HEADER_SIZE + length;
 }
 
-/* A SEND that fills its last packet can share a system call with the next, so a full one is padded.
- */
+/* A SEND that fills its last packet can share the next's system call, so a full one is padded. */
 static void send_packed(struct rds_session *session)
 {
 	struct lane *lane = &session->data;

@@ -144,8 +144,7 @@ bool bell_settle(struct shared_socket *socket, int fd)
 	return (promised > 1 || !(bell & RUNG)) && has_robbed(socket, fd);
 }
 
-/* Nobody owns a byte that came too late, or whose reader was killed. One that stays is such a one.
- */
+/* A byte that stays is nobody's: it came too late, or its reader was killed. */
 bool bell_silence(struct shared_socket *socket, int fd)
 {
 	uint64_t bell = socket->bell, deadline = 0;

@@ -5,7 +5,7 @@
  * It has a few lanes. A writer takes the first whose lock is free, so it walks around one that is
  * stopped, and the kernel frees the lock of one that is dead. Tickets keep the order across lanes.
  * One store, of the lane's tail, publishes a message. Readers have no lock: they copy a message,
- *and own it if one compare-and-swap of the lane's head succeeds.
+ * and own it if one compare-and-swap of the lane's head succeeds.
  *
  * A lane is a series of rings, each twice the size of the one before. Its writer jumps to the next
  * when it runs out of room, and back to the first after queue_trim(), so memory follows traffic.

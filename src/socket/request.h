@@ -11,8 +11,7 @@
 /* Changes with anything in this folder that lies in shared memory or passes between processes. */
 #define SOCKET_PROTOCOL 2
 
-/* The far end of each descriptor of the node's has an abstract name that starts with one of these.
- */
+/* The far end of each of the node's descriptors has an abstract name that begins like this. */
 #define SOCKET_NAME_PREFIX "verbatim-rds/socket/"
 #define CONFIG_NAME_PREFIX "verbatim-rds/config/"
 

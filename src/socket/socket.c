@@ -81,8 +81,7 @@ bool socket_after_read(struct shared_socket *socket)
 	return is_relieved && socket_relieve(socket);
 }
 
-/* The byte goes before the note that it has gone, so a caller that dies between them is harmless.
- */
+/* The byte goes before the note that it has gone, so a caller may safely die between them. */
 void call_node(struct board *board, const struct shared_socket *socket, int fd)
 {
 	slot_set_add(&board->calling, socket->slot);

@@ -1,5 +1,4 @@
-/* faults-icrc FILE: counts the packets of a capture whose ICRC is right, which tshark cannot tell.
- */
+/* faults-icrc FILE: counts the packets of a capture whose ICRC is right, as tshark cannot. */
 #include "wire/icrc.h"
 
 #include <net/ethernet.h>

@@ -12,6 +12,5 @@ struct mishap {
 	bool in_two_processes;
 };
 
-/* Connects a pair, has the mishap, checks both sides' completions, events and states, and closes.
- */
+/* Connects a pair, has the mishap, checks all completions, events and states, and closes. */
 void mishap_check(const struct mishap *mishap);

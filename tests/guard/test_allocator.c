@@ -1,5 +1,4 @@
-/* An allocator may give memory back to the kernel under the lock that our own calloc() waits for.
- */
+/* An allocator may give memory back to the kernel under the lock that our calloc() waits for. */
 #include "verbs/fixture.h"
 
 #include <pthread.h>

@@ -25,8 +25,7 @@ static void address_sanitizer_sees_the_programs_fault_alone(void **state)
 	expect(RUN SANITIZED_GUEST, 1, "survived\nAddressSanitizer:DEADLYSIGNAL");
 }
 
-/* It stops at its first report. Older releases cannot start under a newer kernel's randomisation.
- */
+/* It stops at its first report. Old releases cannot start under a new kernel's randomisation. */
 static void thread_sanitizer_sees_the_programs_race_alone(void **state)
 {
 	expect("TSAN_OPTIONS=halt_on_error=1 " RUN

@@ -72,8 +72,7 @@ struct poster {
 	_Atomic unsigned quiet_posts;
 };
 
-/* Each system call of this thread waits for the listener. The clock is one only on some machines.
- */
+/* Each system call of this thread waits for the listener. On some machines the clock is one. */
 static int report_system_calls(void)
 {
 	struct sock_filter code[] = {
@@ -271,8 +270,7 @@ static void opening_without_descriptors_fails_cleanly(void **state)
 	ibv_free_device_list(devices);
 }
 
-/* However far the meeting of the two gets, what was sent arrives when there are descriptors again.
- */
+/* However far their meeting gets, what was sent arrives when there are descriptors again. */
 static void a_receiver_short_of_descriptors_loses_nothing(void **state)
 {
 	for (int spare = 0; spare < 6; spare++) {

@@ -193,8 +193,7 @@ static bool accept_with(struct rds_handshake *handshake, const struct rds_terms 
 	return cm_accept(handshake->connection, &reply);
 }
 
-/* The event that the passive side's call would raise is one that the protocol has no more use for.
- */
+/* The protocol has no more use for the event that the passive side's call would raise. */
 static void confirm(struct rds_handshake *handshake)
 {
 	struct cm_connection *connection = handshake->connection;

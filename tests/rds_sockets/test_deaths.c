@@ -63,8 +63,7 @@ static void *map_shared(size_t size)
 	return memory;
 }
 
-/* In each round all senders but one are stopped, which must not hold that one up, and then killed.
- */
+/* In each round all senders but one are stopped, which must not hold it up, and then killed. */
 static void what_was_accepted_arrives_whole_and_in_order(void **state)
 {
 	_Atomic uint32_t *accepted = map_shared(sizeof(uint32_t[ROUNDS * SENDERS]));

@@ -207,8 +207,7 @@ static void poll_misses_no_message(void **state)
 	for (unsigned i = 0, got; i < COUNT;) {
 		bool polls = rand_r(&seed) % 2;
 
-		/* Well below the node's sweep, which would cover for a byte that was never written.
-		 */
+		/* Well below the node's sweep, which would cover for a byte never written. */
 		if (polls && !poll(&(struct pollfd){ b.fd, POLLIN }, 1, 300) && unread_at(b))
 			assert_true(events_of(b.fd) & POLLIN);
 		if (recv(b.fd, &got, sizeof(got), polls ? MSG_DONTWAIT : 0) < 0) {

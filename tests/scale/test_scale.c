@@ -1,5 +1,4 @@
-/* The workloads of bench/scale, which check what they move, within their memory. Never their speed.
- */
+/* The workloads of bench/scale, which check what they move. Tests their memory, never speed. */
 #include "scale/workloads.h"
 
 #include <setjmp.h>

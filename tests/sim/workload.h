@@ -128,8 +128,7 @@ struct world {
 	unsigned stream_count;
 	struct nic_owner owner;
 
-	/* All the program's memory; a copy that only known stores change; each byte's enum leave.
-	 */
+	/* The program's memory; a copy that only known stores change; each byte's enum leave. */
 	uint8_t *arena, *mirror, *leaves;
 	size_t arena_size, arena_used;
 };

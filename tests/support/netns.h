@@ -23,11 +23,7 @@ void netns_close_pair(struct netns hosts[2]);
 
 /* Moves the calling thread there. */
 bool netns_enter(const struct netns *host);
-/* Runs a line of shell there, which has no single quotes. False, with its output shown, if it
- * fails.
- */
+/* Runs a line of shell, without single quotes, there. False, showing its output, if it fails. */
 bool netns_run(const struct netns *host, const char *format, ...) PRINTF_LIKE(2);
-/* Applies a rule of nftables to each RoCEv2 datagram that arrives, in place of the last; "" is
- * none.
- */
+/* Applies an nftables rule to arriving RoCEv2 datagrams, in place of the last; "" is none. */
 bool netns_filter(const struct netns *host, const char *rule);

@@ -1,8 +1,10 @@
 /* Traces, the checker and explore on RDS between two hosts of in-network. */
 #include "trace/stories.h"
 
-/* Each host's node leaves a second after its program, and has the interface until then.
- * That stat looks for it must not keep it. */
+/*
+ * Each host's node leaves a second after its program, and has the interface until then. That stat
+ * looks for it must not keep it.
+ */
 #define AWAIT_NODES UNTIL("! { on h1 verbatim stat; on h2 verbatim stat; } | grep -q 'RDS node'")
 #define PROGRAM                                                                                    \
 	" sh -c 'export VERBATIM_NET=eth0; on h2" TELL "rds-between 2 | { read -r _ && on h1" TELL \

@@ -1,5 +1,4 @@
-/* What the network, and a host's other users, can reach of a program that uses all that there is.
- */
+/* What the network, and a host's other users, can reach of a program that uses everything. */
 #include "cm/ids.h"
 #include "trust/names.h"
 

@@ -1,5 +1,4 @@
-/* What the UDP link says to a plain RoCEv2 peer, and what it makes of all that such a peer can say.
- */
+/* What the UDP link says to a plain RoCEv2 peer, and what it makes of all that one can say. */
 #include "sick_socket.h"
 #include "stranger.h"
 #include "verbs/fixture.h"

@@ -110,8 +110,7 @@ void side_run(struct side *side, side_task *task, void *argument, size_t size);
 void side_start(struct side *side, side_task *task, const void *argument, size_t size);
 void side_finish(struct side *side, void *argument, size_t size);
 
-/* Copies into the buffer, and out of it. What side_get() returns is good until the next of these.
- */
+/* Copies into the buffer, and out of it. What side_get() returns lasts until the next call. */
 void side_put(struct side *side, size_t offset, const void *bytes, size_t length);
 const void *side_get(struct side *side, size_t offset, size_t length);
 

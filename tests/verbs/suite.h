@@ -36,8 +36,7 @@ static inline struct pair pair_for(void **state, const struct setup *setup)
 			fail_msg("\"%s\" is missing from \"%s\"", part, text_); \
 	} while (0)
 
-/* @failed makes a verb fail. It must set errno to @error, and say so in one line that has @reason.
- */
+/* @failed makes a verb fail. It must set errno to @error, and say so in one line with @reason. */
 #define assert_refused(failed, error, reason)                          \
 	do {                                                           \
 		bool failed_;                                          \

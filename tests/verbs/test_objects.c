@@ -1,5 +1,4 @@
-/* The life of objects: what keeps them, what frees them, what a fork does, and how refusals read.
- */
+/* The life of objects: what keeps and frees them, what a fork does, and how refusals read. */
 #include "verbs/suite.h"
 
 #include <dirent.h>

@@ -162,8 +162,7 @@ static void check_write(struct pair p, enum ibv_wr_opcode opcode, uint32_t lengt
 	if (has_immediate) {
 		expect_receive(p.b, IBV_WC_RECV_RDMA_WITH_IMM, length, &source.work);
 	} else if (p.a->setup.type == IBV_QPT_UC) {
-		/* The completion says only that it has left. A SEND behind it shows it has landed.
-		 */
+		/* The completion says only that it left. A SEND behind it shows it landed. */
 		side_receive(p.b, .wr_id = 3);
 		side_post(p.a, IBV_WR_SEND, 4);
 		expect_success(p.a, 4, IBV_WC_SEND);

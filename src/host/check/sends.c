@@ -49,8 +49,7 @@ static bool lands_on(const struct checker *checker, const struct work *work,
 	return false;
 }
 
-/* By an answer of the peer's, or by a later READ. Both come after the request has been delivered.
- */
+/* By an answer of the peer's, or by a later READ. Both come after the request's delivery. */
 static COLD bool is_overwritten_in_order(const struct checker *checker, const struct work *work)
 {
 	const struct qp *qp = work->queue->qp;
@@ -253,8 +252,7 @@ void sends_forget(struct qp_notes *notes)
 	queue_end_all(&notes->sends);
 }
 
-/* Nothing is going to tell of an unsignalled request that is done, with no signalled one after it.
- */
+/* Nothing will tell of an unsignalled request that is done, with no signalled one after it. */
 bool send_is_outstanding(const struct work *work)
 {
 	const struct send_queue *queue = &work->queue->qp->sq;

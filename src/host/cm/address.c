@@ -241,8 +241,7 @@ void path_set_destination(struct path *path, struct attachment destination)
 	path->is_local = !process_ports()->shuns_local_link;
 }
 
-/* RFC 4391's mapping, with the signature by which Linux keeps rdma_cm's groups apart from IPoIB's.
- */
+/* RFC 4391's mapping, with the signature by which Linux tells rdma_cm's groups from IPoIB's. */
 static union ibv_gid infiniband_group(const struct cm_address *address)
 {
 	static const uint8_t assigned_by_subnet[] = { 0xa0, 0x1b };

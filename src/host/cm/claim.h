@@ -44,8 +44,7 @@ struct tether {
 	struct host *host; /* NULL while loose */
 };
 
-/* False if the claim is not live. Otherwise the tether may still be loose, for want of resources.
- */
+/* False if the claim is not live. Otherwise a shortage may still leave the tether loose. */
 bool tether_tie(struct tether *tether, struct host *host, const struct holder *holder);
 bool tether_holds(const struct tether *tether);
 void tether_loosen(struct tether *tether);

@@ -1,5 +1,4 @@
-/* Between an endpoint and its connection: calls become CM messages, and CM events become its own.
- */
+/* Between an endpoint and its connection: calls become CM messages, and CM events its own. */
 #include "host/cm/endpoint.h"
 
 #include "host/cm/remote.h"

@@ -183,8 +183,7 @@ void lease_return_port(struct list *leases, struct lease *lease, const struct cm
 	lease->used[port_space_index(address->space)] &= ~bit_of(address->port);
 	if (!is_idle(lease))
 		return;
-	/* One idle lease is kept, or a program at the edge of a range would lease it for each port.
-	 */
+	/* One idle lease is kept, or a program at a range's edge would lease it for each port. */
 	list_for_each(node, leases) {
 		struct lease *other = container_of(node, struct lease, node);
 

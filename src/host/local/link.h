@@ -107,8 +107,7 @@ void local_review(struct local_link *link, uint64_t now);
 void local_flush(struct local_link *link);
 /* Delivers the ACKs of direct WRITEs, unless they are to wait. */
 void local_release_acks(struct local_link *link);
-/* Takes all that has arrived, and notes what the peers had taken before, for local_is_in_transit().
- */
+/* Notes what the peers have taken, for local_is_in_transit(), then takes all that has arrived. */
 void local_settle(struct local_link *link);
 /* Rings the doorbell of peers that claim to be polling and are leaving our slots unread. */
 void local_nudge(struct local_link *link);

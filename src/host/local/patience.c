@@ -24,8 +24,7 @@ void patience_consider(struct local_link *link, struct peer *peer, struct qp *qp
 	}
 }
 
-/* The clock is slower than a poll. It is read at the first in case polls are rare, and then seldom.
- */
+/* The clock is slower than a poll. It is read at the first, in case they are rare, then seldom. */
 void patience_tick(struct local_link *link)
 {
 	unsigned polls = link->patient_polls++;

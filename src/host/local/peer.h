@@ -143,8 +143,7 @@ static inline struct aperture *home_aperture(struct home *home)
 	return (struct aperture *)home->aperture;
 }
 
-/* Finds the owner of the block and opens our channel to it. NULL if there is none, or in a branch.
- */
+/* Finds the block's owner and opens our channel to it. NULL if there is none, or in a branch. */
 struct peer *peer_discover(struct local_link *link, uint32_t block);
 
 static inline struct peer *known_route(const struct local_link *link, uint32_t qpn)
@@ -268,8 +267,7 @@ static inline uint32_t span_growth(const struct outbound *out)
 	return out->channel ? out->span - SHORTEST_SPAN : 0;
 }
 
-/* How long an answer may take: from a peer that polls, and from one that has a system call to end.
- */
+/* How long an answer may take: from a peer that polls, and from one that is in a system call. */
 #define CHANNEL_PATIENCE (2 * MICROSECOND)
 #define DIRECT_PATIENCE (4 * MICROSECOND)
 

@@ -63,8 +63,7 @@ struct peer *rail_open(struct local_link *trunk, struct peer *peer, struct qp *q
 			segment_unmap(channel, sizeof(struct channel));
 		close(fd);
 	}
-	/* The first rail serves for any, if slowly. For order's sake it does until the next switch.
-	 */
+	/* The first rail serves for any, if slowly. For order, it does so until a switch. */
 	if (!rail || !rail->out.channel) {
 		peer->shuns_new_rails = true;
 		number = 0;

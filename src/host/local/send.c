@@ -8,8 +8,7 @@
 
 #include <string.h>
 
-/* The other half of the slots is for ACKs, so that a process can answer while its own data waits.
- */
+/* The other half of the slots is for ACKs, so a process can answer while its own data waits. */
 #define DATA_SLOTS (CHANNEL_SLOTS / 2)
 
 #define SHORTEST_RUN 4

@@ -26,8 +26,7 @@ struct udp_owner {
 	/* A datagram for QP 1. @path is as it arrived: its source is the sender. */
 	void (*receive_management)(struct udp_owner *owner, const struct packet *packet,
 				   const struct path *path);
-	/* A packet, from BTH to ICRC, for a block of QP numbers that is not ours. False drops it.
-	 */
+	/* A packet, from BTH to ICRC, for a QP number that is not ours. False drops it. */
 	bool (*forward)(struct udp_owner *owner, uint32_t dest_qpn, const struct udp_origin *origin,
 			const void *bytes, size_t size);
 };

@@ -67,8 +67,7 @@ static struct udp_sender *open_sender(struct udp_link *link, const union ibv_gid
 	union ip_sockaddr address = address_of(gid, 0, ifindex);
 	socklen_t size = sizeof(address);
 	struct udp_sender *sender = malloc(sizeof(*sender));
-	/* Not socket(), which the preloaded library of rsockets would answer with one of its own.
-	 */
+	/* Not socket(), which rsockets' preloaded library would answer with one of its own. */
 	int fd = above_stdio(
 		(int)syscall(SYS_socket, address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
 

@@ -9,8 +9,7 @@
 #include "host/udp/link.h"
 
 struct reception {
-	/* MADs leave by a socket of their own, which hears ICMP errors without disturbing the data.
-	 */
+	/* MADs leave by their own socket, which hears ICMP errors without disturbing the data. */
 	struct host_watch socket;
 	uint16_t port;
 	/* A manager with no connections and no listeners. */

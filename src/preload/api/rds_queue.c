@@ -340,8 +340,7 @@ int verbatim_rds_reap(struct verbatim_rds_queue *queue, struct verbatim_rds_comp
 	int taken;
 
 	pthread_mutex_lock(&queue->lock);
-	/* A program that polls may have the core that the thread needs. It takes turns at its work.
-	 */
+	/* A program that polls may have the core that the thread needs, so it shares the work. */
 	if (list_is_empty(&queue->completed) && !list_is_empty(&queue->stations)) {
 		struct list *next = list_pop(&queue->stations);
 

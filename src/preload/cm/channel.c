@@ -125,8 +125,7 @@ static void report(struct endpoint *endpoint, const struct endpoint_event *happe
 	struct rdma_ucm_event_resp reply;
 	struct queued_event *event;
 
-	/* As in Linux, a connection that fails before it is accepted shows only in rdma_accept().
-	 */
+	/* As in Linux, the failure of one not yet accepted shows only in rdma_accept(). */
 	if (!is_request && (!id->cookie || id->has_lost_device))
 		return;
 	marshal_event(endpoint, happened, &reply);

@@ -152,8 +152,7 @@ bool rds_enter(int fd, struct rds_call *call)
 
 	*call = (struct rds_call){ fd, errno };
 	if (likely(mapping)) {
-		/* If the node has seen it closed, so has the kernel, by a way that we do not watch.
-		 */
+		/* If the node has seen it closed, it was, by a way that we do not watch. */
 		if (likely(!mapping->socket->is_closed &&
 			   (kind == DESCRIPTOR_SOCKET ||
 			    mapping->socket->inode == socket_inode_of(fd)))) {

@@ -1,5 +1,4 @@
-/* The files of /proc/driver/rds. To read is to get a snapshot, and to write is to talk to the node.
- */
+/* The files of /proc/driver/rds. A read gets a snapshot, and a write goes to the node. */
 #include "host/process.h"
 #include "host/system.h"
 #include "preload/rds/rds.h"

@@ -31,8 +31,7 @@ ssize_t rds_writev(const struct rds_call *call, const struct iovec *pieces, int 
 	return rds_send(call, &(struct msghdr){ NULL, 0, (struct iovec *)pieces, count }, MSG_EOR);
 }
 
-/* A batch that has begun reports its length, so word of a lost message goes back for the next call.
- */
+/* A batch that has begun reports its length, so word of a lost message waits for the next call. */
 static int end_batch(const struct rds_call *call, unsigned done, ssize_t result)
 {
 	if (!done)

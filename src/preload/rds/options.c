@@ -1,5 +1,4 @@
-/* Socket options and ioctls. Those of SOL_SOCKET that mean nothing to RDS stay with the descriptor.
- */
+/* Socket options and ioctls. Those of SOL_SOCKET that RDS ignores stay with the descriptor. */
 #include "host/system.h"
 #include "preload/rds/rdma.h"
 #include "wire/ip_address.h"

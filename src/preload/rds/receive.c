@@ -1,5 +1,4 @@
-/* Receiving. Errors come first, then notices, each kind alone and without data, and then messages.
- */
+/* Receiving. Errors come first, then notices, each kind alone and without data, then messages. */
 #include "host/host.h"
 #include "host/system.h"
 #include "preload/rds/rds.h"

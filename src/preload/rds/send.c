@@ -202,8 +202,7 @@ static bool is_relieved(const void *context)
 	return !is_stalled(context);
 }
 
-/* Whenever a port of another host is relieved, the node empties this set and wakes their lobbies.
- */
+/* When a port of another host is relieved, the node empties this set and wakes their lobbies. */
 static bool enlist_for_relief(const void *context)
 {
 	const struct rds_call *call = ((const struct sending *)context)->call;

@@ -166,8 +166,7 @@ int wait_in_lobby(const struct rds_call *call, struct wait *wait, struct lobby *
 	return sleep_in_lobby(call, wait, lobby, LOBBY_PATIENCE);
 }
 
-/* Each nap is a part of the time waited so far, so short waits end promptly and long ones are
- * cheap. */
+/* A nap is a part of the time waited, so short waits end promptly and long ones are cheap. */
 int wait_briefly(const struct rds_call *call, struct wait *wait)
 {
 	wait->napped += SHORTEST_NAP + wait->napped / 4;
@@ -203,8 +202,7 @@ static int sleep_in_poll(const struct rds_call *call, struct wait *wait)
 	return descriptor.revents & POLLHUP ? -ENETDOWN : 0;
 }
 
-/* Unlike poll(), this heeds SA_RESTART. It has no timeout, across which a signal could be missed.
- */
+/* Unlike poll(), this heeds SA_RESTART. It has no timeout, at which a signal could be missed. */
 static int sleep_beside_first(const struct rds_call *call, struct wait *wait)
 {
 	struct shared_socket *socket = call->socket;

@@ -151,8 +151,7 @@ static void await_acks(struct object *object)
 	host_enter(object->host);
 }
 
-/* The object lives through the wait: whoever holds its event may poll or query it before the ack.
- */
+/* The object outlives the wait: whoever holds its event may poll or query it before the ack. */
 static int destroy_unused(struct object *object, struct refusal *why)
 {
 	events_mute(object);

@@ -1,5 +1,4 @@
-/* The kinds of object that more than one file knows. Each pairs a public struct with the engine's.
- */
+/* The kinds of object that several files know. Each pairs a public struct with the engine's. */
 #pragma once
 
 #include "host/lock.h"
