@@ -127,7 +127,9 @@ void connection_report(struct cm_connection *connection, enum cm_event event,
 		connection->cm->ops->event(connection, event, message);
 }
 
-struct cm_message connection_message(const struct cm_connection *connection, enum cm_kind kind)
+/* A message with the connection's IDs. */
+static struct cm_message connection_message(const struct cm_connection *connection,
+					    enum cm_kind kind)
 {
 	return (struct cm_message){
 		.kind = kind,
@@ -142,7 +144,8 @@ void connection_repeat(struct cm_connection *connection)
 	connection->cm->ops->send(connection->cm, &connection->peer, connection->last_sent);
 }
 
-void connection_send(struct cm_connection *connection, const struct cm_message *message)
+/* Sends a message and keeps it. REQ, REP, DREQ and SIDR_REQ repeat until a change of state. */
+static void connection_send(struct cm_connection *connection, const struct cm_message *message)
 {
 	enum cm_kind kind = message->kind;
 

@@ -8,10 +8,7 @@ struct cm_connection *connection_create(struct cm *cm, const struct cm_peer *pee
 void connection_free(struct cm_connection *connection);
 struct cm_connection *connection_find(struct cm *cm, uint32_t local_id);
 
-/* A message with the connection's IDs. */
-struct cm_message connection_message(const struct cm_connection *connection, enum cm_kind kind);
-/* Sends a message and keeps it. REQ, REP, DREQ and SIDR_REQ repeat until a change of state. */
-void connection_send(struct cm_connection *connection, const struct cm_message *message);
+/* Sends its last message again. */
 void connection_repeat(struct cm_connection *connection);
 
 void connection_enter(struct cm_connection *connection, enum cm_state state);

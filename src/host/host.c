@@ -167,7 +167,7 @@ static void op_want_multicast(struct nic *nic, bool wanted)
 	local_want_multicast(link_of(nic), wanted);
 }
 
-static int start_nic(struct host *host, struct refusal *why)
+static void start_nic(struct host *host)
 {
 	const struct settings *settings = process_settings();
 	struct nic_config config = {
@@ -211,7 +211,7 @@ static int start_nic(struct host *host, struct refusal *why)
 		.arbitration = settings->arbitration,
 	};
 
-	return nic_init(&host->nic, &config, why);
+	nic_init(&host->nic, &config);
 }
 
 static void publish_port_states(struct host *host)
@@ -232,9 +232,7 @@ static int start(struct host *host, struct refusal *why)
 	error = local_open(&host->link, host, &host->nic, why);
 	if (error)
 		goto close_progress;
-	error = start_nic(host, why);
-	if (error)
-		goto close_link;
+	start_nic(host);
 	list_init(&host->port_listeners);
 	list_init(&host->observers);
 	/* First, so that an error comes before its explanation. */

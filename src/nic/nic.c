@@ -31,13 +31,12 @@ void nic_finish_scheduling(struct nic *nic)
 	arbiter_finish(&nic->flushes);
 }
 
-int nic_init(struct nic *nic, const struct nic_config *config, struct refusal *why)
+void nic_init(struct nic *nic, const struct nic_config *config)
 {
 	*nic = (struct nic){ .config = *config };
 	nic_init_scheduling(nic);
 	aperture_init(config->aperture, &config->limits);
 	key_table_init(nic);
-	return 0;
 }
 
 void nic_finish(struct nic *nic)

@@ -212,7 +212,7 @@ struct nic {
 	struct access_report failed_access; /* by the latest key check that failed */
 };
 
-int nic_init(struct nic *nic, const struct nic_config *config, struct refusal *why);
+void nic_init(struct nic *nic, const struct nic_config *config);
 /* Every object has been destroyed. */
 void nic_finish(struct nic *nic);
 

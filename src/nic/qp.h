@@ -113,7 +113,7 @@ struct qp_link {
 	uint32_t window; /* see nic_config */
 	uint32_t heard_psn;
 	struct congestion *congestion; /* NULL unless the link can lose packets */
-	uint64_t peer_id, mark, excused_mark;
+	uint64_t mark, excused_mark;
 	uint8_t rail;
 
 	/* With congestion control. */

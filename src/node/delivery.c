@@ -112,7 +112,7 @@ static void pass_on_stall(struct node_socket *socket)
 
 	if ((*word >> port % 64 & 1) != is_stalled) {
 		*word ^= RDS_CONG_MONITOR_MASK(port);
-		network_stall_changed(&shared->name.address, port, is_stalled);
+		network_stalls_changed(&shared->name.address);
 		node.has_news_for_network = true;
 	}
 }

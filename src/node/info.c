@@ -95,11 +95,10 @@ static void put_message(struct listing *listing, uint64_t sequence, uint32_t len
 static void put_outgoing(struct listing *listing, const struct outgoing *message, bool if_sent)
 {
 	const struct envelope *envelope = &message->envelope;
-	bool was_sent;
-	uint64_t sequence = network_sequence_of(message, &was_sent);
+	bool was_sent = message->sequence != 0;
 
 	if (was_sent == if_sent)
-		put_message(listing, sequence, envelope->length,
+		put_message(listing, message->sequence, envelope->length,
 			    &(struct rds_name){ envelope->source, .port = envelope->source_port },
 			    &(struct rds_name){ envelope->destination,
 						.port = envelope->destination_port });

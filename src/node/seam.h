@@ -26,8 +26,8 @@ void network_send(struct outgoing *message);
 /* RDS_CANCEL_SENT_TO. Calls sockets_finish() before it returns. */
 void network_cancel(struct outgoing *message);
 
-/* A port of this host has been stalled, or no longer is. sockets_stalled_ports() has changed. */
-void network_stall_changed(const union ibv_gid *address, uint16_t port, bool is_stalled);
+/* What sockets_stalled_ports() gives for this address has changed. */
+void network_stalls_changed(const union ibv_gid *address);
 void network_config_changed(void);
 
 /* A key for a region of a socket that other hosts may reach, by which Linux's verbs find it too. */
@@ -58,8 +58,6 @@ void network_list_connections(void (*visit)(void *context, const struct connecti
 /* Names have up to 31 characters, of a-z and '_'. Needs no interface. */
 void network_list_counters(void (*visit)(void *context, const char *name, uint64_t value),
 			   void *context);
-/* For rds-info: the message's sequence number, and whether it has been sent at least once. */
-uint64_t network_sequence_of(const struct outgoing *message, bool *was_sent);
 
 /* The socket half. */
 

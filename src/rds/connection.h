@@ -118,7 +118,6 @@ enum stage {
 	STAGE_REFUSED,
 };
 
-void message_queue(struct rds_connection *connection, struct outgoing *message);
 void message_finish(struct outgoing *message, int error, const char *reason);
 void messages_fail(struct list *messages, int error, const char *reason);
 /* Finishes what has been sent, up to and including @ack. */

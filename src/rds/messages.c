@@ -6,7 +6,7 @@
 #define PONGS_MAX 4096
 #define ORPHAN_CHECKS_PER_TIMEOUT 16
 
-void message_queue(struct rds_connection *connection, struct outgoing *message)
+static void message_queue(struct rds_connection *connection, struct outgoing *message)
 {
 	message->connection = connection;
 	list_append(&connection->queued, &message->link);

@@ -94,7 +94,6 @@ static void init_device(struct sim *sim, unsigned index)
 		.observed_events = sim->hooks.observed ? COUNTED_EVENTS : 0,
 		.distinct_keys = sim->config.distinct_keys,
 	};
-	struct refusal why;
 	size_t size;
 
 	config.limits.max_qp = sim->config.max_objects ?: MAX_QPS;
@@ -113,8 +112,7 @@ static void init_device(struct sim *sim, unsigned index)
 		congestion_init(&device->congestions[i], sim->config.socket_buffer);
 	init_port(&device->port, index + 1, sim->config.is_infiniband);
 	sim_init_rules(device);
-	if (nic_init(&device->nic, &config, &why))
-		abort();
+	nic_init(&device->nic, &config);
 }
 
 void sim_init(struct sim *sim, const struct sim_config *config, const struct sim_hooks *hooks)

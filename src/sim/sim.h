@@ -24,7 +24,6 @@ enum sim_link {
 	SIM_LINK_PACKETS, /* encoded RoCEv2 packets, as between hosts */
 	SIM_LINK_BURSTS,  /* bursts cut at random packet boundaries, as on one host */
 	SIM_LINK_DIRECT,  /* the same, and the direct path */
-	SIM_LINKS,
 };
 
 struct sim_config {

@@ -112,7 +112,7 @@ static int post(int fd, struct request *request, const struct fd_parcel *parcel,
 	return error;
 }
 
-int await_answer(int fd, uint64_t patience, struct answer *answer)
+static int await_answer(int fd, uint64_t patience, struct answer *answer)
 {
 	struct reply *reply = &answer->reply;
 	uint64_t deadline = patience == NEVER ? NEVER : host_now() + patience;

@@ -107,4 +107,3 @@ struct answer {
 int ask_through_socket(int fd, struct request *request, struct answer *answer);
 int ask_on_connection(int connection, struct request *request, const struct fd_parcel *parcel,
 		      uint64_t patience, struct answer *answer);
-int await_answer(int fd, uint64_t patience, struct answer *answer);

@@ -87,7 +87,7 @@ struct udp_batch {
 };
 
 struct held_ack {
-	struct qp *qp; /* NULL once a later response has said as much */
+	struct qp *qp;
 	uint32_t psn, msn;
 };
 

@@ -69,10 +69,6 @@ static void stage_held_acks(struct udp_link *link)
 	for (unsigned i = 0; i < link->ack_count; i++) {
 		const struct held_ack *held = &link->workspace->acks[i];
 		struct qp *qp = held->qp;
-
-		if (!qp)
-			continue;
-
 		struct udp_peer *peer = peer_of(qp);
 
 		peer->converses &= peer->batch && !is_late;

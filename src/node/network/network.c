@@ -221,7 +221,7 @@ void network_cancel(struct outgoing *message)
 	leave();
 }
 
-void network_stall_changed(const union ibv_gid *address, uint16_t port, bool is_stalled)
+void network_stalls_changed(const union ibv_gid *address)
 {
 	rds_stalls_changed(&self.rds, address);
 }
@@ -339,10 +339,4 @@ void network_list_counters(void (*visit)(void *context, const char *name, uint64
 {
 	for (unsigned counter = 0; counter < RDS_COUNTERS; counter++)
 		visit(context, rds_counter_names[counter], self.rds.counters[counter]);
-}
-
-uint64_t network_sequence_of(const struct outgoing *message, bool *was_sent)
-{
-	*was_sent = message->sequence != 0;
-	return message->sequence;
 }
