@@ -13,6 +13,8 @@
 /* A stretch of the data path: one function, with all that it calls inlined but what is marked. */
 #define FLAT __attribute__((flatten, noinline))
 #define OUT_OF_LINE __attribute__((noinline))
+/* For what reads and writes as a device does, unseen by sanitizers and with no stack of theirs. */
+#define UNSANITIZED __attribute__((no_sanitize("address", "thread", "undefined")))
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))

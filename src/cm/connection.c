@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define ROUND_TRIP (CM_PACKET_LIFETIME + 1)
 #define PERMISSIVE_LID 0xffff
 #define FIRST_EARLY_REPEAT (32 * MILLISECOND)
 /* With many connections each is checked less often, so that the checks stay few. */

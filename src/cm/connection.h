@@ -3,6 +3,8 @@
 
 #include "cm/cm.h"
 
+#define ROUND_TRIP (CM_PACKET_LIFETIME + 1)
+
 /* With an ID and a PSN of its own. NULL if memory is short. */
 struct cm_connection *connection_create(struct cm *cm, const struct cm_peer *peer);
 void connection_free(struct cm_connection *connection);

@@ -156,7 +156,7 @@ static void receive_request(struct cm *cm, const struct cm_peer *from,
 	connection->remote_id = request->local_id;
 	connection->transaction = request->transaction;
 	connection->service_id = request->service_id;
-	connection->ack_timeout = CM_PACKET_LIFETIME + 1;
+	connection->ack_timeout = ROUND_TRIP;
 	hash_table_insert(&cm->by_remote_id, &connection->by_remote_id, key);
 	connection_enter(connection, CM_REQ_RECEIVED);
 

@@ -2,6 +2,7 @@
 
 #include "base/words.h"
 #include "fault/values.h"
+#include "wire/cm_message.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -9,7 +10,6 @@
 #define BLANKS " \t"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\xc2\xa0"
-#define DEFAULT_REJECT_REASON 28 /* the peer's program said no */
 
 #define ALWAYS (RULE_PROCESS | RULE_AFTER | RULE_OPTIONAL)
 #define PLACE (RULE_QP | RULE_CONN | RULE_RETRIES | RULE_PEER | RULE_PORT | RULE_DEV)
@@ -271,7 +271,7 @@ static void begin(struct rule *rule, const struct action_row *action)
 	rule->count = UINT64_MAX;
 	rule->window = NEVER;
 	rule->error = EIO;
-	rule->reason = DEFAULT_REJECT_REASON;
+	rule->reason = CM_REJECT_CONSUMER;
 }
 
 /* The bytes of the blank that @text starts with. Documents and web pages make the wide one. */

@@ -2,7 +2,6 @@
 
 typedef long long vector __attribute__((vector_size(32), aligned(1), may_alias));
 
-#define UNSANITIZED __attribute__((no_sanitize("address", "thread", "undefined")))
 #define INLINE inline __attribute__((always_inline))
 
 /* The empty asm keeps the compiler from seeing a memcpy() in the loop. */

@@ -19,9 +19,6 @@
  */
 #define ACCESS_STACK_MAX 1024
 
-/* A device is invisible to sanitizers, and their checks would deepen the stack. */
-#define ACCESS __attribute__((no_sanitize("address", "thread", "undefined")))
-
 enum cause guard_call(void *to, const void *from, size_t length, access_function *access,
 		      uintptr_t *frame);
 void guard_resume(void);
@@ -247,7 +244,7 @@ enum cause guard_copy(void *to, const void *from, size_t length)
 }
 
 /* Replaces some bytes of an aligned word at one stroke, and keeps the rest as others write them. */
-static ACCESS void merge_into_word(uint8_t *to, const uint8_t *from, size_t length)
+static UNSANITIZED void merge_into_word(uint8_t *to, const uint8_t *from, size_t length)
 {
 	size_t offset = (uintptr_t)to % sizeof(uint64_t);
 	uint64_t *word = (uint64_t *)(to - offset);
@@ -272,7 +269,7 @@ static ACCESS void merge_into_word(uint8_t *to, const uint8_t *from, size_t leng
 	} while (0)
 
 /* One release store of 1 to 8 bytes that lie within an aligned word. */
-static inline ACCESS void *store_whole(void *to, const void *from, size_t length)
+static inline UNSANITIZED void *store_whole(void *to, const void *from, size_t length)
 {
 	if (likely(length == 8))
 		STORE_RELEASE(uint64_t, to, from);
@@ -293,7 +290,7 @@ static inline size_t final_word_bytes(const void *to, size_t length)
 	return ((uintptr_t)to + length - 1) % sizeof(uint64_t) + 1;
 }
 
-static ACCESS void *copy_then_store(void *to, const void *from, size_t length)
+static UNSANITIZED void *copy_then_store(void *to, const void *from, size_t length)
 {
 	size_t tail = final_word_bytes(to, length), body = length - tail;
 
@@ -329,7 +326,7 @@ struct atomic_access {
 	uint64_t *original;
 };
 
-static ACCESS void *run_atomic(void *to, const void *argument, size_t length)
+static UNSANITIZED void *run_atomic(void *to, const void *argument, size_t length)
 {
 	const struct atomic_access *access = argument;
 	const struct packet_header *request = access->request;

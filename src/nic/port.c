@@ -3,8 +3,6 @@
 #include <netinet/in.h>
 #include <string.h>
 
-#define FLOW_LABEL_MASK 0xfffff
-
 static bool port_has_destination(const struct port *port, const struct path *path)
 {
 	if (!path->is_roce)

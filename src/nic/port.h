@@ -7,7 +7,6 @@
 
 #define PORT_NUMBER 1
 #define PORT_GID_TABLE_SIZE 256
-#define DEFAULT_PKEY 0xffff
 #define FIRST_MULTICAST_LID 0xc000
 
 struct gid_entry {

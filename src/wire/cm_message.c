@@ -234,13 +234,12 @@ enum {
 	IP_HEADER_PORT = 2,
 	IP_HEADER_SOURCE = 4,
 	IP_HEADER_DESTINATION = 20,
-	IPV4_OFFSET = 12,
 };
 
 void cm_ip_header_encode(const struct cm_ip_header *header, uint8_t bytes[CM_IP_HEADER_SIZE])
 {
 	bool is_ipv4 = gid_is_ipv4(&header->destination);
-	size_t skip = is_ipv4 ? IPV4_OFFSET : 0;
+	size_t skip = is_ipv4 ? GID_IPV4_OFFSET : 0;
 
 	memset(bytes, 0, CM_IP_HEADER_SIZE);
 	bytes[IP_HEADER_IP_VERSION] = (is_ipv4 ? 4 : 6) << 4;
@@ -254,7 +253,7 @@ bool cm_ip_header_decode(const uint8_t bytes[CM_IP_HEADER_SIZE], struct cm_ip_he
 {
 	static const union ibv_gid mapped = { .raw = { [10] = 0xff, [11] = 0xff } };
 	unsigned ip_version = bytes[IP_HEADER_IP_VERSION] >> 4;
-	size_t skip = ip_version == 4 ? IPV4_OFFSET : 0;
+	size_t skip = ip_version == 4 ? GID_IPV4_OFFSET : 0;
 
 	if (bytes[IP_HEADER_VERSION] != 0 || (ip_version != 4 && ip_version != 6))
 		return false;

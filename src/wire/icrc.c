@@ -100,8 +100,9 @@ static OUT_OF_LINE uint32_t open_in_flow(const struct icrc_flow *flow, uint16_t 
 			     .protocol = IPPROTO_UDP },
 			   udp };
 
-		memcpy(&ipv4.ip.saddr, flow->source.raw + 12, sizeof(ipv4.ip.saddr));
-		memcpy(&ipv4.ip.daddr, flow->destination.raw + 12, sizeof(ipv4.ip.daddr));
+		memcpy(&ipv4.ip.saddr, flow->source.raw + GID_IPV4_OFFSET, sizeof(ipv4.ip.saddr));
+		memcpy(&ipv4.ip.daddr, flow->destination.raw + GID_IPV4_OFFSET,
+		       sizeof(ipv4.ip.daddr));
 		return open_crc((const uint8_t *)&ipv4, packet);
 	}
 

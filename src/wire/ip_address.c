@@ -3,15 +3,13 @@
 #include <arpa/inet.h>
 #include <string.h>
 
-#define IPV4_OFFSET 12
-
 struct gid_text gid_text(const union ibv_gid *gid)
 {
 	bool is_ipv4 = gid_is_ipv4(gid);
 	struct gid_text result;
 
-	inet_ntop(is_ipv4 ? AF_INET : AF_INET6, &gid->raw[is_ipv4 ? IPV4_OFFSET : 0], result.text,
-		  sizeof(result.text));
+	inet_ntop(is_ipv4 ? AF_INET : AF_INET6, &gid->raw[is_ipv4 ? GID_IPV4_OFFSET : 0],
+		  result.text, sizeof(result.text));
 	return result;
 }
 
@@ -19,7 +17,7 @@ union ibv_gid gid_of_ipv4(__be32 address)
 {
 	union ibv_gid gid = { .raw = { [10] = 0xff, [11] = 0xff } };
 
-	memcpy(&gid.raw[IPV4_OFFSET], &address, sizeof(address));
+	memcpy(&gid.raw[GID_IPV4_OFFSET], &address, sizeof(address));
 	return gid;
 }
 
@@ -40,7 +38,7 @@ union ip_sockaddr gid_to_sockaddr(const union ibv_gid *gid, uint16_t port)
 
 	if (gid_is_ipv4(gid)) {
 		address.ipv4.sin_family = AF_INET;
-		memcpy(&address.ipv4.sin_addr, &gid->raw[IPV4_OFFSET], sizeof(struct in_addr));
+		memcpy(&address.ipv4.sin_addr, &gid->raw[GID_IPV4_OFFSET], sizeof(struct in_addr));
 	} else {
 		memcpy(&address.ipv6.sin6_addr, gid, sizeof(*gid));
 	}

@@ -2,8 +2,6 @@
 
 #include <string.h>
 
-#define FULL_DEFAULT_PKEY 0xffff
-
 struct mad_packet mad_seal(const struct icrc_flow *flow, const uint8_t mad[MAD_SIZE])
 {
 	static const struct packet_header header = {
@@ -17,7 +15,7 @@ struct mad_packet mad_seal(const struct icrc_flow *flow, const uint8_t mad[MAD_S
 	};
 	struct mad_packet packet;
 
-	packet_encode(&header, &(struct packet_marks){ .pkey = FULL_DEFAULT_PKEY }, packet.bytes);
+	packet_encode(&header, &(struct packet_marks){ .pkey = DEFAULT_PKEY }, packet.bytes);
 	memcpy(packet.bytes + MAD_OFFSET, mad, MAD_SIZE);
 	icrc_seal(flow, 0, packet.bytes, MAD_OFFSET + MAD_SIZE);
 	return packet;

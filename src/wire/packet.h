@@ -15,6 +15,8 @@
 #define QPN_MANAGEMENT 1U
 #define QPN_MULTICAST 0xffffffU
 
+#define DEFAULT_PKEY 0xffff
+
 #define LARGEST_MTU_SHIFT 12
 #define LARGEST_MTU (1U << LARGEST_MTU_SHIFT)
 

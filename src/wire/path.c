@@ -13,7 +13,8 @@ bool gid_is_ipv4(const union ibv_gid *gid)
 
 bool gid_is_multicast(const union ibv_gid *gid)
 {
-	return gid->raw[0] == 0xff || (gid_is_ipv4(gid) && (gid->raw[12] & 0xf0) == 0xe0);
+	return gid->raw[0] == 0xff ||
+	       (gid_is_ipv4(gid) && (gid->raw[GID_IPV4_OFFSET] & 0xf0) == 0xe0);
 }
 
 static uint32_t gid_ipv4(const union ibv_gid *gid)

@@ -7,6 +7,9 @@
 #include <string.h>
 
 #define GRH_SIZE 40
+#define FLOW_LABEL_MASK 0xfffff
+/* Where an IPv4 address lies in its mapped GID. */
+#define GID_IPV4_OFFSET 12
 
 /* The low bits of a traffic class. */
 #define ECN_MASK 3

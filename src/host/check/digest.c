@@ -5,7 +5,6 @@
  */
 #include "host/check/digest.h"
 
-#define UNSANITIZED __attribute__((no_sanitize("address", "thread", "undefined")))
 #define UNROLLED _Pragma("GCC unroll 8")
 
 typedef uint64_t __attribute__((aligned(1), may_alias)) word;

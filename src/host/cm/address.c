@@ -2,11 +2,11 @@
 
 #include "cm/hash_table.h"
 #include "host/ports.h"
+#include "wire/packet.h"
 
 #include <arpa/inet.h>
 #include <stdio.h>
 
-#define IPV4_OFFSET 12
 #define MULTICAST_LIDS 0x3fff
 
 /* The kernel's struct sockaddr_ib, which only librdmacm's headers declare. */
@@ -82,7 +82,8 @@ int address_from_sockaddr(const void *sockaddr, size_t length, enum port_space s
 		return read_gid_sockaddr(&from.ib, address, why);
 	if (from.family == AF_INET) {
 		address->ip = ipv4_wildcard;
-		memcpy(&address->ip.raw[IPV4_OFFSET], &from.ipv4.sin_addr, sizeof(struct in_addr));
+		memcpy(&address->ip.raw[GID_IPV4_OFFSET], &from.ipv4.sin_addr,
+		       sizeof(struct in_addr));
 		address->port = ntohs(from.ipv4.sin_port);
 	} else {
 		memcpy(&address->ip, &from.ipv6.sin6_addr, sizeof(address->ip));
@@ -98,7 +99,8 @@ size_t address_to_sockaddr(const struct cm_address *address, void *sockaddr, siz
 
 	if (address->family == AF_INET) {
 		to.ipv4.sin_port = htons(address->port);
-		memcpy(&to.ipv4.sin_addr, &address->ip.raw[IPV4_OFFSET], sizeof(struct in_addr));
+		memcpy(&to.ipv4.sin_addr, &address->ip.raw[GID_IPV4_OFFSET],
+		       sizeof(struct in_addr));
 	} else if (address->family == AF_INET6) {
 		to.ipv6.sin6_port = htons(address->port);
 		memcpy(&to.ipv6.sin6_addr, &address->ip, sizeof(address->ip));
@@ -118,7 +120,7 @@ struct address_text address_ip_text(const struct cm_address *address)
 	bool is_ipv4 = address->family == AF_INET;
 	struct address_text result;
 
-	inet_ntop(is_ipv4 ? AF_INET : AF_INET6, &address->ip.raw[is_ipv4 ? IPV4_OFFSET : 0],
+	inet_ntop(is_ipv4 ? AF_INET : AF_INET6, &address->ip.raw[is_ipv4 ? GID_IPV4_OFFSET : 0],
 		  result.text, sizeof(result.text));
 	return result;
 }
@@ -164,7 +166,7 @@ struct cm_address address_loopback(const struct cm_address *like)
 
 	loopback.ip.raw[15] = 1;
 	if (address_protocol(like) == AF_INET)
-		loopback.ip.raw[IPV4_OFFSET] = IN_LOOPBACKNET;
+		loopback.ip.raw[GID_IPV4_OFFSET] = IN_LOOPBACKNET;
 	else if (like->family == AF_IB)
 		loopback.ip = process_ports()[0].gids[0].gid;
 	return loopback;
@@ -247,14 +249,14 @@ static union ibv_gid infiniband_group(const struct cm_address *address)
 	static const uint8_t assigned_by_subnet[] = { 0xa0, 0x1b };
 	bool is_ipv4 = address_protocol(address) == AF_INET;
 	union ibv_gid group = { .raw = { 0xff, 0x12, is_ipv4 ? 0x40 : 0x60, 0x1b, 0xff, 0xff } };
-	size_t kept = is_ipv4 ? IPV4_OFFSET : 6;
+	size_t kept = is_ipv4 ? GID_IPV4_OFFSET : 6;
 
 	if (address->family == AF_IB ||
 	    !memcmp(&address->ip.raw[2], assigned_by_subnet, sizeof(assigned_by_subnet)))
 		return address->ip;
 	memcpy(&group.raw[kept], &address->ip.raw[kept], sizeof(group) - kept);
 	if (is_ipv4)
-		group.raw[IPV4_OFFSET] &= 0x0f;
+		group.raw[GID_IPV4_OFFSET] &= 0x0f;
 	if (address->space == PORT_SPACE_UDP)
 		group.raw[7] = 1;
 	return group;

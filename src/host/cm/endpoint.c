@@ -8,7 +8,6 @@
 
 #define RDMA_CM_QKEY 0x01234567
 #define IPOIB_QKEY 0x0b1b
-#define FLOW_LABEL_MASK 0xfffff
 #define ACK_TIMEOUT_MAX 31
 
 int endpoint_init(struct endpoint *endpoint, struct cm_service *service,

@@ -171,7 +171,7 @@ static uint8_t *write_mac(uint8_t *to, const union ibv_gid *gid)
 {
 	to[0] = gid_is_multicast(gid) ? 3 : 2;
 	to[1] = 0;
-	return mempcpy(to + 2, &gid->raw[12], 4);
+	return mempcpy(to + 2, &gid->raw[GID_IPV4_OFFSET], 4);
 }
 
 static void record_packet(struct capture *capture, struct path path, const uint8_t *packet,
