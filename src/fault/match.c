@@ -46,7 +46,7 @@ enum traffic traffic_of(enum operation operation)
 void occasion_set_qp(struct occasion *occasion, struct qp *qp)
 {
 	occasion->qp = qp;
-	occasion->device = qp->port - qp->nic->config.ports;
+	occasion->device = qp_device(qp);
 	if (!occasion->peer && qp->transport != TRANSPORT_UD) {
 		occasion->peer = &qp->path.destination;
 		occasion->peer_lid = qp->path.destination_lid;

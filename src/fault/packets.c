@@ -266,7 +266,7 @@ struct transfer injector_transmit(struct injector *injector, struct qp *qp,
 			.path = *burst->path,
 			.payload = payload,
 			.direction = DIRECTION_OUT,
-			.device = qp->port - qp->nic->config.ports,
+			.device = qp_device(qp),
 			.qpn = qp->qpn,
 		};
 
@@ -300,7 +300,7 @@ void injector_receive(struct injector *injector, const struct tapped_packet *bur
 	first.direction = DIRECTION_IN;
 	first.qpn = burst->header.dest_qpn;
 	if (qp)
-		first.device = qp->port - qp->nic->config.ports;
+		first.device = qp_device(qp);
 	if (qp && qp->transport != TRANSPORT_UD && qp->state >= IBV_QPS_RTR && qp->path.is_local)
 		first.path = path_reversed(&qp->path);
 	do {

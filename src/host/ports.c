@@ -30,11 +30,6 @@ static int shortage_in_errno(void)
 	return is_shortage(errno) ? errno : 0;
 }
 
-static bool gid_is_ipv4_loopback(const union ibv_gid *gid)
-{
-	return gid_is_ipv4(gid) && gid->raw[12] == IN_LOOPBACKNET;
-}
-
 static bool gid_is_loopback(const union ibv_gid *gid)
 {
 	return gid_is_ipv4_loopback(gid) || gid_equal(gid, &(union ibv_gid){ .raw[15] = 1 });

@@ -36,7 +36,7 @@ void responder_update_gate(struct qp *qp)
 	/* These change only on the way through RESET, where the gate closes. */
 	view->peer_qpn = qp->attr.dest_qp_num;
 	view->mtu_shift = qp->mtu_shift;
-	view->port = qp->port - qp->nic->config.ports;
+	view->port = qp_device(qp);
 	/* Last, so that whoever sees it also sees the terms that came with it. */
 	view->state = qp->state;
 	if (view->gate == rights)

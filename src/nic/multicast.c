@@ -20,7 +20,7 @@ struct multicast_group *multicast_find(struct nic *nic, const union ibv_gid *gid
 	     place; place = intervals_find_next(place, wanted.begin, wanted.end)) {
 		struct multicast_group *group = container_of(place, struct multicast_group, place);
 
-		if (!memcmp(&group->gid, gid, sizeof(*gid)))
+		if (gid_equal(&group->gid, gid))
 			return group;
 	}
 	return NULL;

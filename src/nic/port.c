@@ -3,25 +3,32 @@
 #include <netinet/in.h>
 #include <string.h>
 
-static bool port_has_destination(const struct port *port, const struct path *path)
+bool port_has_gid(const struct port *port, const union ibv_gid *gid)
 {
-	if (!path->is_roce)
-		return port->lid == path->destination_lid;
 	for (unsigned i = 0; i < port->gid_count; i++) {
-		if (!memcmp(&port->gids[i].gid, &path->destination, sizeof(path->destination)))
+		if (gid_equal(&port->gids[i].gid, gid))
 			return true;
 	}
 	return false;
 }
 
+struct port *port_find_by_gid(const struct nic *nic, const union ibv_gid *gid)
+{
+	for (unsigned i = 0; i < nic->config.port_count; i++) {
+		if (port_has_gid(&nic->config.ports[i], gid))
+			return &nic->config.ports[i];
+	}
+	return NULL;
+}
+
 static bool is_local(const struct nic *nic, const struct path *path)
 {
 	/* All of 127/8 is this host, though only one address of it is in a table. */
-	if (path->is_roce && gid_is_ipv4(&path->destination) &&
-	    path->destination.raw[12] == IN_LOOPBACKNET)
-		return true;
+	if (path->is_roce)
+		return gid_is_ipv4_loopback(&path->destination) ||
+		       port_find_by_gid(nic, &path->destination);
 	for (unsigned i = 0; i < nic->config.port_count; i++) {
-		if (port_has_destination(&nic->config.ports[i], path))
+		if (nic->config.ports[i].lid == path->destination_lid)
 			return true;
 	}
 	return false;

@@ -47,6 +47,10 @@ static inline const struct gid_entry *port_gid(const struct port *port, unsigned
 
 struct nic;
 
+bool port_has_gid(const struct port *port, const union ibv_gid *gid);
+/* The first that has it, or NULL. */
+struct port *port_find_by_gid(const struct nic *nic, const union ibv_gid *gid);
+
 /* Checks an address vector for use on @port. @name is what the program calls it: "ah_attr". */
 int port_resolve_path(const struct nic *nic, const struct port *port, const char *name,
 		      const struct ibv_ah_attr *vector, struct path *path, struct refusal *why);

@@ -213,6 +213,12 @@ struct qp *qp_find(const struct nic *nic, uint32_t qpn);
 /* In order of creation. The first follows NULL. */
 struct qp *nic_next_qp(const struct nic *nic, const struct qp *qp);
 #define for_each_qp(name, nic) for (struct qp * (name) = NULL; ((name) = nic_next_qp(nic, name));)
+/* The index of its port, which programs see as a device. */
+static inline unsigned qp_device(const struct qp *qp)
+{
+	return qp->port - qp->nic->config.ports;
+}
+
 /* "RESET", "INIT" and so on. */
 const char *qp_state_name(enum ibv_qp_state state);
 const char *qp_type_name(enum ibv_qp_type type);

@@ -58,11 +58,6 @@ bool sockets_are_bound_to(const union ibv_gid *address)
 	return local && local->sockets;
 }
 
-static bool is_ipv4_loopback(const union ibv_gid *address)
-{
-	return gid_is_ipv4(address) && address->raw[12] == IN_LOOPBACKNET;
-}
-
 /* Sets *@ifindex to 0 for another host's address. @scope picks among link-local ones. */
 static int find_interface(const union ibv_gid *address, uint32_t scope, uint32_t *ifindex,
 			  struct refusal *why)
@@ -70,7 +65,7 @@ static int find_interface(const union ibv_gid *address, uint32_t scope, uint32_t
 	static struct address_list list;
 
 	*ifindex = 0;
-	if (is_ipv4_loopback(address)) {
+	if (gid_is_ipv4_loopback(address)) {
 		*ifindex = if_nametoindex("lo");
 		return *ifindex ? 0 : refuse_errno(why, "find the loopback interface");
 	}
@@ -106,7 +101,7 @@ int names_route(const union ibv_gid *address, enum route *route, struct refusal 
 	int error;
 
 	*route = peer->map && !peer->has_moved_here ? ROUTE_PEER : ROUTE_SOCKET;
-	if (*route == ROUTE_PEER || sockets_are_bound_to(address) || is_ipv4_loopback(address))
+	if (*route == ROUTE_PEER || sockets_are_bound_to(address) || gid_is_ipv4_loopback(address))
 		return 0;
 	error = find_interface(address, 0, &ifindex, why);
 	if (error || ifindex)

@@ -135,8 +135,6 @@ unsigned routes_choose(const struct rds_connection *connection, unsigned skip,
 		       struct rds_route *route);
 bool route_is_up(const struct rds_route *route);
 bool route_equal(const struct rds_route *a, const struct rds_route *b);
-/* NULL if the address is none of ours. */
-struct port *routes_find_port(const struct rds *rds, const union ibv_gid *address);
 /* The addresses at which the connection's peer can reach us. Returns their number. */
 unsigned routes_list_addresses(const struct rds_connection *connection,
 			       union ibv_gid addresses[ALTERNATES_MAX]);

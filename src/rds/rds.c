@@ -183,7 +183,8 @@ void rds_disown(struct rds *rds, bool (*has_sockets)(const union ibv_gid *addres
 
 		/* A peer that has not had the call would not hear the goodbye. */
 		if (connection->message_count == connection->pong_count && !connection->owes_call &&
-		    !has_sockets(&connection->local) && !routes_find_port(rds, &connection->local))
+		    !has_sockets(&connection->local) &&
+		    !port_find_by_gid(rds->nic, &connection->local))
 			connection_remove(connection);
 	}
 }
@@ -315,7 +316,7 @@ bool rds_needs_port(const struct rds *rds, const struct port *port)
 
 		if (connection->message_count > connection->pong_count &&
 		    (connection->last_route.port == port ||
-		     routes_find_port(rds, &connection->local) == port))
+		     port_find_by_gid(rds->nic, &connection->local) == port))
 			return true;
 	}
 	return false;

@@ -15,29 +15,9 @@ struct ranking {
 	unsigned demerits[ROUTES_MAX];
 };
 
-static bool port_has(const struct port *port, const union ibv_gid *address)
-{
-	for (unsigned i = 0; i < port->gid_count; i++) {
-		if (gid_equal(&port->gids[i].gid, address))
-			return true;
-	}
-	return false;
-}
-
-struct port *routes_find_port(const struct rds *rds, const union ibv_gid *address)
-{
-	const struct nic_config *nic = &rds->nic->config;
-
-	for (struct port *port = nic->ports; port < nic->ports + nic->port_count; port++) {
-		if (port_has(port, address))
-			return port;
-	}
-	return NULL;
-}
-
 bool route_is_up(const struct rds_route *route)
 {
-	return route->port->state == IBV_PORT_ACTIVE && port_has(route->port, &route->local);
+	return route->port->state == IBV_PORT_ACTIVE && port_has_gid(route->port, &route->local);
 }
 
 bool route_equal(const struct rds_route *a, const struct rds_route *b)
@@ -114,7 +94,7 @@ unsigned routes_choose(const struct rds_connection *connection, unsigned skip,
 
 	ranking.count = 0;
 	for (const union ibv_gid *local = addresses; local < addresses + address_count; local++) {
-		struct port *port = routes_find_port(connection->rds, local);
+		struct port *port = port_find_by_gid(connection->rds->nic, local);
 
 		if (port->state != IBV_PORT_ACTIVE)
 			continue;

@@ -197,7 +197,7 @@ struct rds_session *rds_take_request(struct rds *rds, struct rds_handshake *hand
 	    !route_is_up(route))
 		return NULL;
 	connection = connection_between(rds, &request.destination, &request.source);
-	if (!connection && routes_find_port(rds, &request.destination))
+	if (!connection && port_find_by_gid(rds->nic, &request.destination))
 		connection = connection_add(rds, &request.destination, &request.source);
 	if (!connection || (connection->session && connection->session->state == SESSION_CALLING &&
 			    prevails(connection, &request, route)))

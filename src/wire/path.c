@@ -11,6 +11,11 @@ bool gid_is_ipv4(const union ibv_gid *gid)
 	return gid->global.subnet_prefix == 0 && be64toh(gid->global.interface_id) >> 32 == 0xffff;
 }
 
+bool gid_is_ipv4_loopback(const union ibv_gid *gid)
+{
+	return gid_is_ipv4(gid) && gid->raw[GID_IPV4_OFFSET] == IN_LOOPBACKNET;
+}
+
 bool gid_is_multicast(const union ibv_gid *gid)
 {
 	return gid->raw[0] == 0xff ||

@@ -54,6 +54,7 @@ static inline bool path_equals(const struct path *a, const struct path *b)
 }
 
 bool gid_is_ipv4(const union ibv_gid *gid);
+bool gid_is_ipv4_loopback(const union ibv_gid *gid);
 bool gid_is_multicast(const union ibv_gid *gid);
 bool path_is_ipv4(const struct path *path);
 struct path path_reversed(const struct path *path);

@@ -152,7 +152,7 @@ bool address_is_wildcard(const struct cm_address *address)
 {
 	struct cm_address wildcard = address_wildcard(address);
 
-	return !memcmp(&address->ip, &wildcard.ip, sizeof(wildcard.ip));
+	return gid_equal(&address->ip, &wildcard.ip);
 }
 
 bool address_is_multicast(const struct cm_address *address)
@@ -205,7 +205,7 @@ static bool locate_gid(const union ibv_gid *gid, struct attachment *at)
 
 		/* Of an address that is listed twice, the later entry is RoCE v2. */
 		for (at->gid_index = port->gid_count; at->gid_index--;)
-			if (!memcmp(&port->gids[at->gid_index].gid, gid, sizeof(*gid)))
+			if (gid_equal(&port->gids[at->gid_index].gid, gid))
 				return true;
 	}
 	return false;

@@ -126,18 +126,9 @@ static bool say_remote_silence(struct sentence *sentence, const struct qp *qp)
 	return false;
 }
 
-static bool port_has_gid(const struct port *port, const union ibv_gid *gid)
-{
-	for (unsigned i = 0; i < port->gid_count; i++) {
-		if (gid_equal(&port->gids[i].gid, gid))
-			return true;
-	}
-	return false;
-}
-
 bool say_silence(struct sentence *sentence, const struct qp *qp)
 {
-	const char *device = device_name(qp->port - qp->nic->config.ports);
+	const char *device = device_name(qp_device(qp));
 
 	if (qp->port->state == IBV_PORT_DOWN)
 		say(sentence,

@@ -68,7 +68,7 @@ static void describe_qp(const struct qp *qp, struct qp_status *status)
 	status->qpn = qp->qpn;
 	status->serial = qp->serial;
 	status->incarnation = qp->incarnation;
-	status->device = qp->port - qp->nic->config.ports;
+	status->device = qp_device(qp);
 	if (qp->transport != TRANSPORT_UD && qp->state >= IBV_QPS_RTR) {
 		status->peer_qpn = qp->attr.dest_qp_num;
 		status->peer_gid = qp->path.destination;

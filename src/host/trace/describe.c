@@ -147,7 +147,7 @@ static char *describe_object(char *end, const struct event *event)
 	if (!qp)
 		return NULL;
 	end = line_word(end, "type", qp_type_name(qp->type));
-	return line_word(end, "device", device_name(qp->port - qp->nic->config.ports));
+	return line_word(end, "device", device_name(qp_device(qp)));
 }
 
 /* The names are part of the stored format. */

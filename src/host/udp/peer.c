@@ -13,15 +13,7 @@
 
 struct port *udp_find_port(const struct udp_link *link, const union ibv_gid *gid)
 {
-	const struct nic_config *config = &link->nic->config;
-
-	for (struct port *port = config->ports; port < config->ports + config->port_count; port++) {
-		for (unsigned i = 0; i < port->gid_count; i++) {
-			if (gid_equal(&port->gids[i].gid, gid))
-				return port;
-		}
-	}
-	return config->ports;
+	return port_find_by_gid(link->nic, gid) ?: link->nic->config.ports;
 }
 
 static union ip_sockaddr address_of(const union ibv_gid *gid, uint16_t port, uint32_t ifindex)
