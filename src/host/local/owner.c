@@ -1,9 +1,7 @@
 #include "host/local/peer.h"
 #include "host/system.h"
 
-#include <fcntl.h>
 #include <stdio.h>
-#include <unistd.h>
 
 void owner_introduce(struct home *home)
 {
@@ -80,15 +78,12 @@ const struct responder_view *owner_view(const struct qp_owner *owner, uint32_t q
 bool owner_is_stopped(const struct qp_owner *owner)
 {
 	UNDISTURBED_SCOPE;
-	char path[32], status[128] = "";
+	char path[32], status[128];
 	const char *end_of_name;
-	int fd;
 
-	snprintf(path, sizeof(path), "/proc/%d/stat", owner->pid);
-	fd = owner->fate == OWNER_LIVES ? open(path, O_RDONLY | O_CLOEXEC) : -1;
-	if (fd < 0)
+	if (owner->fate != OWNER_LIVES)
 		return false;
-	end_of_name = read(fd, status, sizeof(status) - 3) > 0 ? strrchr(status, ')') : NULL;
-	close(fd);
-	return end_of_name && (end_of_name[2] == 'T' || end_of_name[2] == 't');
+	snprintf(path, sizeof(path), "/proc/%d/stat", owner->pid);
+	end_of_name = strrchr(read_words(path, status, sizeof(status)), ')');
+	return end_of_name && end_of_name[1] && (end_of_name[2] == 'T' || end_of_name[2] == 't');
 }

@@ -2,8 +2,8 @@
 
 #include "host/explain/explain.h"
 #include "host/guard.h"
+#include "host/system.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,17 +16,10 @@
 /* The word on which a thread sleeps, or 0. */
 static uintptr_t futex_of(pid_t tid)
 {
-	char path[64], text[64] = "", *arguments;
-	ssize_t length;
-	int fd;
+	char path[64], text[64], *arguments;
 
 	snprintf(path, sizeof(path), "/proc/self/task/%d/syscall", tid);
-	fd = open(path, O_RDONLY | O_CLOEXEC);
-	if (fd < 0)
-		return 0;
-	length = read(fd, text, sizeof(text) - 1);
-	close(fd);
-	if (length <= 0 || strtol(text, &arguments, 10) != SYS_futex)
+	if (strtol(read_words(path, text, sizeof(text)), &arguments, 10) != SYS_futex)
 		return 0;
 	return strtoull(arguments, NULL, 16);
 }
