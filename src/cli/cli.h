@@ -43,7 +43,7 @@ void set_joined(const char *variable, const char *first, const char *separator, 
 #define STATUS_LINE_SIZE 128
 /* What follows @field in /proc/PID/status, or "". */
 const char *process_status(long pid, const char *field, char line[STATUS_LINE_SIZE]);
-/* Or is it. */
+/* Also if it is @ancestor. */
 bool process_descends_from(pid_t pid, pid_t ancestor);
 
 uint64_t now(void);

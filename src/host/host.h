@@ -58,8 +58,8 @@ void host_expect_poll(struct host *host);
 /* After arming a CQ: the program is likely to sleep next. */
 void host_expect_sleep(struct host *host);
 /*
- * Before blocking for an event: drives the engine for a few microseconds, as long as that has been
- * paying off, until *@has_arrived. @home is NULL for a service.
+ * Before blocking for an event: drives the engine for a moment, as long as that has been paying
+ * off, until *@has_arrived. @home is NULL for a service.
  */
 struct host *host_spin(struct host *host, struct nic *const *home, const bool *has_arrived);
 

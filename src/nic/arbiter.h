@@ -47,12 +47,12 @@ static inline bool arbiter_is_idle(const struct arbiter *arbiter)
 	return list_is_empty(&arbiter->queue);
 }
 
-/* Harmless for a contender that is waiting already, as the next is for one that is not. */
 static inline bool contender_is_in(const struct contender *contender)
 {
 	return list_is_linked(&contender->link) || timer_is_armed(&contender->rank);
 }
 
+/* Harmless for a contender that is waiting already, as the next is for one that is not. */
 static inline void arbiter_join(struct arbiter *arbiter, struct contender *contender)
 {
 	if (!list_is_linked(&contender->link))

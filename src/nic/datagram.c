@@ -13,7 +13,7 @@
 #define PACKET_KIND_IPV6 1
 #define PACKET_KIND_IPV4 2
 
-/* Datagrams come in runs from one sender, so the last one's is kept. */
+/* Datagrams come in runs from one sender, so the last one's GRH is kept. */
 const uint8_t *datagram_grh(struct nic *nic, const struct packet_header *header,
 			    const struct path *path)
 {

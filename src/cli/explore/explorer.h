@@ -68,8 +68,10 @@ static inline bool is_dependable(const struct finding *finding)
 	return finding->runs && finding->failures == finding->runs;
 }
 
-/* On standard error. The bar is for a terminal, and anything else gets a line now and then. */
-/* A NULL @task takes the bar away. */
+/*
+ * On standard error. The bar is for a terminal, and anything else gets a line now and then. A NULL
+ * @task takes the bar away.
+ */
 void report_progress(const char *task, unsigned done, unsigned total);
 void report_line(const char *format, ...) PRINTF_LIKE(1);
 /* "crashes (SIGSEGV)" and so on. Good until the next call. */

@@ -62,7 +62,7 @@ void say_unreadiness(struct sentence *sentence, const struct qp *qp, const struc
 void say_no_route(struct sentence *sentence, struct nic *nic, uint32_t qpn,
 		  const struct path *path);
 
-/* What each kind of event comes to: failures.c, drops.c and waits.c. */
+/* What each kind of event comes to: failures.c, silence.c, drops.c and waits.c. */
 
 void explain_failed_send(struct nic *nic, const struct event *event);
 void explain_failed_responder(struct nic *nic, const struct event *event);

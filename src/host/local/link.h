@@ -72,7 +72,7 @@ struct local_link {
 int local_open(struct local_link *link, struct host *host, struct nic *nic, struct refusal *why);
 void local_close(struct local_link *link);
 
-/* Some of our QPs have changed their lanes. The peers are told by the next. */
+/* Some of our QPs have changed their lanes. The second tells the peers. */
 void local_change_lanes(struct local_link *trunk);
 void local_announce_lanes(struct local_link *trunk);
 /* Before nic_branch(). The next comes after it, and the last before nic_rejoin(). */

@@ -1,6 +1,6 @@
 /*
  * host_now() waits for all the instructions before it, such as the copy of the last message, and
- * then costs as much as the rest of an event. This clock asks it every few microseconds, and goes
+ * then costs as much as the rest of an event. This clock asks it every 20 microseconds, and goes
  * by the processor's counter in between.
  */
 #pragma once

@@ -11,7 +11,7 @@
 #include "nic/qp.h"
 #include "wire/sorting.h"
 
-/* One for each device, and the shortcut. */
+/* Enough for each device's and the shortcut's. */
 #define UDP_MAX_RECEIVERS 33
 
 /* What the IP and UDP headers of a packet said. IPv4 addresses are mapped, as in a GID. */

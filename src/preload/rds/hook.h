@@ -22,7 +22,7 @@
 		}                                       \
 	} while (0)
 
-/* The one optional argument of ioctl() and fcntl(), which is in a register whatever its type. */
+/* The one optional argument of ioctl(), which is in a register whatever its type. */
 #define ARGUMENT_AFTER(last)                              \
 	({                                                \
 		va_list arguments_;                       \

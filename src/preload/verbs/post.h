@@ -25,7 +25,7 @@ static inline int post_one(struct host *host, struct verbs_qp *qp, const struct 
 	return qp_post_send(qp->engine, wr, post_path(qp, wr), why);
 }
 
-/* The common case, without the engine's lock. False if it has done nothing. */
+/* The common case. Called without the engine's lock. False if it has done nothing. */
 static inline bool post_at_once(struct verbs_qp *qp, const struct ibv_send_wr *wr)
 {
 	struct host *host = host_enter_at_once(&qp->engine->nic);
