@@ -46,7 +46,6 @@ const char *process_status(long pid, const char *field, char line[STATUS_LINE_SI
 /* Also if it is @ancestor. */
 bool process_descends_from(pid_t pid, pid_t ancestor);
 
-uint64_t now(void);
 const char *temporary_folder(void);
 
 /* "verbatim: ", the text and a newline, on standard error. */

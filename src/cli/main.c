@@ -10,7 +10,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 void complain(const char *format, ...)
 {
@@ -74,14 +73,6 @@ bool process_descends_from(pid_t pid, pid_t ancestor)
 	while (pid && pid != ancestor)
 		pid = (pid_t)strtol(process_status(pid, "PPid:", line), NULL, 10);
 	return pid;
-}
-
-uint64_t now(void)
-{
-	struct timespec time;
-
-	clock_gettime(CLOCK_MONOTONIC, &time);
-	return time.tv_sec * SECOND + time.tv_nsec;
 }
 
 const char *temporary_folder(void)

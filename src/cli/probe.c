@@ -1,6 +1,7 @@
 #include "cli/probe.h"
 
 #include "cli/cli.h"
+#include "host/system.h"
 #include "wire/mad.h"
 
 #include <errno.h>
@@ -9,7 +10,6 @@
 #include <netinet/udp.h>
 #include <poll.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #define ATTEMPT_TIME (500 * MILLISECOND)
@@ -39,7 +39,8 @@ static int open_socket(sa_family_t family)
 
 int probe_open(struct probe *probe, const struct sockaddr *host, socklen_t size)
 {
-	*probe = (struct probe){ .fd = open_socket(host->sa_family), .number = (uint32_t)now() };
+	*probe = (struct probe){ .fd = open_socket(host->sa_family),
+				 .number = (uint32_t)host_now() };
 	memcpy(&probe->destination, host, size);
 	if (probe->fd < 0 || connect(probe->fd, host, size) ||
 	    getsockname(probe->fd, &probe->source.any, &size))
@@ -53,7 +54,7 @@ int probe_open(struct probe *probe, const struct sockaddr *host, socklen_t size)
 /* Returns its size, or -1 with errno. */
 static ssize_t await_datagram(int fd, union datagram *datagram, uint64_t deadline)
 {
-	uint64_t time = now();
+	uint64_t time = host_now();
 
 	if (time < deadline &&
 	    poll(&(struct pollfd){ fd, POLLIN }, 1, (int)((deadline - time) / MILLISECOND)))
@@ -84,7 +85,7 @@ static int send_echo(struct probe *probe, size_t size)
 
 static int echo_once(struct probe *probe, size_t size, struct echo *reply)
 {
-	uint64_t start = now();
+	uint64_t start = host_now();
 	union datagram answer;
 	int error = send_echo(probe, size);
 
@@ -97,7 +98,7 @@ static int echo_once(struct probe *probe, size_t size, struct echo *reply)
 		    answer.echo.header.kind == htobe32(CONTROL_ECHO_REPLY) &&
 		    answer.echo.header.number == probe->number) {
 			*reply = answer.echo;
-			probe->round_trip = now() - start;
+			probe->round_trip = host_now() - start;
 			break;
 		}
 	}
@@ -128,7 +129,7 @@ static int ask_once(int fd, const struct probe *probe)
 				      .local_id = probe->number,
 				      .pkey = UINT16_MAX };
 	struct icrc_flow flow = { probe->flow.source, probe->flow.destination, ROCE_UDP_PORT };
-	uint64_t deadline = now() + ATTEMPT_TIME;
+	uint64_t deadline = host_now() + ATTEMPT_TIME;
 	union datagram answer;
 	uint8_t mad[MAD_SIZE];
 	ssize_t length;

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "base/refusal.h"
+#include "host/system.h"
 #include "nic/cq.h"
 
 struct host;
@@ -143,6 +144,5 @@ int host_serve_device(struct host *host, unsigned device, struct refusal *why);
 /* Closes its socket. Its port is down and has no address until it is served again. */
 void host_leave_device(struct host *host, unsigned device);
 
-uint64_t host_now(void);
 /* Unpredictable. */
 uint32_t host_random(struct host *host);

@@ -1,7 +1,5 @@
 #include "host/system.h"
 
-#include "host/host.h"
-
 #include <fcntl.h>
 #include <signal.h>
 #include <time.h>

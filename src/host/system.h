@@ -28,6 +28,7 @@ int thread_start(pthread_t *thread, const char *name, void *(*run)(void *), void
 /* The beginning of a file in /proc as one line, with spaces between its strings, or "". */
 const char *read_words(const char *path, char *text, size_t size);
 
+uint64_t host_now(void);
 void sleep_for(uint64_t nanoseconds);
 
 static inline void cpu_relax(void)

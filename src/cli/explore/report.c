@@ -1,5 +1,6 @@
 #include "cli/cli.h"
 #include "cli/explore/explorer.h"
+#include "host/system.h"
 
 #include <ctype.h>
 #include <stdarg.h>
@@ -29,10 +30,10 @@ void report_progress(const char *task, unsigned done, unsigned total)
 		fprintf(stderr, ERASE_LINE "%-10s [%-*.*s] %u/%u", task, width,
 			(int)((uint64_t)width * done / MAX(total, 1)), BAR, done, total);
 	} else if (!last_line) {
-		last_line = now();
-	} else if (task && now() - last_line >= LINE_INTERVAL) {
+		last_line = host_now();
+	} else if (task && host_now() - last_line >= LINE_INTERVAL) {
 		complain("%s: %u of %u", task, done, total);
-		last_line = now();
+		last_line = host_now();
 	}
 }
 

@@ -5,6 +5,7 @@
  */
 #include "cli/cli.h"
 #include "cli/explore/explorer.h"
+#include "host/system.h"
 
 #define CONFIRMATIONS 10
 /* Each of these takes the whole time limit. */
@@ -86,12 +87,12 @@ static bool take_half(struct explorer *explorer, struct finding *finding, unsign
 
 static void narrow(struct explorer *explorer, struct finding *finding)
 {
-	uint64_t deadline = now() + NARROWING_TIME;
+	uint64_t deadline = host_now() + NARROWING_TIME;
 
 	for (unsigned step = 0; step < finding->schedule.count; step++) {
 		report_progress("narrowing", step, finding->schedule.count);
-		while (now() < deadline && (take_half(explorer, finding, step, false) ||
-					    take_half(explorer, finding, step, true)))
+		while (host_now() < deadline && (take_half(explorer, finding, step, false) ||
+						 take_half(explorer, finding, step, true)))
 			continue;
 	}
 }

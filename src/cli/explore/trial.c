@@ -7,6 +7,7 @@
 #include "cli/cli.h"
 #include "cli/supervise.h"
 #include "config/rules.h"
+#include "host/system.h"
 
 #include <dirent.h>
 #include <fcntl.h>
@@ -145,7 +146,7 @@ static void take_signals(struct keeper *keeper)
 static bool attend(struct keeper *keeper, uint64_t deadline)
 {
 	struct pollfd fds[] = { { keeper->signal_fd, POLLIN }, { keeper->output_fd, POLLIN } };
-	uint64_t time = now();
+	uint64_t time = host_now();
 
 	if (time >= deadline)
 		return false;
@@ -194,7 +195,7 @@ static void visit_descendants(void (*visit)(long pid))
 
 static void outwait_children(struct keeper *keeper, uint64_t time)
 {
-	uint64_t deadline = now() + time;
+	uint64_t deadline = host_now() + time;
 
 	while (keeper->has_children && attend(keeper, deadline))
 		continue;
@@ -243,7 +244,7 @@ static void judge(const struct keeper *keeper)
 
 static void run_program(struct keeper *keeper)
 {
-	uint64_t start = now();
+	uint64_t start = host_now();
 	int ends[2];
 
 	if (pipe2(ends, O_CLOEXEC) || (keeper->program = fork()) < 0) {
@@ -259,7 +260,7 @@ static void run_program(struct keeper *keeper)
 	while (keeper->has_program && !keeper->is_dismissed &&
 	       attend(keeper, start + keeper->trial->time_limit))
 		continue;
-	outcome->duration = now() - start;
+	outcome->duration = host_now() - start;
 	judge(keeper);
 	end_descendants(keeper);
 }

@@ -1,6 +1,7 @@
 /* Asks all the processes side by side, so that those that do not answer cost one wait in all. */
 #include "cli/cli.h"
 #include "cli/stat/sample.h"
+#include "host/system.h"
 #include "host/tap/protocol.h"
 
 #include <poll.h>
@@ -67,7 +68,7 @@ static void begin(struct conversation *talk, const struct process_sample *known,
 	socklen_t size = sizeof(owner);
 
 	talk->deadline =
-		now() + (known && known->health == HEALTH_SILENT ? SHORT_PATIENCE : PATIENCE);
+		host_now() + (known && known->health == HEALTH_SILENT ? SHORT_PATIENCE : PATIENCE);
 	process->pid = known ? known->pid : 0;
 	/* Connections would pile up in its backlog. */
 	if (known && is_stopped(known->pid)) {
@@ -110,7 +111,7 @@ static bool take_page(struct conversation *talk)
 		process->qps[process->qp_count++] =
 			(struct qp_sample){ page.qps[i], .time = page.process.time };
 	talk->cursor = page.next_cursor;
-	talk->deadline = now() + PATIENCE;
+	talk->deadline = host_now() + PATIENCE;
 	return true;
 }
 
@@ -132,7 +133,7 @@ static void listen_to(struct conversation *talk)
 /* False when all are over. */
 static bool take_turn(struct conversation *talks, struct pollfd *fds, size_t count)
 {
-	uint64_t deadline = NEVER, time = now();
+	uint64_t deadline = NEVER, time = host_now();
 
 	for (size_t i = 0; i < count; i++) {
 		fds[i] = (struct pollfd){ talks[i].fd, POLLIN };
@@ -142,7 +143,7 @@ static bool take_turn(struct conversation *talks, struct pollfd *fds, size_t cou
 	if (deadline == NEVER)
 		return false;
 	poll(fds, count, (deadline - time) / MILLISECOND + 1);
-	time = now();
+	time = host_now();
 	for (size_t i = 0; i < count; i++) {
 		struct conversation *talk = &talks[i];
 

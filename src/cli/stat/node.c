@@ -3,6 +3,7 @@
 #include "cli/rds.h"
 #include "cli/stat/sample.h"
 #include "host/process.h"
+#include "host/system.h"
 #include "socket/launch.h"
 
 #include <json-c/json.h>
@@ -86,6 +87,6 @@ void sample_node(struct sample *sample, const struct sample *earlier, pid_t ance
 	json_object_object_add(sample->rds, "state", json_object_new_string(health_name(health)));
 	json_object_object_add(sample->rds, "counters",
 			       rds ? rds_report(REPORT_STATS, PATIENCE) : NULL);
-	sample->rds_time = now();
+	sample->rds_time = host_now();
 	add_rates(sample, earlier);
 }

@@ -2,6 +2,7 @@
 #include "cli/cli.h"
 #include "cli/stat/stat.h"
 #include "cli/stat/tables.h"
+#include "host/system.h"
 
 #include <curses.h>
 #include <poll.h>
@@ -159,7 +160,7 @@ static bool attend_until(struct top *top, uint64_t deadline)
 			key = getch();
 			obey(top, key);
 		} while (key != ERR && key != 'q');
-		time = now();
+		time = host_now();
 		if (key == 'q' || (time >= deadline && !top->is_paused))
 			return key != 'q';
 		/* A resize just before this shows when it returns. */
@@ -182,7 +183,7 @@ static int follow(struct top *top, struct refusal *why)
 			return error;
 		sample_free(&earlier);
 		sort(top);
-		if (!attend_until(top, now() + interval))
+		if (!attend_until(top, host_now() + interval))
 			return 0;
 	}
 }
