@@ -38,8 +38,8 @@ static _Noreturn void usage(FILE *stream, int status)
 		"  -d, --data FILE      also write the sweeps there\n"
 		"  -l, --list           name the rows, and run nothing\n"
 		"  -v, --verbose        show each command and what it prints\n"
-		"A row is PATH/COMPARISON/SIZE. ROW is a pattern for its first parts, such as "
-		"host,\n"
+		"A row is PATH/COMPARISON/SIZE. "
+		"ROW is a pattern for its first parts, such as host,\n"
 		"'*/send-lat/8' or 'wire/ib_*'. VERBATIM_SET applies. The paths:\n",
 		FULL_ROUNDS, QUICK_ROUNDS, MAX_ROUNDS, MAX_MILLISECONDS, MILLISECONDS);
 	for (int path = 0; path < PATHS; path++)

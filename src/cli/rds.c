@@ -22,10 +22,10 @@ static int help(void)
 {
 	printf("Usage: %s\n\n"
 	       "`info` shows this host's connections, sockets and stalled ports, `stats` its\n"
-	       "counters, and `config` shows or changes its settings. `flush` waits until all "
-	       "that\n"
-	       "has been sent is delivered, and fails if anything was lost. `node` keeps a node "
-	       "in\n"
+	       "counters, and `config` shows or changes its settings. "
+	       "`flush` waits until all that\n"
+	       "has been sent is delivered, and fails if anything was lost. "
+	       "`node` keeps a node in\n"
 	       "the foreground, which answers pings on the --net interfaces.\n",
 	       usage);
 	return EXIT_SUCCESS;

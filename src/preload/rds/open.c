@@ -35,10 +35,8 @@ static void warn_of_unshared_options(void)
 	     secure_getenv("VERBATIM_TRACE")) &&
 	    !atomic_exchange(&has_warned, true))
 		log_line("rds: this run's rules, captures, traces and settings do not reach RDS "
-			 "traffic, "
-			 "which the node of fabric %s carries; use --fabric private, or give them "
-			 "to "
-			 "`verbatim rds node`",
+			 "traffic, which the node of fabric %s carries; use --fabric private, or "
+			 "give them to `verbatim rds node`",
 			 settings->fabric);
 }
 

@@ -48,7 +48,7 @@ static bool read_grh(const void *bytes, struct path *path)
 		*path = (struct path){
 			.source = grh.sgid,
 			.destination = grh.dgid,
-			.flow_label = first_word & 0xfffff,
+			.flow_label = first_word & FLOW_LABEL_MASK,
 			.traffic_class = (uint8_t)(first_word >> 20),
 			.hop_limit = grh.hop_limit,
 		};
@@ -81,7 +81,7 @@ static int route_back(const struct port *port, const struct ibv_grh *grh,
 	/* From the end, since a RoCE v2 entry follows its v1 twin. */
 	for (unsigned i = port->gid_count; i--;) {
 		route->sgid_index = (uint8_t)i;
-		if (!memcmp(&port->gids[i].gid, &path.destination, sizeof(path.destination)))
+		if (gid_equal(&port->gids[i].gid, &path.destination))
 			return 0;
 	}
 	return refuse(why, EINVAL, "the datagram was sent to %s, which is no GID of this port",

@@ -22,9 +22,17 @@ static const struct object_type pd_type = {
 	.destroy = destroy_pd,
 };
 
-static const struct object_type parent_type = { "parent domain", "ibv_dealloc_pd",
-						"ibv_alloc_parent_domain" };
-static const struct object_type td_type = { "thread domain", "ibv_dealloc_td", "ibv_alloc_td" };
+static const struct object_type parent_type = {
+	.noun = "parent domain",
+	.create_verb = "ibv_alloc_parent_domain",
+	.destroy_verb = "ibv_dealloc_pd",
+};
+
+static const struct object_type td_type = {
+	.noun = "thread domain",
+	.create_verb = "ibv_alloc_td",
+	.destroy_verb = "ibv_dealloc_td",
+};
 
 EXPORT struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {

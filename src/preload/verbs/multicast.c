@@ -16,7 +16,7 @@ static struct attachment *find_attachment(struct verbs_qp *qp, const union ibv_g
 	list_for_each(node, &qp->groups) {
 		struct attachment *attachment = container_of(node, struct attachment, link);
 
-		if (!memcmp(&attachment->gid, gid, sizeof(*gid)))
+		if (gid_equal(&attachment->gid, gid))
 			return attachment;
 	}
 	return NULL;
@@ -32,9 +32,11 @@ static int leave_group(struct object *object, struct refusal *why)
 	return error;
 }
 
-static const struct object_type attachment_type = { "multicast attachment",
-						    .create_verb = "ibv_attach_mcast",
-						    .destroy = leave_group };
+static const struct object_type attachment_type = {
+	.noun = "multicast attachment",
+	.create_verb = "ibv_attach_mcast",
+	.destroy = leave_group,
+};
 
 static int join_group(struct attachment *attachment, struct verbs_qp *qp, const union ibv_gid *gid,
 		      uint16_t lid, struct refusal *why)

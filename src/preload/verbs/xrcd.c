@@ -107,8 +107,12 @@ static int close_domain(struct object *object, struct refusal *why)
 	return 0;
 }
 
-static const struct object_type xrcd_type = { "XRCD", "ibv_close_xrcd", "ibv_open_xrcd",
-					      .destroy = close_domain };
+static const struct object_type xrcd_type = {
+	.noun = "XRCD",
+	.create_verb = "ibv_open_xrcd",
+	.destroy_verb = "ibv_close_xrcd",
+	.destroy = close_domain,
+};
 
 static int check_attr(const struct ibv_xrcd_init_attr *attr, struct stat *file, struct refusal *why)
 {
