@@ -4,7 +4,6 @@
 
 #include <math.h>
 #include <stdarg.h>
-#include <string.h>
 
 #define LARGEST_COUNTED_SIZE 64 /* longer messages are reported in bytes a second */
 

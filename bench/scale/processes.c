@@ -2,7 +2,6 @@
 #include "scale/verbs.h"
 #include "scale/workloads.h"
 
-#include <stdatomic.h>
 #include <sys/mman.h>
 #include <unistd.h>
 

@@ -4,7 +4,6 @@
 #include "nic/express.h"
 #include "nic/multicast.h"
 #include "nic/page_table.h"
-#include "nic/qp_table.h"
 #include "nic/requester.h"
 #include "nic/responder.h"
 

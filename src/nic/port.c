@@ -1,8 +1,5 @@
 #include "nic/nic.h"
 
-#include <netinet/in.h>
-#include <string.h>
-
 bool port_has_gid(const struct port *port, const union ibv_gid *gid)
 {
 	for (unsigned i = 0; i < port->gid_count; i++) {

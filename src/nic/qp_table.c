@@ -1,6 +1,5 @@
 #include "nic/qp_table.h"
 
-#include "nic/inject.h"
 #include "nic/stale.h"
 
 #include <stdlib.h>

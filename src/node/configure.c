@@ -1,5 +1,4 @@
 /* Changes to the configuration, from `verbatim rds config` and through /proc/driver/rds/config. */
-#include "host/system.h"
 #include "node/node.h"
 #include "socket/launch.h"
 

@@ -2,7 +2,6 @@
 #include "host/interface.h"
 #include "host/system.h"
 #include "node/node.h"
-#include "wire/ip_address.h"
 
 #include <stdlib.h>
 

@@ -3,7 +3,6 @@
 #include "host/insist.h"
 
 #include <time.h>
-#include <unistd.h>
 
 /* Tiny messages fill a lane with their records long before they fill a large buffer. */
 #define UNREAD_MESSAGES_MAX 32768

@@ -1,7 +1,5 @@
 #include "cli/explore/schedule.h"
 
-#include "fault/values.h"
-
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>

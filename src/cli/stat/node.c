@@ -4,7 +4,6 @@
 #include "cli/stat/sample.h"
 #include "host/process.h"
 #include "host/system.h"
-#include "socket/launch.h"
 
 #include <json-c/json.h>
 #include <stdlib.h>

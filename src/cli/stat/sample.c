@@ -3,7 +3,6 @@
 #include "base/words.h"
 #include "cli/cli.h"
 #include "host/tap/protocol.h"
-#include "socket/launch.h"
 #include "wire/psn.h"
 
 #include <json-c/json.h>

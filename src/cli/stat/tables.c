@@ -6,7 +6,6 @@
 #include <json-c/json.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 #include <wchar.h>
 
 #define CELL_SIZE 160

@@ -8,7 +8,6 @@
 #include "host/system.h"
 
 #include <stdlib.h>
-#include <unistd.h>
 
 #define POISON 0xbd
 #define EXIT_PATIENCE (2 * SECOND)

@@ -3,7 +3,6 @@
 
 #include "host/cm/remote.h"
 #include "host/explain/explain.h"
-#include "host/ports.h"
 #include "wire/packet.h"
 
 #define RDMA_CM_QKEY 0x01234567

@@ -12,7 +12,6 @@
 #include "host/local/greeting.h"
 #include "host/process.h"
 #include "host/system.h"
-#include "nic/qp_table.h"
 
 #include <stdlib.h>
 #include <string.h>

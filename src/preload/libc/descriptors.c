@@ -1,6 +1,5 @@
 /* Calls that close and copy descriptors, and writes to those that stand for a kernel's files. */
 #include "host/custody.h"
-#include "host/host.h"
 #include "host/next.h"
 #include "host/process.h"
 #include "host/system.h"

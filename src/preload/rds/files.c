@@ -1,6 +1,5 @@
 /* The files of /proc/driver/rds. A read gets a snapshot, and a write goes to the node. */
 #include "host/process.h"
-#include "host/system.h"
 #include "preload/rds/rds.h"
 #include "socket/launch.h"
 #include "socket/report.h"

@@ -1,6 +1,5 @@
 /* Sending: straight into a socket of this host, or into our own send queue for the node. */
 #include "host/process.h"
-#include "host/system.h"
 #include "preload/rds/rdma.h"
 #include "socket/bell.h"
 #include "wire/ip_address.h"

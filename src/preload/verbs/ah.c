@@ -1,6 +1,6 @@
 /* Address handles, and the way back to the sender of a datagram. */
-#include "host/ports.h"
 #include "preload/verbs/objects.h"
+#include "wire/ip_address.h"
 
 #include <arpa/inet.h>
 #include <netinet/ip.h>

@@ -1,7 +1,6 @@
 #include "preload/verbs/events.h"
 
 #include "host/explain/explain.h"
-#include "host/ports.h"
 #include "preload/verbs/objects.h"
 
 #include <linux/futex.h>
