@@ -31,8 +31,7 @@ struct sorted_packet {
 	uint32_t size;
 };
 
-/* Marks the packets, and puts them in the order in which they are to leave. It advances *@serial.
- */
+/* Marks the packets, and puts them in the order in which they leave. It advances *@serial. */
 void sort_packets(struct sorted_packet packets[], unsigned count, uint8_t *serial);
 
 static inline bool packet_is_sorted(const uint8_t bth[BTH_SIZE])

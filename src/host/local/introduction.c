@@ -30,8 +30,7 @@ static bool try_to_greet(struct connection *connection)
 			   (int[]){ link->home_fd, connection->channel_fd })) {
 		if (errno == ETOOMANYREFS)
 			return false;
-		/* A hang-up is handled as ever. But a caller that is gone has left a channel to
-		 * read. */
+		/* A hang-up is handled as ever, but a gone caller has left a channel to read. */
 		if (connection->is_outbound)
 			shutdown(connection->watch.fd, SHUT_RDWR);
 	}
