@@ -144,7 +144,7 @@ bool lock_is_mine(const struct lock *lock)
 
 bool lock_is_held(const struct lock *lock)
 {
-	return lock->holder || lock->is_inside[lock->favoured];
+	return lock->holder || lock->is_inside[atomic_load(&lock->favoured)];
 }
 
 unsigned lock_count_handovers(struct lock *lock)

@@ -61,7 +61,7 @@ static inline bool cq_is_empty(const struct cq *cq)
 }
 
 /* A guess, which any thread may make at any time. */
-static inline bool cq_looks_ready(const struct cq *cq)
+static inline __attribute__((no_sanitize("thread"))) bool cq_looks_ready(const struct cq *cq)
 {
 	return __atomic_load_n(&cq->written, __ATOMIC_RELAXED) !=
 	       __atomic_load_n(&cq->polled, __ATOMIC_RELAXED);

@@ -51,17 +51,11 @@ void requester_start(struct qp *qp, struct send_wqe *wqe, uint32_t psns)
 
 static void start(struct qp *qp, struct send_wqe *wqe)
 {
-	uint32_t psns =
-		wqe->header.operation == OP_FLUSH ? 1 : psn_count(wqe->length, qp->mtu_shift);
-
-	if (unlikely(wqe->rule->is_local)) {
-		psns = 0;
-		if (!wqe->failure)
-			run_local(qp, wqe);
-	}
+	if (unlikely(wqe->rule->is_local) && !wqe->failure)
+		run_local(qp, wqe);
 	wqe->header.psn = qp->requester.new_psn & PSN_MASK;
 	qp->requester.responses_due += wqe_draws_response(wqe);
-	requester_start(qp, wqe, psns);
+	requester_start(qp, wqe, wqe_psn_count(qp, wqe));
 }
 
 /* Makes a request's header into that of its remainder. */

@@ -17,6 +17,13 @@ static inline bool wqe_draws_response(const struct send_wqe *wqe)
 	return operation_draws_response(wqe->header.operation);
 }
 
+static inline uint32_t wqe_psn_count(const struct qp *qp, const struct send_wqe *wqe)
+{
+	if (unlikely(wqe->rule->is_local))
+		return 0;
+	return wqe->header.operation == OP_FLUSH ? 1 : psn_count(wqe->length, qp->mtu_shift);
+}
+
 /* How far into the request's data @psn is. */
 static inline uint32_t wqe_offset(const struct qp *qp, const struct send_wqe *wqe, uint32_t psn)
 {

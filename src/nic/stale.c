@@ -2,6 +2,7 @@
 
 #include "nic/emit.h"
 #include "nic/ingress.h"
+#include "nic/requester.h"
 
 #define ALL_PSNS (PSN_MASK + 1)
 
@@ -100,15 +101,10 @@ static bool covers(const struct quarantine *quarantine, uint32_t psn)
 	return distance(quarantine->first_psn, psn) < quarantine->count;
 }
 
-static uint32_t psns_of(const struct qp *qp, const struct send_wqe *wqe)
-{
-	return wqe->rule->is_local ? 0 : psn_count(wqe->length, qp->mtu_shift);
-}
-
 COLD bool stale_holds_back(struct qp *qp, const struct send_wqe *wqe)
 {
 	const struct quarantine *quarantine = quarantine_of(qp);
-	uint32_t psn = qp->requester.new_psn, psns = psns_of(qp, wqe);
+	uint32_t psn = qp->requester.new_psn, psns = wqe_psn_count(qp, wqe);
 
 	if (!psns || (!covers(quarantine, psn) && distance(psn, quarantine->first_psn) >= psns))
 		return false;
@@ -126,7 +122,7 @@ static bool is_held_back(const struct qp *qp, uint32_t psn)
 	if (!(qp->stalls & STALL_QUARANTINE) || !covers(quarantine_of(qp), psn))
 		return false;
 	for (uint32_t index = qp->sq.started; index != qp->sq.posted; index++)
-		psns += psns_of(qp, send_queue_at(&qp->sq, index));
+		psns += wqe_psn_count(qp, send_queue_at(&qp->sq, index));
 	return distance(qp->requester.new_psn, psn) < psns;
 }
 

@@ -42,8 +42,7 @@ struct replay {
 	const struct replay_ops *ops;
 	uint32_t block;
 
-	/* Sending. Each transmission gets a stamp, so that a frame is lost if a later one arrived.
-	 */
+	/* Sending. Each transmission gets a stamp: a frame is lost if a later one arrived. */
 	uint32_t session, stamp;
 	uint16_t oldest, next;
 	uint32_t tail; /* of the kept bytes */

@@ -115,6 +115,17 @@ TEST_ON_EVERY_LINK(the_guard_covers_a_qp_number_that_is_used_again)
 	must(qp_destroy(a.qp, &why));
 }
 
+TEST(a_flush_takes_one_psn_however_long_it_is)
+{
+	guard(true);
+	connect_pair(IBV_QPT_RC);
+	send_and_run();
+	connect_again(PSN(PSN_MASK));
+	submit(&a, WR_FLUSH, 10000);
+	run();
+	assert_int_equal(count_events(&a, EVENT_HELD_BACK), 0);
+}
+
 TEST(other_psns_and_a_connection_long_idle_are_not_held_back)
 {
 	guard(true);

@@ -284,8 +284,7 @@ static int weigh_error(const struct connection *connection, int error)
 
 static bool accept_stranger(struct listener *listener);
 
-/* Its last words may be on a connection that we have yet to accept, and they come before its end.
- */
+/* Its last words, which come before its end, may be on a connection that we have yet to accept. */
 static void hear_last_words(struct local_link *link, const struct peer *peer)
 {
 	for (uint32_t i = 0; i < link->listener_count; i++) {
@@ -526,8 +525,7 @@ void peer_meet_multicast_members(struct local_link *link)
 		meet_everyone(link);
 	link->has_met_everyone = true;
 
-	/* A join has returned as soon as it has connected, which our thread may not have seen yet.
-	 */
+	/* A join returns as soon as it has connected, which our thread may not have seen. */
 	while (accept_stranger(&link->listeners[0]))
 		;
 	list_for_each(node, &link->strangers) {
