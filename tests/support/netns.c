@@ -25,7 +25,8 @@ static bool become_root(void)
 	return !user || (unshare(CLONE_NEWUSER | CLONE_NEWNET) == 0 &&
 			 write_file("/proc/self/setgroups", "deny", 0) &&
 			 write_file("/proc/self/uid_map", "0 %u 1", user) &&
-			 write_file("/proc/self/gid_map", "0 %u 1", group));
+			 write_file("/proc/self/gid_map", "0 %u 1", group) &&
+			 netns_run(&(struct netns){ 0 }, "ip link set lo up"));
 }
 
 static bool create(struct netns *host)
