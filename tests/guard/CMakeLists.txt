@@ -10,6 +10,9 @@ foreach(name access signals)
   target_link_libraries(test_guard_${name} guard_alone fragile cmocka Threads::Threads)
   add_core_test(guard.${name} 60 test_guard_${name})
 endforeach()
+if(CMAKE_CROSSCOMPILING_EMULATOR)
+  target_compile_definitions(test_guard_signals PRIVATE EMULATED)
+endif()
 
 # The rest goes through the verbs.
 include(../verbs/preloaded.cmake)

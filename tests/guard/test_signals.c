@@ -431,6 +431,11 @@ int main(void)
 	for (size_t i = 0; i < ARRAY_SIZE(scenarios); i++)
 		tests[i + 1] = (struct CMUnitTest){ scenarios[i].name, check_scenario,
 						    .initial_state = (void *)&scenarios[i] };
+#ifdef EMULATED
+	print_message(
+		"SKIPPED: qemu-user keeps no SIGSEGV pending, even for a program by itself.\n");
+	cmocka_set_skip_filter("blocked_signal_stays_pending");
+#endif
 	outcome = mmap(NULL, sizeof(*outcome), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS,
 		       -1, 0);
 	forbidden = fragile_create(getpagesize());

@@ -297,8 +297,10 @@ static void a_node_hangs_up_on_another_user(void **state)
 	char wanted[128], line[256], *found = NULL;
 	pid_t child;
 
-	if (geteuid())
+	if (geteuid()) {
+		print_message("SKIPPED: this needs root, to run a process as another user.\n");
 		skip();
+	}
 	open_socket(AF_RDS, HERE);
 	snprintf(wanted, sizeof(wanted), "@verbatim/0/%s/rds-node/", getenv("VERBATIM_FABRIC"));
 
