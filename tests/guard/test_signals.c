@@ -376,10 +376,18 @@ static void play(const struct scenario *scenario, int install_at)
 
 static void check_scenario(void **state)
 {
+	const struct scenario *scenario = *state;
 	int install_at = NEVER_INSTALL;
 
+#ifdef EMULATED
+	if (scenario->run == blocked_signal_stays_pending ||
+	    scenario->run == only_sent_signals_can_be_ignored) {
+		print_message("SKIPPED: qemu-user gets this wrong even without the guard.\n");
+		skip();
+	}
+#endif
 	do
-		play(*state, install_at++);
+		play(scenario, install_at++);
 	while (install_at < MAX(outcome->steps, 1));
 }
 
@@ -431,11 +439,6 @@ int main(void)
 	for (size_t i = 0; i < ARRAY_SIZE(scenarios); i++)
 		tests[i + 1] = (struct CMUnitTest){ scenarios[i].name, check_scenario,
 						    .initial_state = (void *)&scenarios[i] };
-#ifdef EMULATED
-	print_message(
-		"SKIPPED: qemu-user keeps no SIGSEGV pending, even for a program by itself.\n");
-	cmocka_set_skip_filter("blocked_signal_stays_pending");
-#endif
 	outcome = mmap(NULL, sizeof(*outcome), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS,
 		       -1, 0);
 	forbidden = fragile_create(getpagesize());
