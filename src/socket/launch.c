@@ -32,7 +32,7 @@ int node_find_program(char path[PATH_MAX], struct refusal *why)
 	if (!realpath(object && *object->l_name ? object->l_name : "/proc/self/exe", caller))
 		return refuse_errno(why, "find the folder that verbatim is in");
 	snprintf(path, PATH_MAX, "%s/" NODE_PROGRAM, dirname(dirname(caller)));
-	if (access(path, X_OK))
+	if (faccessat(AT_FDCWD, path, X_OK, AT_EACCESS))
 		return refuse(why, errno, "cannot run %.160s: %s", path, strerrordesc_np(errno));
 	return 0;
 }

@@ -3,10 +3,12 @@
 #include "trust/names.h"
 
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -45,6 +47,21 @@ static void be_rejected(const struct names *unused)
 	expect_status(client_channel, RDMA_CM_EVENT_REJECTED, 8);
 }
 
+/* The build may be in root's own folder, so the user and its RDS node keep a way to files. */
+static void become(uid_t user)
+{
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3 };
+	const uint32_t files = 1U << CAP_DAC_OVERRIDE;
+	struct __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = { { files, files, files } };
+
+	if (user == geteuid())
+		return;
+	assert_ok(prctl(PR_SET_KEEPCAPS, 1));
+	assert_ok(setresuid(user, user, user));
+	assert_ok(syscall(SYS_capset, &header, sets));
+	assert_ok(prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_DAC_OVERRIDE, 0, 0));
+}
+
 /* Returns when the child has done its task. It stays until it is told to end. */
 static struct child start(uid_t user, void (*task)(const struct names *), const struct names *names)
 {
@@ -56,7 +73,7 @@ static struct child start(uid_t user, void (*task)(const struct names *), const 
 	child = (struct child){ fork(), ends[0] };
 	if (!child.pid) {
 		setenv("CMOCKA_TEST_ABORT", "1", true);
-		assert_ok(setresuid(user, user, user));
+		become(user);
 		prctl(PR_SET_PDEATHSIG, SIGKILL);
 		task(names);
 		_exit(write(ends[1], "", 1) != 1 || read(ends[1], &byte, 1) != 1);

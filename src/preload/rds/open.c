@@ -66,8 +66,11 @@ static int open_socket(int family, int type, int *fd, struct refusal *why)
 	struct request request = { .kind = REQUEST_OPEN };
 	struct mapping *mapping;
 	struct answer answer;
-	int error;
+	/* First, for that finds the interfaces anew if a shortage has kept it from them. */
+	int error = process_check_settings(why);
 
+	if (error)
+		return error;
 	request.open.rules = family == AF_RDS ? RULES_LINUX : RULES_OFFLOAD;
 	request.open.pid = getpid();
 	request.open.has_outlived_node = atomic_exchange(&has_outlived_node, false);
