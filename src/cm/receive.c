@@ -191,7 +191,8 @@ static void receive_first_rep(struct cm_connection *connection, const struct cm_
 
 static void receive_rep(struct cm_connection *connection, const struct cm_message *reply)
 {
-	if (!connection->is_active)
+	/* An ID of 0 stands for none, so the connection would seem to have had no reply. */
+	if (!connection->is_active || !reply->local_id)
 		return;
 	if (connection->state == CM_REQ_SENT)
 		receive_first_rep(connection, reply);

@@ -135,6 +135,9 @@ static COLD bool take_other(struct rds_session *session, const uint8_t *tail, ui
 	if (!keep_fragment(assembly, tail, tail_length))
 		return false;
 	assembly->length = 0;
+	/* Its transfers are verbs, and an answer would end one while the engine has its data. */
+	if (session->is_linux && header->kind != RDS_KIND_MESSAGE)
+		return false;
 	switch (header->kind) {
 	case RDS_KIND_MESSAGE:
 		return header->length == sizeof(session->told_map) &&

@@ -66,6 +66,23 @@ static void assert_rejected(const struct client *client, enum cm_reject_reason r
 	assert_int_equal(client->heard.reason, reason);
 }
 
+static void a_reply_without_an_id_is_none(void **state)
+{
+	struct cm_peer from = peer_at(1);
+	struct cm_message reply;
+	uint8_t mad[MAD_SIZE];
+
+	far->to_lose[CM_REP] = 1;
+	run_to_reply(request_from(ACTIVE_QPN));
+	assert_true(cm_decode(passive->connection->last_sent, MAD_SIZE, &reply));
+	reply.local_id = 0;
+	cm_encode(&reply, mad);
+	cm_receive(&near->cm, &from, mad, MAD_SIZE);
+	assert_false(active->events[CM_EVENT_REPLIED]);
+	world_run(world, ONE_REPEAT);
+	assert_true(active->events[CM_EVENT_REPLIED]);
+}
+
 static void the_terms_cross_over(void **state)
 {
 	struct ibv_qp_attr a, b;
@@ -452,6 +469,7 @@ int main(void)
 		scenario(a_connected_qp_makes_a_request_stale),
 		scenario(a_connected_qp_makes_a_reply_stale),
 		scenario(bad_requests_are_rejected_with_their_reason),
+		scenario(a_reply_without_an_id_is_none),
 		scenario(a_dropped_request_comes_again),
 		scenario(a_redirected_request_gets_all_its_tries_again),
 		scenario(a_third_party_cannot_end_a_connection),

@@ -439,6 +439,42 @@ static void linux_regions_are_reached_by_verbs(void **state)
 	region_destroy(region, &why);
 }
 
+static void make_an_answer(struct cluster *unused, const struct qp *qp, uint8_t *bytes, size_t size)
+{
+	struct rds_header header;
+
+	if (qp->nic != b->rds.nic || !rds_header_decode(bytes, &header))
+		return;
+	header.kind = RDS_KIND_REFUSAL;
+	header.sequence = node_connection(a).next_sent - 1;
+	rds_header_encode(&header, bytes);
+	cluster->tamper = NULL;
+}
+
+static void linux_cannot_answer_a_verb_with_a_parcel(void **state)
+{
+	uint64_t word;
+	struct region_attr attr = { (uintptr_t)&word, sizeof(word), 0,
+				    IBV_ACCESS_LOCAL_WRITE | ACCESS_REMOTE };
+	struct letter *write;
+	struct region *region;
+	struct refusal why;
+
+	cluster->hides_marks = true;
+	connect_nodes();
+	assert_int_equal(region_create(b->rds.pd, &attr, &region, &why), 0);
+	node_add_rule(a, "drop op=write");
+	write = send_verb(region, TRANSFER_WRITE, 0);
+	write->is_refusable = true;
+	cluster_run(cluster, MILLISECOND);
+	cluster->tamper = make_an_answer;
+	letter_send(b, a, PORT, 0);
+	cluster_run(cluster, MILLISECOND);
+	assert_int_equal(counted(a, RDS_PROTOCOL_ERRORS), 1);
+	assert_int_equal(write->transfer_status, RDS_RDMA_DROPPED);
+	region_destroy(region, &why);
+}
+
 static void failed_queues_are_replaced(void **state)
 {
 	connect_nodes();
@@ -488,6 +524,7 @@ int main(void)
 		TEST(bad_checksum_ends_the_session_and_loses_nothing),
 		TEST(linux_gets_none_of_our_additions),
 		TEST(linux_regions_are_reached_by_verbs),
+		TEST(linux_cannot_answer_a_verb_with_a_parcel),
 		TEST(failed_queues_are_replaced),
 		TEST(failed_port_leaves_the_other),
 	};

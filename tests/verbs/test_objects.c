@@ -70,6 +70,7 @@ static void bad_arguments_are_named(void **state)
 	union ibv_gid gid;
 	__be16 pkey;
 
+	assert_refused(!ibv_create_qp(NULL, &qp), EINVAL, "pd is NULL");
 	assert_refused(ibv_query_port(context, 0, &port) == EINVAL, EINVAL, "port 0");
 	assert_refused(ibv_query_gid(context, 1, 256, &gid) == -1, EINVAL, "index 256");
 	assert_refused(ibv_query_gid(context, 1, -1, &gid) == -1, EINVAL, "index -1");

@@ -168,7 +168,11 @@ EXPORT struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *
 		.comp_mask = IBV_QP_INIT_ATTR_PD,
 		.pd = pd,
 	};
+	struct refusal why;
 
+	/* ibv_create_qp_ex() comes here too, if comp_mask has only the PD's bit. */
+	if (!pd)
+		return verb_failed_null(refuse(&why, EINVAL, "pd is NULL"), &why, "ibv_create_qp");
 	return new_qp("ibv_create_qp", pd->context, &attr, &classic->cap);
 }
 
