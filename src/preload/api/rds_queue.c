@@ -48,7 +48,7 @@ struct verbatim_rds_queue {
 	pthread_mutex_t lock;
 	pthread_t thread;
 	int epoll_fd, nudge_fd;
-	struct event_fd events;
+	struct event_fd events; /* one, for all that has completed */
 	struct hash_table by_inode;
 	struct list stations, completed;
 	unsigned operations, sending_lines, deaf_stations;
@@ -59,8 +59,9 @@ static void complete(struct verbatim_rds_queue *queue, struct submission *operat
 {
 	operation->completion.result = result;
 	list_remove(&operation->link);
+	if (list_is_empty(&queue->completed))
+		event_fd_add(&queue->events);
 	list_append(&queue->completed, &operation->link);
-	event_fd_add(&queue->events);
 }
 
 /* False if it has to wait. */
@@ -354,8 +355,9 @@ int verbatim_rds_reap(struct verbatim_rds_queue *queue, struct verbatim_rds_comp
 		completions[taken] = operation->completion;
 		free(operation);
 		queue->operations--;
-		event_fd_take(&queue->events);
 	}
+	if (taken && list_is_empty(&queue->completed))
+		event_fd_take(&queue->events);
 	pthread_mutex_unlock(&queue->lock);
 	return taken;
 }
