@@ -135,16 +135,17 @@ static COLD void note_failure(struct udp_batch *batch, const struct run *run, in
 	peer->error = error;
 }
 
-static bool continues_run(const struct udp_batch *batch, size_t size)
+static bool continues_run(const struct udp_peer *peer, size_t size)
 {
+	const struct udp_batch *batch = peer->batch;
+
 	if (!batch->run_count)
 		return false;
 
 	const struct run *run = &batch->runs[batch->run_count - 1];
 
 	return size <= run->segment_size && run->size == (uint32_t)run->count * run->segment_size &&
-	       run->count < LONGEST_RUN && run->size + size <= LARGEST_RUN &&
-	       !batch->peer->lacks_gso;
+	       run->count < LONGEST_RUN && run->size + size <= LARGEST_RUN && !peer->lacks_gso;
 }
 
 static bool is_to_be_sorted(const struct udp_batch *batch)
@@ -153,11 +154,11 @@ static bool is_to_be_sorted(const struct udp_batch *batch)
 }
 
 /* The ICRC depends on the packet's place in its run, so it waits if that is going to change. */
-static void add_packet(struct udp_batch *batch, size_t sealed_size)
+static void add_packet(struct udp_peer *peer, size_t sealed_size)
 {
-	struct udp_peer *peer = batch->peer;
+	struct udp_batch *batch = peer->batch;
 
-	if (!continues_run(batch, sealed_size))
+	if (!continues_run(peer, sealed_size))
 		batch->runs[batch->run_count++] =
 			(struct run){ .offset = batch->size, .segment_size = sealed_size };
 
@@ -197,7 +198,7 @@ static OUT_OF_LINE void sort_batch(struct udp_batch *batch)
 	workspace->spare_buffer = unsorted;
 	for (unsigned i = 0; i < count; i++) {
 		memcpy(batch->bytes + batch->size, packets[i].bytes, packets[i].size - ICRC_SIZE);
-		add_packet(batch, packets[i].size);
+		add_packet(batch->peer, packets[i].size);
 	}
 }
 
@@ -289,11 +290,13 @@ static bool is_full_for_sorting(const struct udp_batch *batch, uint32_t size)
 }
 
 /* Whether it is to leave before a packet of @size. */
-static bool is_full(const struct udp_batch *batch, uint32_t size)
+static bool is_full(const struct udp_peer *peer, uint32_t size)
 {
+	const struct udp_batch *batch = peer->batch;
+
 	if (batch->may_sort)
 		return is_full_for_sorting(batch, size);
-	return !continues_run(batch, size) &&
+	return !continues_run(peer, size) &&
 	       (batch->size >= BATCH_BYTES || batch->run_count == BATCH_RUNS ||
 		(batch->run_count && batch->runs[batch->run_count - 1].count == LONGEST_RUN));
 }
@@ -304,7 +307,7 @@ uint8_t *batch_reserve(struct udp_peer *peer, size_t size)
 
 	if (batch && unlikely(batch->is_stuck))
 		return NULL;
-	if (batch && is_full(batch, size + ICRC_SIZE) && !batch_send(batch))
+	if (batch && is_full(peer, size + ICRC_SIZE) && !batch_send(batch))
 		return NULL;
 	batch = peer->batch ? peer->batch : claim_batch(peer);
 	peer->link->has_output = true;
@@ -313,7 +316,7 @@ uint8_t *batch_reserve(struct udp_peer *peer, size_t size)
 
 void batch_commit(struct udp_peer *peer, size_t size)
 {
-	add_packet(peer->batch, size + ICRC_SIZE);
+	add_packet(peer, size + ICRC_SIZE);
 }
 
 void batch_add(struct udp_peer *peer, const uint8_t *packet, size_t size)
