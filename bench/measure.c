@@ -39,11 +39,16 @@ struct run {
 	int port;
 };
 
+static bool is_one_process(const struct run *run)
+{
+	return run->plan->path == &paths[PATH_SELF] || run->workload->is_alone;
+}
+
 static const char *address_of(const struct run *run, enum role role)
 {
 	if (!run->method->hosts)
 		return "127.0.0.1";
-	return role == CLIENT ? NETNS_IPV4 "2" : NETNS_IPV4 "1";
+	return role == CLIENT || is_one_process(run) ? NETNS_IPV4 "2" : NETNS_IPV4 "1";
 }
 
 static const char *ucx_transports(const struct run *run)
@@ -137,8 +142,8 @@ static void write_meter(FILE *line, const struct run *run, enum role role, struc
 
 	write_launcher(line, run, role);
 	fprintf(line, PROGRAM_FOLDER "/bench-%s %s meeting=/proc/%d/fd/%d ms=%d samples=%d",
-		run->workload->arguments, path == &paths[PATH_SELF] ? "both" : names[role],
-		getpid(), meeting, method->milliseconds, METER_SAMPLES);
+		run->workload->arguments, is_one_process(run) ? "both" : names[role], getpid(),
+		meeting, method->milliseconds, METER_SAMPLES);
 	fprintf(line, " server-ip=%s client-ip=%s port=%d mtu=%d", address_of(run, SERVER),
 		address_of(run, CLIENT), run->port, path->payload);
 	if (method->is_pinned)
@@ -185,7 +190,7 @@ static bool run_meter(struct run *run, struct series *first)
 		fputs(MPIRUN " -np 1 ", line);
 		write_meter(line, run, SERVER, first, meeting);
 		fputs(" : -np 1 ", line);
-	} else if (run->plan->path != &paths[PATH_SELF]) {
+	} else if (!is_one_process(run)) {
 		write_meter(line, run, SERVER, first, meeting);
 		start(run, SERVER, line, text);
 		run->has_server = true;

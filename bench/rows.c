@@ -39,6 +39,7 @@ const struct path paths[PATHS] = {
 #define PERFTEST(test, ...)  { TOOL_PERFTEST, test, test, __VA_ARGS__ }
 #define UCX_PERFTEST(test)   { TOOL_UCX_PERFTEST, test, test, .is_native = true }
 #define QPERF(ours, native)  { TOOL_QPERF, "", ours }, { TOOL_QPERF, native, native, true }
+#define LOOPED(label, words) { TOOL_METER, label, "verbs " words, .is_alone = true, .options = "--set local-link=off" }
 #define REPLAYED             .options = "--set link-replay=on"
 
 const struct comparison comparisons[] = {
@@ -135,6 +136,7 @@ const struct comparison comparisons[] = {
 	{ "uncached-write", "4K,64K,1M", KIND_THROUGHPUT, ALL, HOST, VERBS("stream span=256M write"), TAG("stream span=256M"), MEMCPY("one-loop span=256M") },
 	/* Each thread has a CQ, and a QP that is connected to itself. */
 	{ "two-threads", "8,64K", KIND_THROUGHPUT, SELF, SELF, VERBS("two-loops"), PLAIN("one thread", "one-loop"), MEMCPY("two-loops") },
+	{ "two-threads", "8,64K", KIND_THROUGHPUT, WIRE, WIRE, LOOPED("", "two-loops"), LOOPED("one thread", "one-loop") },
 
 	{ "send-sweep", SWEEP, KIND_SWEEP, ALL, MAIN, VERBS("stream"), TAG("stream") },
 	{ "write-sweep", SWEEP, KIND_SWEEP, ALL, HOST, VERBS("stream write"), TAG("stream") },

@@ -35,6 +35,7 @@ struct workload {
 	const char *label;
 	const char *arguments; /* for both ends */
 	bool is_native;	       /* it runs without verbatim */
+	bool is_alone;	       /* both ends are threads of the client, on any path */
 	const char *options;   /* of `verbatim run`, or NULL */
 	int status;	       /* with which both ends may exit, besides 0 */
 	int loss_percent;      /* on the wire, in each direction */

@@ -37,7 +37,9 @@ static void split_off(struct host *trunk, const struct partition *partition, uns
 		return;
 	trunk->branching.branches[lane] = branch;
 	lock_take(&branch->lock);
-	if (nic_branch(&branch->nic, &trunk->nic, partition, lane)) {
+	if (udp_prepare_branch(&branch->udp, branch, &trunk->udp) &&
+	    nic_branch(&branch->nic, &trunk->nic, partition, lane)) {
+		udp_branch(&branch->udp, &trunk->udp, lane);
 		local_branch(&branch->link, branch, &branch->nic, &trunk->link, lane);
 		trunk->branching.lanes |= branch->branching.lanes = 1U << lane;
 		branch->branching.reviewed_at = now;
@@ -47,11 +49,19 @@ static void split_off(struct host *trunk, const struct partition *partition, uns
 	lock_drop(&branch->lock);
 }
 
+static bool has_lapsed(const struct host *branch, uint64_t now)
+{
+	return branch->branching.polled_at + TICK < now;
+}
+
 /* With both locks held. */
 static void take_back(struct host *trunk, struct host *branch)
 {
 	struct branching *branching = &trunk->branching;
 
+	if (branch->udp.has_corked && has_lapsed(branch, host_now()))
+		attendance_distrust_corking(trunk);
+	udp_rejoin(&branch->udp, &trunk->udp);
 	local_rejoin(&branch->link);
 	nic_rejoin(&branch->nic, &trunk->nic);
 	branching->lanes &= ~branch->branching.lanes;
@@ -121,6 +131,14 @@ bool branches_are_entered(const struct host *trunk)
 	return lock_is_mine(&trunk->lock);
 }
 
+void branches_close_links(struct host *trunk)
+{
+	for (unsigned lane = 1; lane < LANES; lane++) {
+		if (trunk->branching.branches[lane])
+			udp_close(&trunk->branching.branches[lane]->udp);
+	}
+}
+
 static bool may_split(const struct host *trunk)
 {
 	return nic_may_branch(&trunk->nic) && !tap_may_fail_verbs() && !trunk->attendance.is_fickle;
@@ -137,9 +155,13 @@ static COLD void plan(struct host *trunk, uint64_t start)
 	branches_rejoin(trunk);
 	branching->wants_rejoin = false;
 	local_settle(&trunk->link);
+	udp_settle(&trunk->udp, start);
 	if (may_split(trunk))
 		partition = partition_plan(
-			&trunk->nic, &(struct partition_terms){ lock_thread(), trunk->udp.owner });
+			&trunk->nic,
+			&(struct partition_terms){ lock_thread(), trunk->udp.offers_replay });
+	if (partition.lanes || partition.has_changed)
+		partition.lanes = udp_plan_lanes(&trunk->udp, &partition);
 	if (partition.has_changed)
 		local_change_lanes(&trunk->link);
 	if (atomic_exchange(&branching->has_met_stray, false) || partition.has_changed) {
@@ -168,7 +190,7 @@ void branches_review_lapses(struct host *trunk)
 	for_each_lane(lane, trunk->branching.lanes) {
 		const struct host *branch = trunk->branching.branches[lane];
 
-		if (branch->branching.polled_at + TICK < now && !lock_is_held(&branch->lock))
+		if (has_lapsed(branch, now) && !lock_is_held(&branch->lock))
 			lanes |= 1U << lane;
 	}
 	rejoin_lanes(trunk, lanes, NEVER);

@@ -1,8 +1,8 @@
 /*
  * Threads that poll separate CQs share no lock. When they are seen to take turns with the host's,
- * each but one gets a branch: a host of its own, with the QPs and channels of its lane.
+ * each but one gets a branch: a host of its own, with the QPs, channels and sockets of its lane.
  *
- * A branch has no descriptors and never sleeps, and it changes nothing that it shares. For all else
+ * A branch is only ever polled, and it changes nothing that it shares. For all else
  * it rejoins the trunk, so the rest of the library knows only one host. The trunk's lock comes
  * first: a branch can only ask to be rejoined, which the trunk sees within a tick.
  */
@@ -36,6 +36,8 @@ bool branches_rejoin_by(struct host *trunk, uint64_t deadline);
 void branches_drive(struct host *trunk);
 /* Likewise, when the trunk's pollers are too slow to review: rejoins those that need it. */
 void branches_review_lapses(struct host *trunk);
+/* Before the trunk's UDP link closes. They have rejoined. */
+void branches_close_links(struct host *trunk);
 /* This is nic_ops.claim_stray. */
 bool branches_claim_stray(struct nic *nic);
 

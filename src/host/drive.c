@@ -57,13 +57,13 @@ static void publish_attendance(struct host *host)
 	host->link.may_be_patient = is_looking;
 	if (!is_looking)
 		branches_rejoin(host);
-	if (host_is_branch(host))
-		return;
 	if (host->udp.owner)
 		udp_set_attention(&host->udp,
 				  attendance->spinners ||
 					  (attendance->is_attended && !attendance->is_fickle),
 				  attendance->is_attended && !attendance->is_forgetful);
+	if (host_is_branch(host))
+		return;
 	if (!is_looking) {
 		local_end_patience(&host->link);
 		/* Peers that saw us looking did not fence: see peer_notify(). */
@@ -93,6 +93,8 @@ void attendance_branch(struct host *branch)
 	publish_attendance(trunk);
 	branch->attendance = (struct attendance){
 		.is_attended = true,
+		.is_forgetful = trunk->attendance.is_forgetful,
+		.corking = trunk->attendance.corking,
 		.waits_by_spinning = trunk->attendance.waits_by_spinning,
 		.attention = ATTENTION_POLLING,
 		.attention_if_polling = { ATTENTION_POLLING, ATTENTION_POLLING },
@@ -436,13 +438,18 @@ static void distrust(struct backoff *trust, uint64_t now)
 	backoff_extend(trust, now, SHORTEST_DISTRUST);
 }
 
+void attendance_distrust_corking(struct host *host)
+{
+	distrust(&host->attendance.corking, host_now());
+}
+
 void attendance_lapse(struct host *host)
 {
 	struct attendance *attendance = &host->attendance;
 	uint64_t now = host_now();
 
 	if (host->udp.has_corked)
-		distrust(&attendance->corking, now);
+		attendance_distrust_corking(host);
 	attendance->waits_by_spinning = false;
 	stop_attending(host);
 	host->link.took_one_sided = false;

@@ -97,6 +97,8 @@ void attendance_init(struct host *host);
 void attendance_branch(struct host *branch);
 /* The progress thread has seen no poll for a whole tick. */
 void attendance_lapse(struct host *host);
+/* The program has stopped polling with requests corked. */
+void attendance_distrust_corking(struct host *host);
 /* It has seen polls, but the poller has not put the watchdog off. */
 void attendance_check(struct host *host);
 /* Forgives what has been long enough ago. */

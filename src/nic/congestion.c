@@ -54,6 +54,13 @@ void congestion_init(struct congestion *congestion, uint32_t socket_buffer)
 	list_init(&congestion->waiters);
 }
 
+void congestion_divide(struct congestion *old, struct congestion *new)
+{
+	new->window = old->window = MAX(old->window / 2, SMALLEST_WINDOW);
+	new->rate = old->rate;
+	new->round_trip = old->round_trip;
+}
+
 void congestion_join(struct congestion *congestion, struct qp *qp)
 {
 	qp->link.congestion = congestion;
@@ -101,6 +108,16 @@ void congestion_take_cnp(struct congestion *congestion, uint64_t now)
 	rate->ticks = 0;
 	rate->last_cut = now;
 	rate->last_tick = now;
+}
+
+/* A limit at the line's rate ends with its first tick. */
+void congestion_pause(struct congestion *congestion, uint64_t now)
+{
+	struct rate *rate = &congestion->rate;
+
+	if (!rate->current || rate->current == LINE_RATE)
+		*rate = (struct rate){ LINE_RATE, LINE_RATE, ALPHA_ONE, .last_tick = now };
+	rate->next_send = MAX(rate->next_send, now + RATE_TICK);
 }
 
 static COLD uint32_t admit_by_rate(struct congestion *congestion, uint32_t payload, uint64_t now)

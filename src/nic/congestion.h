@@ -48,6 +48,11 @@ struct congestion {
 /* @socket_buffer is a guess at the peer's. */
 void congestion_init(struct congestion *congestion, uint32_t socket_buffer);
 
+/* Some of the QPs of @old go on in @new, to the same peer. */
+void congestion_divide(struct congestion *old, struct congestion *new);
+/* For a moment, in which a network empties the queues of another flow. */
+void congestion_pause(struct congestion *congestion, uint64_t now);
+
 /* The QP sends to this peer from now on. */
 void congestion_join(struct congestion *congestion, struct qp *qp);
 void congestion_leave(struct qp *qp);

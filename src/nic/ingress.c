@@ -149,6 +149,32 @@ bool nic_receive(struct nic *nic, const struct packet_header *header, const void
 	return deliver(qp, &copy, payload, path);
 }
 
+/* The first response that is due from before @covered. */
+static bool misses_response(const struct qp *qp, uint32_t covered, uint32_t *psn)
+{
+	*psn = qp->requester.unacked_psn;
+	for (uint32_t i = qp->sq.done; i != qp->sq.started && psn_diff(covered, *psn) > 0; i++) {
+		const struct send_wqe *wqe = send_queue_at(&qp->sq, i);
+
+		if (wqe_draws_response(wqe))
+			return true;
+		*psn = wqe->end_psn;
+	}
+	return false;
+}
+
+bool qp_misses_packet(const struct qp *qp, const struct packet_header *header, uint32_t *psn)
+{
+	if (qp->transport == TRANSPORT_UD || unlikely(qp->stalls || qp->nic->takes_faults))
+		return false;
+	if (!operation_is_response(header->operation)) {
+		*psn = sequence_psn(responder_sequence(qp));
+		return psn_diff(header->psn, *psn) > 0;
+	}
+	return qp->requester.responses_due &&
+	       misses_response(qp, header->psn + packet_is_ack(header), psn);
+}
+
 static void resume_inbound(struct qp *qp)
 {
 	while (!list_is_empty(&qp->parked)) {

@@ -95,8 +95,8 @@ static bool must_stay(const struct qp *qp, const struct partition_terms *terms)
 	if (qp->stalls || qp->pd->has_changing_keys || (qp->srq && qp->srq->pd->has_changing_keys))
 		return true;
 	if (qp->transport == TRANSPORT_UD)
-		return terms->keeps_datagrams || qp->multicast_count;
-	return qp->state >= IBV_QPS_RTR && !qp->path.is_local;
+		return terms->keeps_wire || qp->multicast_count;
+	return terms->keeps_wire && qp->state >= IBV_QPS_RTR && !qp->path.is_local;
 }
 
 /* True if some part has got its first group. */

@@ -7,8 +7,8 @@
 #include "nic/qp.h"
 
 struct partition_terms {
-	uintptr_t caller;     /* as in cq.poller; its group stays, if no other has to */
-	bool keeps_datagrams; /* UD QPs stay, since they may send to the wire */
+	uintptr_t caller; /* as in cq.poller; its group stays, if no other has to */
+	bool keeps_wire;  /* QPs that use the wire stay, and so do UD QPs, which may */
 };
 
 struct partition {

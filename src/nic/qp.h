@@ -119,7 +119,7 @@ struct qp_link {
 	/* With congestion control. */
 	uint32_t charge, charged_psns; /* its part of the peer's window */
 	uint32_t read_packets;	       /* the most that one READ request asks for */
-	uint32_t held_ack;
+	uint32_t held_ack, known_gap, told;
 	uint64_t last_cnp, stalled_since;
 };
 

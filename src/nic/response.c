@@ -117,8 +117,7 @@ void requester_receive(struct qp *qp, const struct packet_header *response, cons
 	}
 
 	/* An ACK covers its own PSN. Any other response covers those before it. */
-	bool is_ack = response->operation == OP_ACK &&
-		      (response->syndrome & SYNDROME_KIND_MASK) == SYNDROME_KIND_ACK;
+	bool is_ack = packet_is_ack(response);
 
 	if (unlikely(!reliability_acknowledge(qp, requester->unacked_psn + ahead + is_ack)) ||
 	    is_ack)

@@ -199,6 +199,13 @@ static inline bool packet_fits_mtu(const struct packet_header *burst, unsigned m
 	return (burst->flags & PACKET_LAST) || (burst->length && burst->length % mtu == 0);
 }
 
+/* And not a NAK. */
+static inline bool packet_is_ack(const struct packet_header *header)
+{
+	return header->operation == OP_ACK &&
+	       (header->syndrome & SYNDROME_KIND_MASK) == SYNDROME_KIND_ACK;
+}
+
 /* Whether the burst is a request that the responder's program will not hear of. */
 static inline bool packet_is_one_sided(const struct packet_header *burst)
 {

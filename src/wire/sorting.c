@@ -104,6 +104,18 @@ static struct hold *find_hold(const struct sorter *sorter, const struct icrc_flo
 	return NULL;
 }
 
+void sorter_hand_over(struct sorter *from, struct sorter *to, const struct icrc_flow *flow)
+{
+	struct hold *hold = find_hold(from, flow);
+
+	if (!hold)
+		return;
+	list_remove(&hold->link);
+	list_append(&to->busy_holds, &hold->link);
+	from->hold_count--;
+	to->hold_count++;
+}
+
 /* One that is idle, or a new one, or else the oldest. */
 static struct hold *take_hold(struct sorter *sorter)
 {

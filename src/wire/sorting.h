@@ -53,6 +53,8 @@ void sorter_finish(struct sorter *sorter);
 /* Takes any packet, and delivers those whose turn it is. What it has no room for is lost. */
 void sorter_take(struct sorter *sorter, const struct icrc_flow *flow, const uint8_t *packet,
 		 size_t size, uint8_t note, void *context);
+/* The flow's next packet will go to another sorter. */
+void sorter_hand_over(struct sorter *from, struct sorter *to, const struct icrc_flow *flow);
 
 /* Whether that would only deliver the packet. */
 static inline bool sorter_passes(const struct sorter *sorter, const uint8_t bth[BTH_SIZE])

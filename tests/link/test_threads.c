@@ -177,17 +177,24 @@ static void open_crew(struct setup setup, bool is_crossed)
 		begin_flow(&crew.flows[i], sides[i], &sides[i ^ is_crossed]->self);
 }
 
-static unsigned count_channels(void)
+static unsigned count_lines(const char *path, const char *text)
 {
-	FILE *maps = fopen("/proc/self/maps", "re");
+	FILE *file = fopen(path, "re");
 	unsigned count = 0;
 	char line[512];
 
-	assert_non_null(maps);
-	while (fgets(line, sizeof(line), maps))
-		count += strstr(line, "verbatim channel") != NULL;
-	fclose(maps);
+	assert_non_null(file);
+	while (fgets(line, sizeof(line), file))
+		count += strstr(line, text) != NULL;
+	fclose(file);
 	return count;
+}
+
+/* Without lanes there are two channels, or else an IPv4 socket to send from and a shortcut. */
+static bool has_lanes(void)
+{
+	return count_lines("/proc/self/maps", "verbatim channel") > 2 ||
+	       count_lines("/proc/self/net/udp", " 010200C0:") > 2;
 }
 
 static void await_messages(struct flow *flow, uint64_t count)
@@ -198,10 +205,9 @@ static void await_messages(struct flow *flow, uint64_t count)
 	assert_int_equal(flow->status, IBV_WC_SUCCESS);
 }
 
-/* Each peer has two without lanes. */
-static void await_lanes(unsigned peers)
+static void await_lanes(void)
 {
-	until(count_channels() > 2 * peers)
+	until(has_lanes())
 		await_messages(&crew.flows[0], 20000);
 	await_messages(&crew.flows[0], 20000);
 }
@@ -285,7 +291,7 @@ static void messages_keep_their_order_while_branches_come_and_go(void **state)
 	for (size_t i = 0; i < ARRAY_SIZE(types); i++) {
 		open_crew(strict(types[i]), true);
 		start_crew();
-		await_lanes(1);
+		await_lanes();
 		churn();
 		close_crew();
 	}
@@ -324,7 +330,7 @@ static void the_threads_of_two_processes_keep_the_order_and_notice_a_death(void 
 		begin_flow(&crew.flows[i], sides[i], &ends[i]);
 	side_run(child, start_crew_afar, NULL, 0);
 	start_crew();
-	await_lanes(1);
+	await_lanes();
 	churn();
 	side_run(child, check_crew_afar, NULL, 0);
 

@@ -263,6 +263,16 @@ static struct udp_batch *claim_batch(struct udp_peer *peer)
 	return batch;
 }
 
+void batch_follow(struct udp_peer *peer)
+{
+	struct udp_batch *old = peer->batch, *new = claim_batch(peer);
+	uint8_t *bytes = memcpy(new->bytes, old->bytes, old->size);
+
+	*new = *old;
+	new->bytes = bytes;
+	old->peer = NULL;
+}
+
 void batches_init(struct udp_workspace *workspace)
 {
 	for (unsigned i = 0; i < BATCHES; i++)

@@ -25,13 +25,22 @@ void ghost_remember(struct udp_link *link, const struct qp *qp)
 	link->workspace->ghosts[qp->qpn % GHOSTS] = (struct ghost){
 		.source = qp->path.source,
 		.destination = qp->path.destination,
-		.port = qp->port,
 		.until = host_now() + GHOST_LIFETIME,
 		.qpn = qp->qpn,
 		.dest_qpn = qp->attr.dest_qp_num,
 		.expected_psn = sequence_psn(sequence),
 		.msn = sequence_msn(sequence),
 	};
+	link->workspace->has_new_ghosts = true;
+}
+
+void ghosts_hand_over(struct udp_link *from, struct udp_link *to)
+{
+	for (unsigned i = 0; from->workspace->has_new_ghosts && i < GHOSTS; i++) {
+		if (from->workspace->ghosts[i].until > to->workspace->ghosts[i].until)
+			to->workspace->ghosts[i] = from->workspace->ghosts[i];
+	}
+	from->workspace->has_new_ghosts = false;
 }
 
 static void answer(struct udp_peer *peer, const struct packet_header *request,
@@ -64,7 +73,7 @@ COLD bool ghost_answer(struct udp_link *link, const struct udp_origin *origin,
 
 	if (!peer)
 		return false;
-	emit_event(link->nic, ghost->port, &(struct event){ .kind = EVENT_DUPLICATE_REQUEST });
+	emit_event(link->nic, peer->port, &(struct event){ .kind = EVENT_DUPLICATE_REQUEST });
 	answer(peer, request,
 	       (struct packet_header){ .syndrome = SYNDROME_ACK,
 				       .dest_qpn = ghost->dest_qpn,

@@ -5,11 +5,15 @@
 #include "host/udp/peer.h"
 
 #include <netinet/udp.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
-/* Pollers try the busiest socket each time, and one of the others this often. */
-#define POLLS_PER_QUIET_SOCKET 8
+/* Pollers try the busiest socket each time, and the others this often while they are quiet. */
+#define POLLS_PER_LOOK 8
+#define POLLS_PER_SWEEP (1U << 20)
 #define READS_TO_SETTLE 32
 
 void udp_init(struct udp_link *link)
@@ -19,6 +23,7 @@ void udp_init(struct udp_link *link)
 	list_init(&link->unused_peers);
 	list_init(&link->timed_peers);
 	list_init(&link->senders);
+	list_init(&link->aside.packets);
 }
 
 int udp_open(struct udp_link *link, struct host *host, struct udp_owner *owner, struct refusal *why)
@@ -53,11 +58,22 @@ void udp_close(struct udp_link *link)
 	udp_flush(link);
 	while (link->receiver_count)
 		udp_detach(link, link->receivers[0]->watch.fd);
+	aside_discard(link);
 	udp_peers_free(link);
 	sorter_finish(&link->sorter);
 	hash_table_free(&link->peer_table);
 	munmap(link->workspace, sizeof(*link->workspace));
 	udp_init(link);
+}
+
+/* What cannot be done while a socket is being read. */
+static void finish_reading(struct udp_link *link)
+{
+	shortcut_review(link);
+	if (unlikely(link->has_flows_to_close))
+		flows_close_spent(link);
+	if (unlikely(link->aside.size))
+		aside_catch_up(link);
 }
 
 static void socket_ready(struct host_watch *watch)
@@ -66,7 +82,7 @@ static void socket_ready(struct host_watch *watch)
 	struct udp_link *link = receiver->link;
 
 	udp_read(receiver);
-	shortcut_review(link);
+	finish_reading(link);
 	if (nic_has_work(link->nic))
 		nic_run(link->nic);
 	udp_flush(link);
@@ -124,7 +140,7 @@ int udp_add_receiver(struct udp_link *link, int fd, const union ibv_gid *address
 		return refuse_out_of_memory(why);
 	*receiver = (struct udp_receiver){ .watch = { fd, socket_ready }, .link = link };
 	if (address)
-		receiver->address = *address;
+		receiver->flow.destination = *address;
 	error = host_watch(link->host, &receiver->watch, why);
 	if (error) {
 		free(receiver);
@@ -150,7 +166,7 @@ void udp_detach(struct udp_link *link, int fd)
 			continue;
 		link->receivers[i] = link->receivers[--link->receiver_count];
 		host_unwatch(link->host, &receiver->watch);
-		shortcut_forget(link, receiver);
+		flows_forget(link, receiver);
 		free(receiver);
 		return;
 	}
@@ -158,12 +174,13 @@ void udp_detach(struct udp_link *link, int fd)
 
 void udp_update_watches(struct udp_link *link)
 {
-	link->is_in_use = link->user_count != 0;
-	if (link->is_muted == (link->is_in_use && link->is_polled))
+	link->is_in_use =
+		link->user_count || link->aside.size || (link->is_branch && link->receiver_count);
+	if (link->is_branch || link->is_muted == (link->user_count && link->is_polled))
 		return;
 	link->is_muted = !link->is_muted;
-	for (unsigned i = 0; i < link->receiver_count; i++)
-		progress_mute(link->host, &link->receivers[i]->watch, link->is_muted);
+	for_each_receiver(receiver, link)
+		progress_mute(link->host, &receiver->watch, link->is_muted);
 }
 
 void udp_set_attention(struct udp_link *link, bool is_polled, bool may_hold)
@@ -207,34 +224,55 @@ static void expire(struct udp_link *link, uint64_t now)
 	}
 }
 
-static bool read_quiet_socket(struct udp_link *link)
+/* Which of those after the first have something. To read a single one is as quick as to ask. */
+static void find_ready_sockets(const struct udp_link *link, struct pollfd fds[], unsigned count)
 {
-	unsigned place = 1 + link->polls / POLLS_PER_QUIET_SOCKET % (link->receiver_count - 1);
-	struct udp_receiver *receiver = link->receivers[place];
+	int saved = errno;
 
-	if (!udp_read(receiver))
-		return false;
-	link->receivers[place] = link->receivers[0];
-	link->receivers[0] = receiver;
-	return true;
+	for (unsigned i = 1; i < count; i++)
+		fds[i] = (struct pollfd){ link->receivers[i]->watch.fd, POLLIN, POLLIN };
+	if (count > 2)
+		syscall(SYS_ppoll, fds + 1, count - 1, &(struct timespec){ 0 }, NULL, 0);
+	errno = saved;
+}
+
+static OUT_OF_LINE bool read_other_sockets(struct udp_link *link)
+{
+	struct pollfd fds[UDP_MAX_RECEIVERS];
+	unsigned count = link->receiver_count, busy = 0;
+
+	find_ready_sockets(link, fds, count);
+	for (unsigned i = 1; i < count; i++) {
+		if (fds[i].revents && udp_read(link->receivers[i]))
+			busy = i;
+	}
+
+	struct udp_receiver *busiest = link->receivers[busy];
+
+	link->receivers[busy] = link->receivers[0];
+	link->receivers[0] = busiest;
+	link->has_busy_sockets = busy;
+	return busy;
 }
 
 OUT_OF_LINE bool udp_poll(struct udp_link *link)
 {
 	if (link->has_output)
 		udp_flush_for_poll(link);
-	link->polls++;
+	if (unlikely(++link->polls % POLLS_PER_SWEEP == 0) && !link->is_branch)
+		flows_sweep(link);
 
+	bool is_time_to_look = link->polls % POLLS_PER_LOOK == 0;
 	bool has_read = link->receiver_count && udp_read(link->receivers[0]);
 
-	if (link->receiver_count > 1 && link->polls % POLLS_PER_QUIET_SOCKET == 0)
-		has_read |= read_quiet_socket(link);
-	if (has_read)
-		shortcut_review(link);
+	if (link->receiver_count > 1 && (is_time_to_look || link->has_busy_sockets))
+		has_read |= read_other_sockets(link);
+	if (has_read || unlikely(link->aside.size))
+		finish_reading(link);
 	else
 		primer_use_pause(link);
 	/* Timers wait until the socket is empty, or for long enough that it may never be. */
-	if (link->deadline != NEVER && (!has_read || link->polls % POLLS_PER_QUIET_SOCKET == 0))
+	if (link->deadline != NEVER && (!has_read || is_time_to_look))
 		expire(link, host_now());
 	/* What has waited for an acknowledgement or a timer is not to wait again. */
 	link->is_urgent |= nic_has_work(link->nic);
@@ -249,8 +287,9 @@ void udp_drain(struct udp_receiver *receiver)
 
 void udp_settle(struct udp_link *link, uint64_t now)
 {
-	for (unsigned i = 0; i < link->receiver_count; i++)
-		udp_drain(link->receivers[i]);
+	for_each_receiver(receiver, link)
+		udp_drain(receiver);
+	finish_reading(link);
 	expire(link, now);
 	link->is_urgent = link->has_output;
 }

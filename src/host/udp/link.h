@@ -1,5 +1,5 @@
 /*
- * The UDP link: RoCEv2 to other hosts, from ordinary sockets. All under the host's lock.
+ * The UDP link: RoCEv2 to other hosts, from ordinary sockets. All under its host's lock.
  *
  * It receives on the sockets that it is given, which are bound to port 4791, and opens its own to
  * send from. What is not for one of the engine's QPs goes to its owner.
@@ -8,11 +8,13 @@
 
 #include "cm/hash_table.h"
 #include "host/host.h"
-#include "nic/qp.h"
+#include "nic/partition.h"
 #include "wire/sorting.h"
 
-/* Enough for each device's and the shortcut's. */
-#define UDP_MAX_RECEIVERS 33
+/* Those that may have a socket each. Before Linux 6.13, every one slows the kernel's lookup. */
+#define UDP_MAX_FLOWS 64
+/* Enough for each device's too. */
+#define UDP_MAX_RECEIVERS (32 + UDP_MAX_FLOWS)
 
 /* What the IP and UDP headers of a packet said. IPv4 addresses are mapped, as in a GID. */
 struct udp_origin {
@@ -34,10 +36,16 @@ struct udp_owner {
 struct udp_receiver {
 	struct host_watch watch;
 	struct udp_link *link;
-	union ibv_gid address; /* that it is bound to, or empty */
 	/* A flow has come here from that one, so what is left there goes before our next. */
 	struct udp_receiver *predecessor;
 	bool is_flowing; /* the last read found something */
+
+	/* The rest is zero unless it has taken one flow from a shared socket: see flow.c. */
+	struct udp_receiver *shared;
+	struct icrc_flow flow;
+	uint8_t lane;	/* that it leaves with, or 0 */
+	bool was_heard; /* since the last sweep */
+	bool is_given_up;
 };
 
 /* The send that is expected next: see primer.c. */
@@ -54,7 +62,6 @@ struct udp_primer {
 struct udp_shortcut {
 	struct icrc_flow flow;
 	unsigned lead;
-	bool is_closing;
 	bool has_strays; /* it is not ours alone, and must stay where the filter steers it */
 	struct udp_receiver *shared;   /* that it has come by */
 	struct udp_receiver *receiver; /* its own, or NULL */
@@ -91,8 +98,19 @@ struct udp_link {
 	struct udp_peer *framing_peer; /* whose frames came last */
 	unsigned unused_peer_count, user_count;
 
+	struct udp_lanes *lanes; /* the trunk's, or NULL until either end has any */
+	bool is_branch;
+	unsigned borrowed_users;
+	struct {
+		struct list packets;
+		size_t size;
+	} aside;
+
+	unsigned receiver_count, flow_count;
+	bool has_flows_to_close;
+	bool has_busy_sockets;				   /* besides the first */
+	struct udp_receiver *reading;			   /* or NULL */
 	struct udp_receiver *receivers[UDP_MAX_RECEIVERS]; /* the busiest first */
-	unsigned receiver_count;
 	struct udp_shortcut shortcut;
 	struct udp_primer primer;
 	struct sorter sorter;
@@ -146,6 +164,17 @@ bool udp_poll(struct udp_link *link);
 void udp_push(struct udp_link *link);
 /* Takes what has arrived, and fires the timers that are due. */
 void udp_settle(struct udp_link *link, uint64_t now);
+
+/*
+ * After partition_plan(): moves the traffic of each lane towards sockets of its own. Returns the
+ * lanes for which that is done. None of their QPs waits for the link until the engine runs.
+ */
+unsigned udp_plan_lanes(struct udp_link *trunk, const struct partition *partition);
+/* Before nic_branch(). False if memory is short. The link stays open until the trunk's closes. */
+bool udp_prepare_branch(struct udp_link *link, struct host *branch, const struct udp_link *trunk);
+/* After it, and before nic_rejoin(). Both locks are held. */
+void udp_branch(struct udp_link *link, struct udp_link *trunk, unsigned lane);
+void udp_rejoin(struct udp_link *link, struct udp_link *trunk);
 
 /* Until when a process that set out to leave at @start should stay, to repeat a lost ACK. */
 uint64_t udp_linger_until(const struct udp_link *link, uint64_t start);

@@ -123,6 +123,7 @@ void network_close(struct host *host)
 
 	if (!network)
 		return;
+	branches_close_links(host);
 	udp_close(&host->udp);
 	for (unsigned device = 0; device < network->device_count; device++) {
 		if (network->is_served[device])

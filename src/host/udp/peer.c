@@ -52,10 +52,12 @@ static bool set_send_options(int fd, int family, uint32_t ifindex, uint32_t buff
 	return true;
 }
 
-static struct udp_sender *open_sender(struct udp_link *link, const union ibv_gid *gid,
-				      uint32_t ifindex, unsigned lane)
+static struct udp_sender *open_sender(struct udp_link *link, const struct udp_peer *peer,
+				      unsigned slot)
 {
 	UNDISTURBED_SCOPE;
+	const union ibv_gid *gid = &peer->flow.source;
+	uint32_t ifindex = peer->port->ifindex;
 	union ip_sockaddr address = address_of(gid, 0, ifindex);
 	socklen_t size = sizeof(address);
 	struct udp_sender *sender = malloc(sizeof(*sender));
@@ -72,40 +74,47 @@ static struct udp_sender *open_sender(struct udp_link *link, const union ibv_gid
 		free(sender);
 		return NULL;
 	}
-	*sender = (struct udp_sender){
-		.address = *gid, .lane = lane, .fd = fd, .port = ntohs(address.ipv4.sin_port)
-	};
+	*sender = (struct udp_sender){ .address = *gid,
+				       .rail = peer->rail,
+				       .slot = slot,
+				       .fd = fd,
+				       .port = ntohs(address.ipv4.sin_port) };
 	custody_hide(fd);
 	list_append(&link->senders, &sender->link);
 	return sender;
 }
 
-/* The lane of another peer in the same block, or else one that no block of that host has. */
+/* The slot of another peer in the same block, or else one that no block of that host has. */
 static struct udp_sender *choose_sender(struct udp_link *link, const struct udp_peer *peer)
 {
 	uint8_t taken[QPN_BLOCKS / NBBY] = { 0 };
-	unsigned lane = 0;
+	struct udp_sender *makeshift = NULL;
+	unsigned slot = 0;
 
 	list_for_each(node, &link->peers) {
 		const struct udp_peer *other = container_of(node, struct udp_peer, all);
 
-		if (other->has_left ||
+		if (other->has_left || other->rail != peer->rail ||
 		    !gid_equal(&other->flow.destination, &peer->flow.destination) ||
 		    !gid_equal(&other->flow.source, &peer->flow.source))
 			continue;
 		if (other->block == peer->block)
 			return other->sender;
-		setbit(taken, other->sender->lane);
+		setbit(taken, other->sender->slot);
 	}
-	while (isset(taken, lane))
-		lane++;
+	while (isset(taken, slot))
+		slot++;
 	list_for_each(node, &link->senders) {
 		struct udp_sender *sender = container_of(node, struct udp_sender, link);
 
-		if (sender->lane == lane && gid_equal(&sender->address, &peer->flow.source))
+		if (!gid_equal(&sender->address, &peer->flow.source))
+			continue;
+		if (sender->rail == peer->rail && sender->slot == slot)
 			return sender;
+		makeshift = sender;
 	}
-	return open_sender(link, &peer->flow.source, peer->port->ifindex, lane);
+	/* Lanes are only for speed, and must cost no packet. */
+	return open_sender(link, peer, slot) ?: peer->rail ? makeshift : NULL;
 }
 
 static void free_peer(struct udp_link *link, struct udp_peer *peer)
@@ -161,13 +170,20 @@ static COLD struct udp_peer *make_peer(struct udp_link *link, const struct udp_p
 	return peer;
 }
 
+static unsigned rail_of(const struct udp_link *link, const union ibv_gid *destination,
+			uint32_t own_qpn, uint32_t qpn)
+{
+	return unlikely(link->lanes) ? lanes_rail(link, destination, own_qpn, qpn) : 0;
+}
+
 static bool peer_is(const struct udp_peer *peer, const union ibv_gid *source,
 		    const union ibv_gid *destination, uint32_t own_qpn, uint32_t qpn)
 {
 	return peer->block == qpn >> QPN_BLOCK_SHIFT &&
 	       peer->own_block == own_qpn >> QPN_BLOCK_SHIFT &&
 	       gid_equal(&peer->flow.destination, destination) &&
-	       gid_equal(&peer->flow.source, source);
+	       gid_equal(&peer->flow.source, source) &&
+	       peer->rail == rail_of(peer->link, destination, own_qpn, qpn);
 }
 
 struct udp_peer *udp_peer_get(struct udp_link *link, const union ibv_gid *source,
@@ -192,7 +208,8 @@ struct udp_peer *udp_peer_get(struct udp_link *link, const union ibv_gid *source
 	return make_peer(link,
 			 &(struct udp_peer){ .flow = { *source, *destination },
 					     .own_block = own_block,
-					     .block = block },
+					     .block = block,
+					     .rail = rail_of(link, destination, own_qpn, qpn) },
 			 key);
 }
 
@@ -212,7 +229,7 @@ void udp_peer_release(struct udp_peer *peer)
 	peer->link->unused_peer_count++;
 }
 
-/* Another may have its lane by now. Sharing one only costs time, so this need not succeed. */
+/* Another may have its slot by now. Sharing one only costs time, so this need not succeed. */
 static COLD void welcome_back(struct udp_link *link, struct udp_peer *peer)
 {
 	struct udp_sender *sender = peer->batch ? NULL : choose_sender(link, peer);
@@ -273,6 +290,57 @@ void udp_peer_wake_by(struct udp_peer *peer, uint64_t deadline)
 	if (!list_is_linked(&peer->timed))
 		list_append(&link->timed_peers, &peer->timed);
 	link->deadline = MIN(link->deadline, deadline);
+}
+
+void udp_peers_wake(struct udp_link *link)
+{
+	list_for_each(node, &link->peers) {
+		struct udp_peer *peer = container_of(node, struct udp_peer, all);
+
+		nic_wake(link->nic, &peer->waiters);
+		nic_wake(link->nic, &peer->congestion.waiters);
+	}
+}
+
+static void move_peer(struct udp_peer *peer, struct udp_link *to)
+{
+	struct udp_link *from = peer->link;
+
+	udp_peer_hold(peer);
+	peer->link = to;
+	peer->port = to->nic->config.ports + (peer->port - from->nic->config.ports);
+	udp_peer_release(peer);
+	hash_table_remove(&from->peer_table, &peer->node);
+	hash_table_insert(&to->peer_table, &peer->node, peer->node.key);
+	list_remove(&peer->all);
+	list_append(&to->peers, &peer->all);
+	if (list_is_linked(&peer->timed)) {
+		list_remove(&peer->timed);
+		udp_peer_wake_by(peer, from->deadline);
+	}
+	if (peer->batch)
+		batch_follow(peer);
+}
+
+unsigned udp_peers_move(struct udp_link *from, struct udp_link *to, unsigned lanes)
+{
+	unsigned users = 0;
+
+	list_for_each(node, &from->peers) {
+		struct udp_peer *peer = container_of(node, struct udp_peer, all);
+
+		if (lanes & 1U << peer_lane(peer)) {
+			users += peer->users;
+			move_peer(peer, to);
+		}
+	}
+	list_for_each(node, &from->senders) {
+		if (lanes & 1U << container_of(node, struct udp_sender, link)->rail / LANES) {
+			list_remove(node);
+			list_append(&to->senders, node);
+		}
+	}
+	return users;
 }
 
 void udp_close_senders(const struct udp_link *link)

@@ -11,6 +11,7 @@
 #define BATCHES 4
 #define DATAGRAMS_PER_CALL 8
 #define GHOSTS 1024
+#define FAR_LANES 65536
 
 /* The limits of one GSO send, and of what GRO hands over. */
 #define LARGEST_RUN 65000U
@@ -23,12 +24,12 @@
 
 /*
  * A socket to send from. GRO merges the packets of one source port, and what it has merged is
- * steered as a whole, so each process of a host is sent to from another lane.
+ * steered as a whole, so each process of a host is sent to from another slot.
  */
 struct udp_sender {
 	struct list link;
 	union ibv_gid address;
-	unsigned lane;
+	unsigned rail, slot;
 	int fd;
 	uint16_t port;
 	uint8_t batch_serial; /* see wire/sorting.h */
@@ -41,6 +42,7 @@ struct udp_peer {
 	struct port *port; /* that counts for it */
 	struct icrc_flow flow;
 	uint32_t own_block, block;
+	unsigned rail; /* our lane and theirs: see lanes_rail() */
 	struct udp_sender *sender;
 	union ip_sockaddr address;
 
@@ -58,7 +60,7 @@ struct udp_peer {
 	struct udp_replay *replay; /* NULL until it has offered that */
 
 	unsigned users;
-	bool has_left; /* its last QP has stopped, which frees its lane for the next process */
+	bool has_left; /* its last QP has stopped, which frees its slot for the next process */
 	struct hash_node node;
 	struct list all, unused, timed;
 };
@@ -94,15 +96,30 @@ struct held_ack {
 /* What is left of a QP that has stopped: enough to repeat its last ACK. */
 struct ghost {
 	union ibv_gid source, destination;
-	struct port *port;
 	uint64_t until;
 	uint32_t qpn, dest_qpn, expected_psn, msn;
+};
+
+/* See lanes.c. */
+struct udp_lanes {
+	uint32_t packets_to_count;
+	unsigned uncounted; /* a bit for each lane with a flow that found no room */
+	unsigned flow_count, recent_flow;
+	struct counted_flow {
+		struct icrc_flow flow;
+		struct udp_receiver *shared;
+		unsigned lanes;
+	} flows[UDP_MAX_FLOWS];
+	/* By a hash of address and QP number. A wrong one only mixes a flow. */
+	uint8_t far_lanes[FAR_LANES];
 };
 
 struct udp_workspace {
 	struct held_ack acks[HELD_UDP_ACKS];
 	struct udp_batch batches[BATCHES];
 	struct ghost ghosts[GHOSTS]; /* by QP number */
+	bool has_new_ghosts;
+	struct udp_lanes lanes;
 	struct icrc_solver solver;
 	uint8_t *spare_buffer; /* to sort a batch into */
 	_Alignas(CACHE_LINE) uint8_t buffers[BATCHES + 1][SORTED_BYTES];
@@ -115,6 +132,38 @@ static inline struct udp_peer *peer_of(const struct qp *qp)
 		       container_of(qp->link.congestion, struct udp_peer, congestion) :
 		       NULL;
 }
+
+/* The lane with which it leaves. That is its rail's, unless there was no socket to be had. */
+static inline unsigned peer_lane(const struct udp_peer *peer)
+{
+	return peer->sender->rail / LANES;
+}
+
+static inline bool is_ready(const struct qp *qp)
+{
+	return qp && qp->state >= IBV_QPS_RTR && qp->state != IBV_QPS_ERR;
+}
+
+static inline bool is_from_peer(const struct qp *qp, const struct udp_origin *origin)
+{
+	return peer_of(qp) && gid_equal(&origin->source, &peer_of(qp)->flow.destination) &&
+	       gid_equal(&origin->destination, &peer_of(qp)->flow.source);
+}
+
+static inline struct icrc_flow flow_of(const struct udp_origin *origin)
+{
+	return (struct icrc_flow){ origin->source, origin->destination, origin->source_port };
+}
+
+/* The body may add receivers. */
+#define for_each_receiver(name, link)                                                         \
+	for (struct udp_receiver *const *name##_at = (link)->receivers, *(name);              \
+	     name##_at < (link)->receivers + (link)->receiver_count && ((name) = *name##_at); \
+	     name##_at++)
+
+/* One of the ways in which a packet is taken. */
+typedef void udp_taker(struct udp_link *link, const struct udp_origin *origin, const uint8_t *bytes,
+		       size_t size);
 
 /* peer.c */
 
@@ -131,6 +180,10 @@ void udp_peer_release(struct udp_peer *peer);
 /* The one that has the address, or else the first. */
 struct port *udp_find_port(const struct udp_link *link, const union ibv_gid *gid);
 void udp_peers_free(struct udp_link *link);
+/* Gives every QP that waits for the link another turn. */
+void udp_peers_wake(struct udp_link *link);
+/* Those of @lanes, for which no QP waits, with their sockets. Returns how many users they have. */
+unsigned udp_peers_move(struct udp_link *from, struct udp_link *to, unsigned lanes);
 /* Has the link look at the peer by @deadline. */
 void udp_peer_wake_by(struct udp_peer *peer, uint64_t deadline);
 
@@ -155,6 +208,8 @@ void batch_commit(struct udp_peer *peer, size_t size);
 void batch_add(struct udp_peer *peer, const uint8_t *packet, size_t size);
 /* False if the socket is full: the peer keeps the rest, to try again. */
 bool batch_send(struct udp_batch *batch);
+/* The peer has come to another link with a batch that is stuck. */
+void batch_follow(struct udp_peer *peer);
 /* Begins a datagram, which the next send on the peer's socket ends. False if it has not. */
 bool batch_open_datagram(struct udp_peer *peer, uint16_t segment_size);
 
@@ -166,16 +221,57 @@ bool primer_send(struct udp_batch *batch, const struct run *run);
 void primer_use_pause(struct udp_link *link);
 void primer_cancel(struct udp_link *link);
 
+/* flow.c */
+
+/* Finds or opens the flow's socket. NULL if there can be none now. */
+struct udp_receiver *flow_take(struct udp_receiver *shared, const struct icrc_flow *flow);
+/* Returns the flow to the shared socket, if it has left that. */
+void flow_give_up(struct udp_link *link, const struct icrc_flow *flow);
+/* These two not while a socket is being read. A sweep gives up the flows of lanes that are idle. */
+void flows_close_spent(struct udp_link *link);
+void flows_sweep(struct udp_link *link);
+/* Before a receiver is freed. No flow's socket outlives the one that it stands in for. */
+void flows_forget(struct udp_link *link, const struct udp_receiver *leaving);
+
+/* lanes.c, with link->lanes unless it is about a notice or a stray */
+
+/* The lane of our QP times LANES, plus that of theirs. */
+unsigned lanes_rail(const struct udp_link *link, const union ibv_gid *destination, uint32_t own_qpn,
+		    uint32_t qpn);
+/* For the trunk: a packet has come for the QP, which may be a branch's. */
+void lanes_count(struct udp_link *link, const struct udp_origin *origin,
+		 const struct packet_header *header, struct qp *qp);
+/* The flow has brought one for another process. */
+void lanes_note_stray(struct udp_link *link, const struct icrc_flow *flow);
+bool lanes_is_notice(const uint8_t *bytes, size_t size);
+/* While there are no branches. */
+udp_taker lanes_take_notice;
+
+/* aside.c */
+
+/* Whether the packet has to wait. @qp may be NULL, and so is @header if it has no PSN. */
+bool aside_is_for(const struct udp_link *link, const struct qp *qp,
+		  const struct packet_header *header);
+/* Short of memory, the packet is lost. */
+void aside_put(struct udp_link *link, udp_taker *take, const struct udp_origin *origin,
+	       const uint8_t *bytes, size_t size);
+/* Then nothing more is to be read. */
+bool aside_is_full(const struct udp_link *link);
+/* Delivers all, or in a branch asks for that. Not while a socket is being read. */
+void aside_catch_up(struct udp_link *link);
+void aside_hand_over(struct udp_link *from, struct udp_link *to);
+void aside_discard(struct udp_link *link);
+
 /* shortcut.c */
 
 /* A datagram has arrived. */
 void shortcut_count(struct udp_receiver *receiver, const struct icrc_flow *flow);
 /* It has brought a packet for another process. */
 void shortcut_note_stray(struct udp_link *link, const struct icrc_flow *flow);
-/* Opens or closes the socket if that is due. Not while a socket is being read. */
+/* Opens the socket or gives it up, if that is due. */
 void shortcut_review(struct udp_link *link);
-/* Before a receiver is freed. The shortcut does not outlive the socket that it stands in for. */
-void shortcut_forget(struct udp_link *link, const struct udp_receiver *leaving);
+/* The receiver is to close, or to serve a lane. */
+void shortcut_forget(struct udp_link *link, const struct udp_receiver *receiver);
 
 /* send.c */
 
@@ -191,8 +287,7 @@ void udp_init_sorter(struct udp_link *link);
 /* Takes a batch from the socket. True if there was any. */
 bool udp_read(struct udp_receiver *receiver);
 /* A packet, without ICRC or tag, whose turn has come. */
-void udp_deliver(struct udp_link *link, const struct udp_origin *origin, const uint8_t *bytes,
-		 size_t size);
+udp_taker udp_deliver;
 void udp_drop(struct udp_link *link, const struct udp_origin *origin, enum cause cause);
 
 /* repair.c */
@@ -214,6 +309,7 @@ void repair_expire(struct udp_peer *peer, uint64_t now);
 /* courtesy.c */
 
 void ghost_remember(struct udp_link *link, const struct qp *qp);
+void ghosts_hand_over(struct udp_link *from, struct udp_link *to);
 /* Acknowledges a request that a QP executed before it stopped. False for any other packet. */
 bool ghost_answer(struct udp_link *link, const struct udp_origin *origin,
 		  const struct packet_header *request);

@@ -1,4 +1,5 @@
 /* Datagrams become packets, which are checked before the engine sees them. */
+#include "host/engine.h"
 #include "host/system.h"
 #include "host/tap/tap.h"
 #include "host/udp/peer.h"
@@ -46,12 +47,6 @@ static struct path path_of(const struct udp_origin *origin)
 	};
 }
 
-static bool is_from_peer(const struct qp *qp, const struct udp_origin *origin)
-{
-	return peer_of(qp) && gid_equal(&origin->source, &peer_of(qp)->flow.destination) &&
-	       gid_equal(&origin->destination, &peer_of(qp)->flow.source);
-}
-
 static COLD void answer_mark(struct qp *qp, struct udp_peer *peer, uint32_t sender_qpn)
 {
 	uint64_t now = host_now();
@@ -82,11 +77,6 @@ static COLD void take_cnp(struct udp_link *link, const struct udp_origin *origin
 static bool is_marked(const struct udp_origin *origin)
 {
 	return (origin->traffic_class & ECN_MASK) == ECN_MARKED;
-}
-
-static bool is_ready(const struct qp *qp)
-{
-	return qp && qp->state >= IBV_QPS_RTR && qp->state != IBV_QPS_ERR;
 }
 
 /* A UD QP takes from anyone. It gets a peer all the same, so that its program polls the socket. */
@@ -157,6 +147,27 @@ static COLD void deliver_management(struct udp_link *link, const struct udp_orig
 		udp_drop(link, origin, CAUSE_WRONG_TRANSPORT);
 }
 
+static COLD void deliver_undecoded(struct udp_link *link, const struct udp_origin *origin,
+				   const uint8_t *bytes, size_t size)
+{
+	if (!lanes_is_notice(bytes, size))
+		udp_drop(link, origin, CAUSE_MALFORMED);
+	else if (host_is_split(link->host))
+		aside_put(link, lanes_take_notice, origin, bytes, size);
+	else
+		lanes_take_notice(link, origin, bytes, size);
+}
+
+/* With one socket and no lanes, every packet is delivered as it comes. */
+static bool must_wait(struct udp_link *link, const struct udp_origin *origin,
+		      const struct packet_header *header, struct qp *qp)
+{
+	if (link->lanes && !link->is_branch && qp && header)
+		lanes_count(link, origin, header, qp);
+	return (link->flow_count || link->aside.size || host_is_split(link->host)) &&
+	       aside_is_for(link, qp, header);
+}
+
 FLAT void udp_deliver(struct udp_link *link, const struct udp_origin *origin, const uint8_t *bytes,
 		      size_t size)
 {
@@ -166,7 +177,7 @@ FLAT void udp_deliver(struct udp_link *link, const struct udp_origin *origin, co
 	struct path path;
 
 	if (unlikely(verdict > PACKET_IS_CNP)) {
-		udp_drop(link, origin, CAUSE_MALFORMED);
+		deliver_undecoded(link, origin, bytes, size);
 		return;
 	}
 	if (unlikely((packet.marks.pkey & PKEY_NUMBER_MASK) != (DEFAULT_PKEY & PKEY_NUMBER_MASK))) {
@@ -177,7 +188,9 @@ FLAT void udp_deliver(struct udp_link *link, const struct udp_origin *origin, co
 	struct qp *qp = qp_find(link->nic, header->dest_qpn);
 	bool is_offer = link->offers_replay && (bytes[REPLAY_FLAGS_BYTE] & REPLAY_OFFER);
 
-	if (unlikely(verdict == PACKET_IS_CNP)) {
+	if (unlikely(must_wait(link, origin, verdict == PACKET_VALID ? header : NULL, qp))) {
+		aside_put(link, udp_deliver, origin, bytes, size);
+	} else if (unlikely(verdict == PACKET_IS_CNP)) {
 		tap_record_cnp(link->nic, &origin->source, &origin->destination, header->dest_qpn);
 		take_cnp(link, origin, qp);
 	} else if (unlikely(header->dest_qpn == QPN_MANAGEMENT)) {
@@ -219,11 +232,6 @@ void udp_init_sorter(struct udp_link *link)
 	sorter_init(&link->sorter);
 }
 
-static struct icrc_flow flow_of(const struct udp_origin *origin)
-{
-	return (struct icrc_flow){ origin->source, origin->destination, origin->source_port };
-}
-
 static void take_sorted(struct udp_link *link, const struct udp_origin *origin,
 			const uint8_t *bytes, size_t size)
 {
@@ -262,9 +270,19 @@ static bool is_ours(const struct udp_link *link, uint32_t qpn)
 	       qpn == QPN_MANAGEMENT || qpn == QPN_MULTICAST;
 }
 
-static void forward(struct udp_link *link, const struct udp_origin *origin, const uint8_t *bytes,
-		    size_t size)
+/* A flow that is not ours alone has to stay where the filter steers it. */
+static OUT_OF_LINE void forward(struct udp_link *link, const struct udp_origin *origin,
+				const uint8_t *bytes, size_t size)
 {
+	struct icrc_flow flow = flow_of(origin);
+
+	if (link->is_branch) {
+		aside_put(link, forward, origin, bytes, size);
+		return;
+	}
+	flow_give_up(link, &flow);
+	shortcut_note_stray(link, &flow);
+	lanes_note_stray(link, &flow);
 	if (!link->owner->forward(link->owner, packet_dest_qpn(bytes), origin, bytes, size))
 		udp_drop(link, origin, CAUSE_QP_UNKNOWN);
 }
@@ -294,7 +312,6 @@ static void take_datagram(struct udp_receiver *receiver, const struct udp_origin
 		} else if (likely(is_ours(link, packet_dest_qpn(bytes)))) {
 			take_packet(link, origin, bytes, size - ICRC_SIZE);
 		} else {
-			shortcut_note_stray(link, &flow);
 			forward(link, origin, bytes, size);
 		}
 		id++;
@@ -326,7 +343,7 @@ static void read_control(const struct cmsghdr *control, struct udp_origin *origi
 static void take_message(struct udp_receiver *receiver, struct msghdr *message, size_t size)
 {
 	const union ip_sockaddr *source = message->msg_name;
-	struct udp_origin origin = { .destination = receiver->address,
+	struct udp_origin origin = { .destination = receiver->flow.destination,
 				     .source_port = ntohs(source->ipv4.sin_port) };
 	size_t segment_size = 0;
 
@@ -376,8 +393,11 @@ static COLD bool follow_predecessor(struct udp_receiver *receiver)
 	if (syscall(SYS_recvfrom, receiver->watch.fd, NULL, 0, MSG_PEEK | MSG_DONTWAIT, NULL,
 		    NULL) < 0)
 		return false;
-	udp_drain(receiver->predecessor);
+
+	struct udp_receiver *predecessor = receiver->predecessor;
+
 	receiver->predecessor = NULL;
+	udp_drain(predecessor);
 	return true;
 }
 
@@ -390,7 +410,8 @@ bool udp_read(struct udp_receiver *receiver)
 	unsigned wanted = receiver->is_flowing ? DATAGRAMS_PER_CALL : 1;
 	int saved = errno;
 
-	if (unlikely(receiver->predecessor) && !follow_predecessor(receiver))
+	if ((unlikely(receiver->predecessor) && !follow_predecessor(receiver)) ||
+	    (unlikely(link->aside.size) && aside_is_full(link)))
 		return false;
 	for (unsigned i = 0; i < wanted; i++) {
 		parts[i].bytes = (struct iovec){ link->workspace->datagrams[i], LARGEST_DATAGRAM };
@@ -407,10 +428,14 @@ bool udp_read(struct udp_receiver *receiver)
 	long count = receive(receiver->watch.fd, messages, wanted);
 
 	receiver->is_flowing = count > 0;
-	if (count > 0)
+	if (count > 0) {
 		link->is_crowded = is_crowded(receiver, messages, count);
-	for (long i = 0; i < count; i++)
-		take_message(receiver, &messages[i].msg_hdr, messages[i].msg_len);
+		receiver->was_heard = true;
+		link->reading = receiver;
+		for (long i = 0; i < count; i++)
+			take_message(receiver, &messages[i].msg_hdr, messages[i].msg_len);
+		link->reading = NULL;
+	}
 	errno = saved;
 	return count > 0;
 }

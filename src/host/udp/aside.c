@@ -1,0 +1,126 @@
+/*
+ * Packets that cannot be delivered where they were read. Either they are for another branch, or
+ * those before them may lie in another socket: a QP changes flows with its lane, and a flow changes
+ * sockets. So the trunk takes the branches back, empties all sockets, and then delivers in order.
+ */
+#include "host/engine.h"
+#include "host/udp/peer.h"
+#include "nic/ingress.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define MOST_BYTES (16U << 20)
+/* Enough to empty a socket, and an end to a flood of packets that are dropped. */
+#define MOST_READS 1024
+/* Each takes a QP's packets up to where they go on in a socket that was read earlier. */
+#define PASSES 4
+
+struct kept_packet {
+	struct list link;
+	struct udp_origin origin;
+	udp_taker *take;
+	size_t size;
+	uint8_t bytes[];
+};
+
+/* Names what should have come first, or is 0. Each gap is looked into only once. */
+static uint32_t find_gap(const struct qp *qp, const struct packet_header *header)
+{
+	uint32_t psn, gap;
+
+	if (likely(!qp_misses_packet(qp, header, &psn)))
+		return 0;
+	gap = psn << 2 | operation_is_response(header->operation) << 1 | 1;
+	return gap == qp->link.known_gap ? 0 : gap;
+}
+
+bool aside_is_for(const struct udp_link *link, const struct qp *qp,
+		  const struct packet_header *header)
+{
+	if (unlikely(link->aside.size))
+		return true;
+	if (unlikely(!qp))
+		return link->is_branch;
+	if (unlikely(nic_at(&qp->nic) != link->nic))
+		return true;
+	if (unlikely(!is_ready(qp)))
+		return link->is_branch;
+	return header && find_gap(qp, header);
+}
+
+COLD void aside_put(struct udp_link *link, udp_taker *take, const struct udp_origin *origin,
+		    const uint8_t *bytes, size_t size)
+{
+	struct kept_packet *packet = malloc(sizeof(*packet) + size);
+
+	if (!packet)
+		return;
+	*packet = (struct kept_packet){ .origin = *origin, .take = take, .size = size };
+	memcpy(packet->bytes, bytes, size);
+	list_append(&link->aside.packets, &packet->link);
+	link->aside.size += sizeof(*packet) + size;
+	link->is_in_use = true;
+}
+
+bool aside_is_full(const struct udp_link *link)
+{
+	return link->aside.size > (link->is_branch ? 0 : MOST_BYTES);
+}
+
+/* In the last pass, what is still missing counts as lost. */
+static bool is_due(const struct udp_link *link, const struct kept_packet *kept, bool is_last_pass)
+{
+	struct packet packet;
+	struct qp *qp = NULL;
+	uint32_t gap = 0;
+
+	if (packet_decode(kept->bytes, kept->size, &packet) == PACKET_VALID)
+		qp = qp_find(link->nic, packet.header.dest_qpn);
+	if (is_ready(qp))
+		gap = find_gap(qp, &packet.header);
+	if (gap && is_last_pass)
+		qp->link.known_gap = gap;
+	return !gap || is_last_pass;
+}
+
+COLD void aside_catch_up(struct udp_link *link)
+{
+	UNDISTURBED_SCOPE;
+	struct list waiting;
+
+	if (!branches_rejoin(link->host))
+		return;
+	for_each_receiver(receiver, link) {
+		for (int reads = 0; reads < MOST_READS && udp_read(receiver); reads++)
+			continue;
+	}
+	list_init(&waiting);
+	list_splice(&waiting, &link->aside.packets);
+	link->aside.size = 0;
+	for (unsigned pass = 1; pass <= PASSES; pass++) {
+		list_for_each(node, &waiting) {
+			struct kept_packet *packet = container_of(node, struct kept_packet, link);
+
+			if (!is_due(link, packet, pass == PASSES))
+				continue;
+			list_remove(node);
+			packet->take(link, &packet->origin, packet->bytes, packet->size);
+			free(packet);
+		}
+	}
+	udp_update_watches(link);
+}
+
+void aside_hand_over(struct udp_link *from, struct udp_link *to)
+{
+	list_splice(&to->aside.packets, &from->aside.packets);
+	to->aside.size += from->aside.size;
+	from->aside.size = 0;
+}
+
+void aside_discard(struct udp_link *link)
+{
+	list_for_each(node, &link->aside.packets)
+		free(container_of(node, struct kept_packet, link));
+}
