@@ -196,6 +196,16 @@ void branches_review_lapses(struct host *trunk)
 	rejoin_lanes(trunk, lanes, NEVER);
 }
 
+/* A holder that is never idle keeps the lock, and then it shows only in a waiter that stays. */
+static bool was_contended(struct host *host, uint64_t elapsed)
+{
+	bool was_waited_for = host->branching.waits > 0;
+
+	host->branching.waits = 0;
+	return lock_count_handovers(&host->lock) * TICK >= HANDOVERS_PER_TICK * elapsed ||
+	       was_waited_for;
+}
+
 void branches_review(struct host *host, uint64_t now)
 {
 	struct branching *own = &host->branching, *shared = &own->trunk->branching;
@@ -205,10 +215,11 @@ void branches_review(struct host *host, uint64_t now)
 		atomic_store_explicit(&own->polled_at, now, memory_order_relaxed);
 	else if (unlikely(own->lanes) && (own->wants_rejoin || elapsed >= TICK))
 		branches_review_lapses(host);
+	own->waits += lock_is_wanted(&host->lock) ? 1 : -1;
 	if (likely(elapsed < TICK))
 		return;
 	own->reviewed_at = now;
-	if (lock_count_handovers(&host->lock) * TICK >= HANDOVERS_PER_TICK * elapsed)
+	if (was_contended(host, elapsed))
 		shared->wants_plan = true;
 	if (!host_is_branch(host) && atomic_exchange(&shared->wants_plan, false) &&
 	    now >= shared->planning.until)

@@ -15,6 +15,7 @@ struct branching {
 	struct host *trunk; /* itself, in the trunk */
 	unsigned lanes;	    /* those split off; of a branch, its own while it lasts */
 	uint64_t reviewed_at;
+	int waits; /* the looks since then that found a waiter, less those that found none */
 	_Atomic uint64_t polled_at;
 
 	/* The trunk's. Branches are never freed: a thread may be on its way to the lock. */
