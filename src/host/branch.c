@@ -155,7 +155,6 @@ static COLD void plan(struct host *trunk, uint64_t start)
 	branches_rejoin(trunk);
 	branching->wants_rejoin = false;
 	local_settle(&trunk->link);
-	udp_settle(&trunk->udp, start);
 	if (may_split(trunk))
 		partition = partition_plan(
 			&trunk->nic,
@@ -166,7 +165,7 @@ static COLD void plan(struct host *trunk, uint64_t start)
 		local_change_lanes(&trunk->link);
 	if (atomic_exchange(&branching->has_met_stray, false) || partition.has_changed) {
 		local_announce_lanes(&trunk->link);
-	} else if (partition.lanes) {
+	} else if (partition.lanes && may_split(trunk)) {
 		local_prepare_to_split(&trunk->link);
 		for_each_lane(lane, partition.lanes)
 			split_off(trunk, &partition, lane, start);

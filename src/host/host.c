@@ -152,7 +152,10 @@ static void op_revoke(struct nic *nic, uint32_t qpn, uint32_t rkey)
 
 static bool op_is_in_transit(struct nic *nic, struct qp *qp)
 {
-	return local_is_in_transit(link_of(nic), qp);
+	const struct udp_link *udp = &host_of(nic)->udp;
+
+	/* A branch that has set a packet aside reads no more. */
+	return (udp->is_branch && udp->aside.size) || local_is_in_transit(link_of(nic), qp);
 }
 
 static struct aperture *op_peer_aperture(struct nic *nic, const struct qp *qp)

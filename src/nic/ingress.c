@@ -169,7 +169,7 @@ bool qp_misses_packet(const struct qp *qp, const struct packet_header *header, u
 		return false;
 	if (!operation_is_response(header->operation)) {
 		*psn = sequence_psn(responder_sequence(qp));
-		return psn_diff(header->psn, *psn) > 0;
+		return psn_diff(header->psn, *psn) > 0 && !qp->responder.has_sent_nak;
 	}
 	return qp->requester.responses_due &&
 	       misses_response(qp, header->psn + packet_is_ack(header), psn);

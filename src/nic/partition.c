@@ -121,6 +121,26 @@ static bool spread(struct groups *groups, struct nic *nic, const struct partitio
 	return has_spread;
 }
 
+static uint8_t group_of_qp(const struct groups *groups, const struct qp *qp)
+{
+	return root_of(groups, qp->send_cq->group);
+}
+
+/* Somebody has to poll for all that stays. Best is a thread that then needs no lane. */
+static uint8_t choose_keeper(struct groups *groups, struct nic *nic, uintptr_t caller)
+{
+	uint8_t own = root_of(groups, group_of_thread(groups, caller)), keeper = own;
+
+	for_each_qp(qp, nic) {
+		uint8_t group = qp->lane ? UNGROUPED : group_of_qp(groups, qp);
+
+		if (group == own)
+			return own;
+		keeper = group ?: keeper;
+	}
+	return keeper;
+}
+
 static bool find_groups(struct groups *groups, struct nic *nic, const struct partition_terms *terms)
 {
 	for_each_qp(qp, nic) {
@@ -144,14 +164,8 @@ static bool find_groups(struct groups *groups, struct nic *nic, const struct par
 		if (root_of(groups, group) == STAYING)
 			return true;
 	}
-	/* Somebody has to poll for all that stays. */
-	unite(groups, group_of_thread(groups, terms->caller), STAYING);
+	unite(groups, choose_keeper(groups, nic, terms->caller), STAYING);
 	return true;
-}
-
-static uint8_t group_of_qp(const struct groups *groups, const struct qp *qp)
-{
-	return root_of(groups, qp->send_cq->group);
 }
 
 /* Returns those taken. A change of lane makes the QP's traffic wait, so it is avoided. */

@@ -7,7 +7,7 @@
 #include "nic/qp.h"
 
 struct partition_terms {
-	uintptr_t caller; /* as in cq.poller; its group stays, if no other has to */
+	uintptr_t caller; /* as in cq.poller; of the groups in lane 0, its own stays */
 	bool keeps_wire;  /* QPs that use the wire stay, and so do UD QPs, which may */
 };
 

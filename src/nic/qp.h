@@ -16,6 +16,7 @@ struct requester {
 	uint8_t retries_left, rnr_retries_left;
 	bool made_progress; /* since the timer was armed */
 	bool is_recovering; /* it has gone back, and heard of no progress since */
+	bool saw_gap;	    /* and not silence, at the last retry */
 	bool awaits_rnr_timer;
 	bool is_draining;   /* in SQD, with requests still in flight */
 	bool was_held_back; /* by the stale guard */

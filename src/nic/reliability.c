@@ -198,6 +198,7 @@ static void retry(struct qp *qp, enum event_kind reason)
 	uint8_t cost = reason == EVENT_TIMEOUT && qp->nic->config.never_times_out ? 0 : 1;
 
 	emit(qp, reason, CAUSE_NONE);
+	requester->saw_gap = reason != EVENT_TIMEOUT;
 	if (requester->retries_left < cost) {
 		reliability_fail_oldest(qp, CAUSE_RETRIES_EXHAUSTED, CAUSE_NONE);
 		return;

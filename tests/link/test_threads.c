@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #define WINDOW 12
 #define SLOTS 32
@@ -31,6 +32,7 @@ struct crew {
 
 static struct crew crew;
 static _Atomic bool should_stop;
+static bool is_on_the_wire;
 
 static uint32_t length_of(const struct side *side, uint64_t number)
 {
@@ -66,15 +68,20 @@ static void take_message(struct flow *flow, const struct ibv_wc *wc)
 {
 	struct side *side = flow->side;
 	uint64_t number = flow->received;
-	uint32_t length = length_of(side, number);
 	size_t skipped = side->setup.type == IBV_QPT_UD ? GRH_BYTES : 0;
 	const uint8_t *message = side->buffer + RECEIVED(number) + skipped;
 
-	if (wc->wr_id != number || wc->byte_len != skipped + length ||
-	    memcmp(message, &number, sizeof(number)) != 0 ||
+	/* Datagrams have no sequence by which to restore their order, once they change flows. */
+	if (skipped && is_on_the_wire)
+		memcpy(&number, message, sizeof(number));
+
+	uint32_t length = length_of(side, number);
+
+	if (wc->wr_id != flow->received || number - flow->received + SLOTS > 2 * SLOTS ||
+	    wc->byte_len != skipped + length || memcmp(message, &number, sizeof(number)) != 0 ||
 	    memcmp(message + length - sizeof(number), &number, sizeof(number)) != 0)
 		flow->is_corrupt = true;
-	post_receive(side, number + SLOTS);
+	post_receive(side, flow->received + SLOTS);
 	flow->received++;
 }
 
@@ -111,16 +118,18 @@ static bool may_send(const struct flow *flow)
 	return !flow->status && flow->sent < flow->received + WINDOW && flow->unfinished < WINDOW;
 }
 
-static void *run_flow(void *argument)
+static void step(struct flow *flow)
 {
-	struct flow *flow = argument;
+	if (may_send(flow))
+		send_next(flow);
+	else if (!take_completion(flow) && flow->waits_for_events)
+		wait_for_event(flow);
+}
 
-	while (!should_stop) {
-		if (may_send(flow))
-			send_next(flow);
-		else if (!take_completion(flow) && flow->waits_for_events)
-			wait_for_event(flow);
-	}
+static void *run_flow(void *flow)
+{
+	while (!should_stop)
+		step(flow);
 	return NULL;
 }
 
@@ -190,24 +199,29 @@ static unsigned count_lines(const char *path, const char *text)
 	return count;
 }
 
-/* Without lanes there are two channels, or else an IPv4 socket to send from and a shortcut. */
-static bool has_lanes(void)
+/* Without lanes there are two channels, or else one IPv4 socket that is not on port 4791. */
+static bool has_lanes(pid_t pid)
 {
-	return count_lines("/proc/self/maps", "verbatim channel") > 2 ||
-	       count_lines("/proc/self/net/udp", " 010200C0:") > 2;
+	char path[64];
+
+	snprintf(path, sizeof(path), "/proc/%d/%s", pid, is_on_the_wire ? "net/udp" : "maps");
+	if (is_on_the_wire)
+		return count_lines(path, "0200C0:") - count_lines(path, "0200C0:12B7") > 1;
+	return count_lines(path, "verbatim channel") > 2;
 }
 
 static void await_messages(struct flow *flow, uint64_t count)
 {
-	uint64_t goal = flow->received + count;
+	/* As many as take about the same time. */
+	uint64_t goal = flow->received + (is_on_the_wire ? count / 10 : count);
 
 	wait_until(flow->received >= goal || flow->status);
 	assert_int_equal(flow->status, IBV_WC_SUCCESS);
 }
 
-static void await_lanes(void)
+static void await_lanes(pid_t pid)
 {
-	until(has_lanes())
+	until(has_lanes(pid))
 		await_messages(&crew.flows[0], 20000);
 	await_messages(&crew.flows[0], 20000);
 }
@@ -279,7 +293,11 @@ static void threads_that_wait_for_events_share_no_lock_either(void **state)
 	open_crew(strict(IBV_QPT_RC), false);
 	crew.flows[0].waits_for_events = crew.flows[1].waits_for_events = true;
 	start_crew();
-	expect_no_shared_lock();
+	/* There a thread that has been stopped in its spin sleeps for a while, and so rejoins. */
+	if (is_on_the_wire)
+		await_lanes(getpid());
+	else
+		expect_no_shared_lock();
 	churn();
 	close_crew();
 }
@@ -291,7 +309,7 @@ static void messages_keep_their_order_while_branches_come_and_go(void **state)
 	for (size_t i = 0; i < ARRAY_SIZE(types); i++) {
 		open_crew(strict(types[i]), true);
 		start_crew();
-		await_lanes();
+		await_lanes(getpid());
 		churn();
 		close_crew();
 	}
@@ -319,18 +337,53 @@ static void check_crew_afar(struct side *side, void *unused)
 		assert_false(crew.flows[i].is_corrupt || crew.flows[i].status);
 }
 
-static void the_threads_of_two_processes_keep_the_order_and_notice_a_death(void **state)
+/* Returns the child that has the other ends. */
+static struct side *open_two_crews(struct setup setup)
 {
-	struct setup setup = strict(IBV_QPT_RC);
 	struct side *child = side_fork(&setup), *sides[] = { side_open(&setup), side_open(&setup) };
 	struct endpoint ends[] = { sides[0]->self, sides[1]->self };
 
 	side_run(child, open_crew_afar, ends, sizeof(ends));
 	for (int i = 0; i < 2; i++)
 		begin_flow(&crew.flows[i], sides[i], &ends[i]);
+	return child;
+}
+
+static void run_both_flows(struct side *side, void *unused)
+{
+	for (unsigned turn = 0; !board->should_stop; turn++)
+		step(&crew.flows[turn % 2]);
+	check_crew_afar(side, NULL);
+}
+
+static void a_peer_with_one_thread_is_told_to_keep_our_lanes_apart(void **state)
+{
+	static const enum ibv_qp_type types[] = { IBV_QPT_RC, IBV_QPT_UD };
+
+	for (size_t i = 0; i < ARRAY_SIZE(types); i++) {
+		struct side *child = open_two_crews(strict(types[i]));
+
+		board->should_stop = false;
+		side_start(child, run_both_flows, NULL, 0);
+		start_crew();
+		await_lanes(child->pid);
+		churn();
+		board->should_stop = true;
+		side_finish(child, NULL, 0);
+		close_crew();
+		side_kill(child);
+		side_close(child);
+	}
+}
+
+static void the_threads_of_two_processes_keep_the_order_and_notice_a_death(void **state)
+{
+	struct side *child = open_two_crews(strict(IBV_QPT_RC));
+	struct side *sides[] = { crew.flows[0].side, crew.flows[1].side };
+
 	side_run(child, start_crew_afar, NULL, 0);
 	start_crew();
-	await_lanes();
+	await_lanes(getpid());
 	churn();
 	side_run(child, check_crew_afar, NULL, 0);
 
@@ -344,7 +397,8 @@ static void the_threads_of_two_processes_keep_the_order_and_notice_a_death(void 
 	side_kill(child);
 	wait_until(crew.flows[0].status && crew.flows[1].status);
 	stop_crew();
-	assert_contains(capture_end(), "has exited or been killed");
+	assert_contains(capture_end(),
+			is_on_the_wire ? "no answer from" : "has exited or been killed");
 	for (int i = 0; i < 2; i++) {
 		assert_int_equal(crew.flows[i].status, IBV_WC_RETRY_EXC_ERR);
 		side_close(sides[i]);
@@ -420,11 +474,13 @@ int main(int argc, char **argv)
 		link_test(a_thread_stopped_inside_the_device_holds_up_no_other),
 		link_test(threads_that_wait_for_events_share_no_lock_either),
 		link_test(messages_keep_their_order_while_branches_come_and_go),
+		link_test(a_peer_with_one_thread_is_told_to_keep_our_lanes_apart),
 		link_test(the_threads_of_two_processes_keep_the_order_and_notice_a_death),
 		link_test(an_error_in_one_thread_is_explained_and_spares_the_other),
 		link_test(a_lost_request_is_repeated_from_a_branch),
 	};
 
+	is_on_the_wire = getenv("FIXTURE_CHILD_HOST");
 	harness_init(argc, argv);
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -40,3 +40,7 @@ add_network_test(transfer ${in_network} 2 ${transfer} "*, two processes")
 add_network_test(transfer.loss_1 ${in_network} 2 impaired "loss 1" ${transfer} "*RC, ibv_*, two*")
 add_network_test(transfer.loss_10 ${in_network} 2 impaired "loss 10" ${transfer} "RC, ibv_wr*two*")
 add_network_test(transfer.reordered ${in_network} 2 impaired reorder ${transfer} "RC, ibv_*, two*")
+
+add_network_test(threads ${in_network} 2 ${on_h1} --set local-link=off --
+                 env FIXTURE_CHILD_HOST=h2 $<TARGET_FILE:test_link_threads>)
+set_tests_properties(net.threads PROPERTIES RUN_SERIAL ON)

@@ -43,7 +43,7 @@ static unsigned leavers(struct partition partition)
 	return mask;
 }
 
-TEST(each_poller_but_the_caller_gets_a_lane_and_keeps_it)
+TEST(each_poller_but_one_gets_a_lane_and_keeps_it)
 {
 	make_qps(IBV_QPT_RC);
 
@@ -55,9 +55,13 @@ TEST(each_poller_but_the_caller_gets_a_lane_and_keeps_it)
 	assert_int_not_equal(qps[1]->lane, lane);
 	assert_int_equal(first.qp_counts[lane], 1);
 	assert_false(plan_as(1).has_changed);
-	assert_int_equal(leavers(plan_as(3)), 0x3);
+	assert_false(plan_as(3).has_changed);
+
+	/* Lane 0 has lost its poller, so another stays in its place. */
+	for (int i = 1; i < QPS; i++)
+		qps[i]->receive_cq->poller = i + 1;
+	assert_int_equal(leavers(partition_plan(TRUNK, &(struct partition_terms){ 3 })), 0x2);
 	assert_int_equal(qps[2]->lane, lane);
-	assert_false(plan_as(2).has_changed);
 }
 
 TEST(a_cq_that_nobody_has_polled_since_stays)

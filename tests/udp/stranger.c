@@ -93,6 +93,16 @@ struct stranger stranger_open(const char *far, const char *near)
 	return stranger;
 }
 
+struct stranger stranger_beside(const struct stranger *stranger)
+{
+	struct stranger other = *stranger;
+	union ip_sockaddr address = gid_to_sockaddr(&other.flow.source, ++other.flow.source_port);
+
+	other.fd = far_socket(address.any.sa_family, SOCK_DGRAM, 0);
+	assert_int_equal(bind(other.fd, &address.any, sizeof(address)), 0);
+	return other;
+}
+
 void stranger_close(const struct stranger *stranger)
 {
 	close(stranger->fd);
@@ -152,9 +162,10 @@ const struct heard *hear(const struct stranger *stranger)
 	assert_true(is_readable(stranger->fd, FIXTURE_PATIENCE_SECONDS * 1000));
 	heard.bytes.size = recvmsg(stranger->fd, &message, 0);
 	heard.traffic_class = *CMSG_DATA((struct cmsghdr *)control);
+	heard.source_port = ntohs(from.ipv4.sin_port);
 
 	struct icrc_flow flow = { stranger->flow.destination, stranger->flow.source,
-				  ntohs(from.ipv4.sin_port) };
+				  heard.source_port };
 
 	assert_true(icrc_fits(heard.bytes.size));
 	assert_true(icrc_verify(&solver, &flow, &id, heard.bytes.at, heard.bytes.size));

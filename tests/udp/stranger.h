@@ -27,6 +27,7 @@ struct heard {
 	enum packet_verdict verdict;
 	struct packet packet; /* points into the bytes */
 	uint8_t traffic_class;
+	uint16_t source_port;
 };
 
 union ibv_gid gid_of(const char *address);
@@ -38,6 +39,8 @@ void await_counter(const char *name, uint64_t least);
 
 int far_socket(int family, int type, int protocol);
 struct stranger stranger_open(const char *far, const char *near);
+/* The same from its next source port, only to send. */
+struct stranger stranger_beside(const struct stranger *stranger);
 void stranger_close(const struct stranger *stranger);
 
 /* The payload is all @filler. There is no ICRC yet. */

@@ -2,6 +2,7 @@
 #include "sick_socket.h"
 #include "stranger.h"
 #include "verbs/fixture.h"
+#include "wire/control.h"
 #include "wire/ip_address.h"
 #include "wire/replay.h"
 #include "wire/sorting.h"
@@ -317,6 +318,16 @@ static void a_datagram_that_was_opened_ahead_takes_only_what_fits(void **state)
 		expect_true_icrcs(converse_until_primed(next), 8);
 }
 
+static void await_ack(uint32_t psn)
+{
+	const struct packet_header *ack;
+
+	do {
+		ack = &hear(&far)->packet.header;
+		assert_int_equal(ack->syndrome, SYNDROME_ACK);
+	} while (ack->psn != psn);
+}
+
 /* In bursts, so that some are always waiting. Each is executed, or its successor draws a NAK. */
 static uint32_t write_until_connected(const struct stranger *sender, uint32_t next,
 				      unsigned sockets)
@@ -325,25 +336,16 @@ static uint32_t write_until_connected(const struct stranger *sender, uint32_t ne
 		assert_in_range(next, 0, 100000);
 		for (int i = 0; i < 24; i++)
 			say(sender, write_of(PSN(next++), 8), 1);
-
-		const struct packet_header *ack;
-
-		do {
-			ack = &hear(&far)->packet.header;
-			assert_int_equal(ack->syndrome, SYNDROME_ACK);
-		} while (ack->psn != PSN(next - 1));
+		await_ack(PSN(next - 1));
 	}
 	return next;
 }
 
 static void the_busiest_flow_changes_sockets_without_loss(void **state)
 {
-	struct stranger other = far;
-	union ip_sockaddr address = gid_to_sockaddr(&far.flow.source, ++other.flow.source_port);
+	struct stranger other = stranger_beside(&far);
 	uint32_t next = 0;
 
-	other.fd = far_socket(address.any.sa_family, SOCK_DGRAM, 0);
-	assert_int_equal(bind(other.fd, &address.any, sizeof(address)), 0);
 	next = write_until_connected(&far, next, 1);
 	next = write_until_connected(&other, next, 0);
 	next = write_until_connected(&other, next, 1);
@@ -355,6 +357,89 @@ static void the_busiest_flow_changes_sockets_without_loss(void **state)
 	say(&other, stray, 1);
 	write_until_connected(&other, next, 0);
 	stranger_close(&other);
+}
+
+static void a_qp_whose_packets_lie_in_two_sockets_takes_them_in_order(void **state)
+{
+	enum {
+		PACKETS = 3
+	};
+	struct setup setup = setup_on(NEAR_IPV4);
+
+	setup.retry_cnt = 0;
+	meet(side_fork(&setup), FAR_IPV4, NEAR_IPV4);
+
+	struct stranger other = stranger_beside(&far);
+	const struct stranger *senders[PACKETS] = { &far, &other, &far };
+	uint32_t next = write_until_connected(&far, 0, 1);
+
+	side_stop(side);
+	for (int i = 0; i < PACKETS; i++)
+		say(senders[i], write_of(PSN(next++), 8), 1);
+	side_continue(side);
+	await_ack(PSN(next - 1));
+
+	side_post(side, IBV_WR_RDMA_READ, 1, SPAN(0, PACKETS * MTU));
+	hear_psn(PSN(0));
+	side_stop(side);
+
+	struct packet_header response = {
+		OP_READ_RESPONSE,	    PACKET_ONLY,
+		.syndrome = SYNDROME_ACK,   .mtu_shift = __builtin_ctz(MTU),
+		.dest_qpn = side->self.qpn, .psn = PSN(0),
+		.length = PACKETS * MTU
+	};
+
+	for (int i = 0; i < PACKETS; i++)
+		say(senders[i], packet_slice(&response, i * MTU, MTU), 2);
+	side_continue(side);
+	assert_int_equal(side_wait(side).status, IBV_WC_SUCCESS);
+	expect_bytes(0, PACKETS * MTU, 2);
+
+	/* What is in neither is lost. */
+	say(&far, write_of(PSN(next + 1), 8), 1);
+	expect_answer(PSN(next), SYNDROME_NAK_SEQUENCE);
+	stranger_close(&other);
+}
+
+static void tell_lane(const struct stranger *sender, uint32_t lane)
+{
+	struct lane_notice notice = { { htobe32(CONTROL_LANE_NOTICE), htobe32(side->self.qpn),
+					htobe32(FAR_QPN) },
+				      htobe32(lane) };
+	struct bytes bytes = { sizeof(notice) };
+
+	memcpy(bytes.at, &notice, sizeof(notice));
+	seal(sender, &bytes);
+	send_bytes(sender, &bytes);
+}
+
+static uint16_t port_that_answers(uint32_t psn)
+{
+	say(&far, write_of(psn, 8), 1);
+	return hear_psn(psn)->source_port;
+}
+
+static void a_peer_that_has_lanes_gets_a_flow_for_each(void **state)
+{
+	struct stranger bystander = stranger_open(BYSTANDER_IPV4, NEAR_IPV4);
+	bool follows = !strstr(getenv("VERBATIM_SET"), "link-replay=on");
+	uint16_t first = port_that_answers(PSN(0)), second;
+
+	tell_lane(&bystander, 1);
+	assert_int_equal(port_that_answers(PSN(1)), first);
+	tell_lane(&far, 1);
+	second = port_that_answers(PSN(2));
+	assert_int_equal(second != first, follows);
+	side_post(side, IBV_WR_RDMA_WRITE, 1, SPAN(0, 8));
+	assert_int_equal(hear_psn(PSN(0))->source_port, second);
+
+	/* The request is in flight while its QP moves back. */
+	tell_lane(&far, 0);
+	acknowledge(PSN(0));
+	assert_int_equal(side_wait(side).status, IBV_WC_SUCCESS);
+	assert_int_equal(port_that_answers(PSN(3)), first);
+	stranger_close(&bystander);
 }
 
 static void a_full_socket_delays_and_loses_nothing(void **state)
@@ -551,17 +636,15 @@ static void a_long_queue_sets_becn_in_the_ack(void **state)
 	}; /* three quarters of a stock buffer */
 	struct setup setup = setup_on(NEAR_IPV4);
 	bool has_becn = false;
-	siginfo_t stop;
 
 	meet(side_fork(&setup), FAR_IPV4, NEAR_IPV4);
 	say(&far, write_of(PSN(0), 8), 1);
 	assert_false(hear(&far)->packet.marks.becn);
 
-	assert_int_equal(kill(side->pid, SIGSTOP), 0);
-	assert_int_equal(waitid(P_PID, side->pid, &stop, WSTOPPED), 0);
+	side_stop(side);
 	for (int i = 1; i <= PACKETS; i++)
 		say(&far, write_of(PSN(i), MTU), 1);
-	assert_int_equal(kill(side->pid, SIGCONT), 0);
+	side_continue(side);
 	for (uint32_t psn = PSN(0); psn != PSN(PACKETS);) {
 		const struct heard *heard = hear(&far);
 
@@ -581,6 +664,23 @@ static void a_lost_tail_is_probed_before_the_timeout(void **state)
 	acknowledge(PSN(0));
 	side_expect(side, 1, IBV_WC_SUCCESS);
 	assert_int_equal(counter("local_ack_timeout_err"), timeouts);
+}
+
+static void retries_that_naks_use_up_are_not_blamed_on_silence(void **state)
+{
+	struct setup setup = setup_on(NEAR_IPV4);
+
+	setup.retry_cnt = 0;
+	meet_with(setup);
+	capture_begin();
+	side_post(side, IBV_WR_RDMA_WRITE, 1, SPAN(0, 8));
+	hear_psn(PSN(0));
+	say(&far,
+	    (struct packet_header){ OP_ACK, PACKET_ONLY, .syndrome = SYNDROME_NAK_SEQUENCE,
+				    .dest_qpn = side->self.qpn, .psn = PSN(0) },
+	    0);
+	assert_int_equal(side_wait(side).status, IBV_WC_RETRY_EXC_ERR);
+	assert_non_null(strstr(capture_end(), "answers, but packets are lost or reordered"));
 }
 
 static void a_long_wait_for_a_page_draws_rnr_naks(void **state)
@@ -699,6 +799,9 @@ int main(void)
 		BY_IPV4(packets_are_sorted_only_while_the_peer_offers_to_restore_them),
 		BY_BOTH(a_datagram_that_was_opened_ahead_takes_only_what_fits),
 		BY_BOTH(the_busiest_flow_changes_sockets_without_loss),
+		cmocka_unit_test_teardown(a_qp_whose_packets_lie_in_two_sockets_takes_them_in_order,
+					  part),
+		BY_IPV4(a_peer_that_has_lanes_gets_a_flow_for_each),
 		cmocka_unit_test_teardown(a_full_socket_delays_and_loses_nothing, part),
 		BY_IPV4(a_request_is_executed_whatever_its_ipv4_id),
 		BY_BOTH(a_damaged_packet_is_dropped),
@@ -709,6 +812,7 @@ int main(void)
 		BY_BOTH(a_mark_draws_a_cnp_and_a_cnp_is_taken),
 		cmocka_unit_test_teardown(a_long_queue_sets_becn_in_the_ack, part),
 		BY_IPV4(a_lost_tail_is_probed_before_the_timeout),
+		cmocka_unit_test_teardown(retries_that_naks_use_up_are_not_blamed_on_silence, part),
 		BY_IPV4(a_long_wait_for_a_page_draws_rnr_naks),
 		BY_IPV4(messages_leave_though_the_program_stops_polling),
 		BY_IPV4(a_stopped_qp_repeats_its_last_ack_and_no_more),

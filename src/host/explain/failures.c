@@ -109,7 +109,13 @@ static void say_send_failure(struct sentence *reason, const struct event *event)
 	case CAUSE_BAD_RESPONSE:
 		return say_bad_response(reason, qp);
 	case CAUSE_RETRIES_EXHAUSTED:
-		return (void)say_silence(reason, qp);
+		if (!qp->requester.saw_gap || qp->path.is_local)
+			return (void)say_silence(reason, qp);
+		say_qp(reason, qp->nic, qp->attr.dest_qp_num, &qp->path);
+		return say(reason,
+			   " answers, but packets are lost or reordered on the way, and retry_cnt "
+			   "is %u",
+			   qp->attr.retry_cnt);
 	case CAUSE_RNR_RETRIES_EXHAUSTED:
 		say_unreadiness(reason, qp, wqe);
 		return say(reason, ", and rnr_retry is %u", qp->attr.rnr_retry);

@@ -11,8 +11,6 @@
 #include <string.h>
 
 #define MOST_BYTES (16U << 20)
-/* Enough to empty a socket, and an end to a flood of packets that are dropped. */
-#define MOST_READS 1024
 /* Each takes a QP's packets up to where they go on in a socket that was read earlier. */
 #define PASSES 4
 
@@ -20,6 +18,7 @@ struct kept_packet {
 	struct list link;
 	struct udp_origin origin;
 	udp_taker *take;
+	bool is_last;
 	size_t size;
 	uint8_t bytes[];
 };
@@ -38,29 +37,38 @@ static uint32_t find_gap(const struct qp *qp, const struct packet_header *header
 bool aside_is_for(const struct udp_link *link, const struct qp *qp,
 		  const struct packet_header *header)
 {
-	if (unlikely(link->aside.size))
-		return true;
 	if (unlikely(!qp))
 		return link->is_branch;
-	if (unlikely(nic_at(&qp->nic) != link->nic))
+	if (unlikely(link->aside.size || nic_at(&qp->nic) != link->nic))
 		return true;
 	if (unlikely(!is_ready(qp)))
 		return link->is_branch;
 	return header && find_gap(qp, header);
 }
 
-COLD void aside_put(struct udp_link *link, udp_taker *take, const struct udp_origin *origin,
-		    const uint8_t *bytes, size_t size)
+static void keep(struct udp_link *link, const struct kept_packet *head, const uint8_t *bytes)
 {
-	struct kept_packet *packet = malloc(sizeof(*packet) + size);
+	struct kept_packet *packet = malloc(sizeof(*packet) + head->size);
 
 	if (!packet)
 		return;
-	*packet = (struct kept_packet){ .origin = *origin, .take = take, .size = size };
-	memcpy(packet->bytes, bytes, size);
+	*packet = *head;
+	memcpy(packet->bytes, bytes, head->size);
 	list_append(&link->aside.packets, &packet->link);
-	link->aside.size += sizeof(*packet) + size;
+	link->aside.size += sizeof(*packet) + head->size;
 	link->is_in_use = true;
+}
+
+COLD void aside_put(struct udp_link *link, udp_taker *take, const struct udp_origin *origin,
+		    const uint8_t *bytes, size_t size)
+{
+	keep(link, &(struct kept_packet){ .origin = *origin, take, false, size }, bytes);
+}
+
+void udp_take_last(struct udp_link *link, udp_taker *take, const struct udp_origin *origin,
+		   const uint8_t *bytes, size_t size)
+{
+	keep(link, &(struct kept_packet){ .origin = *origin, take, true, size }, bytes);
 }
 
 bool aside_is_full(const struct udp_link *link)
@@ -68,20 +76,22 @@ bool aside_is_full(const struct udp_link *link)
 	return link->aside.size > (link->is_branch ? 0 : MOST_BYTES);
 }
 
-/* In the last pass, what is still missing counts as lost. */
-static bool is_due(const struct udp_link *link, const struct kept_packet *kept, bool is_last_pass)
+/* In the end, what is still missing counts as lost. */
+static bool is_due(const struct udp_link *link, const struct kept_packet *kept, unsigned pass)
 {
 	struct packet packet;
 	struct qp *qp = NULL;
 	uint32_t gap = 0;
 
+	if (kept->is_last)
+		return pass > PASSES;
 	if (packet_decode(kept->bytes, kept->size, &packet) == PACKET_VALID)
 		qp = qp_find(link->nic, packet.header.dest_qpn);
 	if (is_ready(qp))
 		gap = find_gap(qp, &packet.header);
-	if (gap && is_last_pass)
+	if (gap && pass == PASSES)
 		qp->link.known_gap = gap;
-	return !gap || is_last_pass;
+	return !gap || pass == PASSES;
 }
 
 COLD void aside_catch_up(struct udp_link *link)
@@ -91,18 +101,16 @@ COLD void aside_catch_up(struct udp_link *link)
 
 	if (!branches_rejoin(link->host))
 		return;
-	for_each_receiver(receiver, link) {
-		for (int reads = 0; reads < MOST_READS && udp_read(receiver); reads++)
-			continue;
-	}
+	for_each_receiver(receiver, link)
+		udp_drain(receiver, READS_TO_EMPTY);
 	list_init(&waiting);
 	list_splice(&waiting, &link->aside.packets);
 	link->aside.size = 0;
-	for (unsigned pass = 1; pass <= PASSES; pass++) {
+	for (unsigned pass = 1; !list_is_empty(&waiting); pass++) {
 		list_for_each(node, &waiting) {
 			struct kept_packet *packet = container_of(node, struct kept_packet, link);
 
-			if (!is_due(link, packet, pass == PASSES))
+			if (!is_due(link, packet, pass))
 				continue;
 			list_remove(node);
 			packet->take(link, &packet->origin, packet->bytes, packet->size);

@@ -19,9 +19,10 @@
 
 static uint8_t *far_lane(const struct udp_link *link, const union ibv_gid *address, uint32_t qpn)
 {
-	struct hash_key key = { address->global.subnet_prefix, address->global.interface_id };
+	struct hash_key key = { address->global.subnet_prefix + qpn / QPN_BLOCK_SIZE,
+				address->global.interface_id };
 
-	return &link->lanes->far_lanes[(hash_of(key, 0) + qpn) % FAR_LANES];
+	return &link->lanes->far_lanes[(hash_of(key, 0) + qpn % QPN_BLOCK_SIZE) % FAR_LANES];
 }
 
 OUT_OF_LINE unsigned lanes_rail(const struct udp_link *link, const union ibv_gid *destination,
@@ -32,13 +33,12 @@ OUT_OF_LINE unsigned lanes_rail(const struct udp_link *link, const union ibv_gid
 	return (qp ? qp->lane : 0) * LANES + *far_lane(link, destination, qpn);
 }
 
-/* False if the QP has yet to move to the peer of its lanes. */
+/* False if the connected QP has yet to move to the peer of its lanes. */
 static bool follow_lanes(struct udp_link *link, struct qp *qp)
 {
 	struct udp_peer *old = peer_of(qp), *new;
 	const struct icrc_flow *flow = &old->flow;
-	uint32_t qpn = qp->transport == TRANSPORT_UD ? old->block << QPN_BLOCK_SHIFT :
-						       qp->attr.dest_qp_num;
+	uint32_t qpn = qp->attr.dest_qp_num;
 
 	new = udp_peer_get(link, &flow->source, &flow->destination, qp->qpn, qpn);
 	if (new == old)
@@ -79,9 +79,14 @@ COLD void lanes_take_notice(struct udp_link *link, const struct udp_origin *orig
 	if (!is_ready(qp) || (qp->transport != TRANSPORT_UD && !is_from_peer(qp, origin)) ||
 	    !start_lanes(link))
 		return;
-	*far_lane(link, &origin->source, be32toh(notice.header.number) & QPN_MASK) =
-		be32toh(notice.lane) % LANES;
-	if (qp->transport != TRANSPORT_UD)
+
+	bool is_datagram = qp->transport == TRANSPORT_UD;
+	uint32_t qpn =
+		is_datagram ? be32toh(notice.header.number) & QPN_MASK : qp->attr.dest_qp_num;
+
+	*far_lane(link, &origin->source, qpn) = be32toh(notice.lane) % LANES;
+	udp_flush(link);
+	if (!is_datagram)
 		follow_lanes(link, qp);
 }
 
@@ -137,7 +142,8 @@ OUT_OF_LINE void lanes_count(struct udp_link *link, const struct udp_origin *ori
 	bool is_stray = nic_at(&qp->nic) != link->nic;
 	unsigned lane = 1U << qp->lane;
 
-	if (!link->reading || (!lanes->packets_to_count && !is_stray))
+	if (!link->reading || (!lanes->packets_to_count && !is_stray) ||
+	    (qp->transport != TRANSPORT_UD && !gid_equal(&origin->source, &qp->path.destination)))
 		return;
 	lanes->packets_to_count -= !is_stray;
 
@@ -150,8 +156,10 @@ OUT_OF_LINE void lanes_count(struct udp_link *link, const struct udp_origin *ori
 		return;
 	}
 	counted->lanes |= lane;
-	if (counted->lanes & ~lane & ~ANOTHER_PROCESS && !is_stray)
-		send_notice(link, qp, origin, header);
+	if (!(counted->lanes & ~lane & ~ANOTHER_PROCESS) || is_stray)
+		return;
+	flow_give_up(link, &flow);
+	send_notice(link, qp, origin, header);
 }
 
 void lanes_note_stray(struct udp_link *link, const struct icrc_flow *flow)
@@ -162,7 +170,7 @@ void lanes_note_stray(struct udp_link *link, const struct icrc_flow *flow)
 		counted->lanes |= ANOTHER_PROCESS;
 }
 
-/* Whether the flow is in a socket that can leave with its lane. */
+/* One that can leave with its lane. False if there can be none. */
 static bool give_socket(struct udp_link *link, const struct counted_flow *counted)
 {
 	unsigned lane = __builtin_ctz(counted->lanes);
@@ -176,7 +184,7 @@ static bool give_socket(struct udp_link *link, const struct counted_flow *counte
 	}
 	receiver->lane = lane;
 	shortcut_forget(link, receiver);
-	return !receiver->predecessor;
+	return true;
 }
 
 /* Returns the lanes that are not ready. */
@@ -185,11 +193,6 @@ static unsigned end_count(struct udp_link *link)
 	const struct udp_lanes *lanes = link->lanes;
 	unsigned unready = lanes->uncounted;
 
-	/* These date from an earlier plan, and the shared sockets have just been emptied. */
-	for_each_receiver(receiver, link) {
-		if (receiver->shared)
-			receiver->predecessor = NULL;
-	}
 	for (const struct counted_flow *counted = lanes->flows;
 	     counted < lanes->flows + lanes->flow_count; counted++) {
 		if (counted->lanes && !give_socket(link, counted))
@@ -212,6 +215,20 @@ static void begin_count(struct udp_link *link)
 	}
 }
 
+/* Returns the lanes that are not ready on its account. A UD QP finds its peer with each send. */
+static unsigned move_to_lane(struct udp_link *link, struct qp *qp)
+{
+	bool has_followed = qp->transport == TRANSPORT_UD || follow_lanes(link, qp);
+
+	if (has_followed && peer_lane(peer_of(qp)) == qp->lane)
+		return 0;
+	if (qp->transport != TRANSPORT_UD)
+		return 1U << qp->lane | 1U << peer_lane(peer_of(qp));
+	udp_flush(link);
+	udp_peer_unbind(link, qp);
+	return 0;
+}
+
 unsigned udp_plan_lanes(struct udp_link *trunk, const struct partition *partition)
 {
 	UNDISTURBED_SCOPE;
@@ -221,11 +238,12 @@ unsigned udp_plan_lanes(struct udp_link *trunk, const struct partition *partitio
 		return ready;
 	if (!partition->has_changed)
 		ready &= ~end_count(trunk);
+	udp_settle(trunk, host_now());
 	begin_count(trunk);
 	for_each_qp(qp, trunk->nic) {
 		qp->link.told = 0;
-		if (peer_of(qp) && (!follow_lanes(trunk, qp) || peer_lane(peer_of(qp)) != qp->lane))
-			ready &= ~(1U << qp->lane | 1U << peer_lane(peer_of(qp)));
+		if (peer_of(qp))
+			ready &= ~move_to_lane(trunk, qp);
 	}
 	udp_peers_wake(trunk);
 	return ready;

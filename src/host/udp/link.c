@@ -14,7 +14,6 @@
 /* Pollers try the busiest socket each time, and the others this often while they are quiet. */
 #define POLLS_PER_LOOK 8
 #define POLLS_PER_SWEEP (1U << 20)
-#define READS_TO_SETTLE 32
 
 void udp_init(struct udp_link *link)
 {
@@ -279,16 +278,16 @@ OUT_OF_LINE bool udp_poll(struct udp_link *link)
 	return has_read;
 }
 
-void udp_drain(struct udp_receiver *receiver)
+void udp_drain(struct udp_receiver *receiver, unsigned most_reads)
 {
-	for (int reads = 0; reads < READS_TO_SETTLE && udp_read(receiver); reads++)
+	while (most_reads-- && udp_read(receiver))
 		continue;
 }
 
 void udp_settle(struct udp_link *link, uint64_t now)
 {
 	for_each_receiver(receiver, link)
-		udp_drain(receiver);
+		udp_drain(receiver, READS_TO_SETTLE);
 	finish_reading(link);
 	expire(link, now);
 	link->is_urgent = link->has_output;

@@ -36,9 +36,8 @@ struct udp_owner {
 struct udp_receiver {
 	struct host_watch watch;
 	struct udp_link *link;
-	/* A flow has come here from that one, so what is left there goes before our next. */
-	struct udp_receiver *predecessor;
-	bool is_flowing; /* the last read found something */
+	bool has_flows_back; /* what is left in their own sockets goes before our next */
+	bool is_flowing;     /* the last read found something */
 
 	/* The rest is zero unless it has taken one flow from a shared socket: see flow.c. */
 	struct udp_receiver *shared;
@@ -132,6 +131,13 @@ void udp_detach(struct udp_link *link, int fd);
 /* Takes a packet that another process has forwarded. It is not forwarded again. */
 void udp_inject(struct udp_link *link, const struct udp_origin *origin, const void *bytes,
 		size_t size);
+/* One of the ways in which a packet is taken. */
+typedef void udp_taker(struct udp_link *link, const struct udp_origin *origin, const uint8_t *bytes,
+		       size_t size);
+/* Has @take called with a copy, after all that has come to any socket by now. It may be lost. */
+void udp_take_last(struct udp_link *link, udp_taker *take, const struct udp_origin *origin,
+		   const uint8_t *bytes, size_t size);
+
 /* A packet for the connected QP has come with an ECN mark. */
 void udp_note_congestion(struct qp *qp);
 /* Sends all that is held back: corked messages and acknowledgements. */
@@ -166,8 +172,8 @@ void udp_push(struct udp_link *link);
 void udp_settle(struct udp_link *link, uint64_t now);
 
 /*
- * After partition_plan(): moves the traffic of each lane towards sockets of its own. Returns the
- * lanes for which that is done. None of their QPs waits for the link until the engine runs.
+ * After partition_plan(): takes what has arrived, and moves each lane's traffic towards sockets of
+ * its own. Returns the lanes that have them. No QP waits for the link until the engine runs.
  */
 unsigned udp_plan_lanes(struct udp_link *trunk, const struct partition *partition);
 /* Before nic_branch(). False if memory is short. The link stays open until the trunk's closes. */

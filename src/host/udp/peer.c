@@ -10,6 +10,7 @@
 
 /* Peers that no QP uses are kept, for datagrams and for the frames that they may still owe. */
 #define MOST_UNUSED_PEERS 256
+#define MOST_SENDERS_OF_A_LANE 16
 
 struct port *udp_find_port(const struct udp_link *link, const union ibv_gid *gid)
 {
@@ -84,11 +85,34 @@ static struct udp_sender *open_sender(struct udp_link *link, const struct udp_pe
 	return sender;
 }
 
+/* Lanes are only for speed, so they make do with another socket before they cost a packet. */
+static struct udp_sender *sender_for_slot(struct udp_link *link, const struct udp_peer *peer,
+					  unsigned slot)
+{
+	struct udp_sender *makeshift = NULL;
+	unsigned in_lane = 0;
+
+	list_for_each(node, &link->senders) {
+		struct udp_sender *sender = container_of(node, struct udp_sender, link);
+		bool is_in_lane = sender->rail / LANES == peer->rail / LANES;
+
+		if (!gid_equal(&sender->address, &peer->flow.source))
+			continue;
+		if (sender->rail == peer->rail && sender->slot == slot)
+			return sender;
+		in_lane += is_in_lane && sender->rail;
+		if (peer->rail && (is_in_lane || !makeshift))
+			makeshift = sender;
+	}
+	if (makeshift && in_lane >= MOST_SENDERS_OF_A_LANE)
+		return makeshift;
+	return open_sender(link, peer, slot) ?: makeshift;
+}
+
 /* The slot of another peer in the same block, or else one that no block of that host has. */
 static struct udp_sender *choose_sender(struct udp_link *link, const struct udp_peer *peer)
 {
 	uint8_t taken[QPN_BLOCKS / NBBY] = { 0 };
-	struct udp_sender *makeshift = NULL;
 	unsigned slot = 0;
 
 	list_for_each(node, &link->peers) {
@@ -104,17 +128,7 @@ static struct udp_sender *choose_sender(struct udp_link *link, const struct udp_
 	}
 	while (isset(taken, slot))
 		slot++;
-	list_for_each(node, &link->senders) {
-		struct udp_sender *sender = container_of(node, struct udp_sender, link);
-
-		if (!gid_equal(&sender->address, &peer->flow.source))
-			continue;
-		if (sender->rail == peer->rail && sender->slot == slot)
-			return sender;
-		makeshift = sender;
-	}
-	/* Lanes are only for speed, and must cost no packet. */
-	return open_sender(link, peer, slot) ?: peer->rail ? makeshift : NULL;
+	return sender_for_slot(link, peer, slot);
 }
 
 static void free_peer(struct udp_link *link, struct udp_peer *peer)

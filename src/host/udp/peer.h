@@ -13,6 +13,9 @@
 #define GHOSTS 1024
 #define FAR_LANES 65536
 
+#define READS_TO_SETTLE 32
+#define READS_TO_EMPTY 1024
+
 /* The limits of one GSO send, and of what GRO hands over. */
 #define LARGEST_RUN 65000U
 #define LONGEST_RUN 64U
@@ -161,10 +164,6 @@ static inline struct icrc_flow flow_of(const struct udp_origin *origin)
 	     name##_at < (link)->receivers + (link)->receiver_count && ((name) = *name##_at); \
 	     name##_at++)
 
-/* One of the ways in which a packet is taken. */
-typedef void udp_taker(struct udp_link *link, const struct udp_origin *origin, const uint8_t *bytes,
-		       size_t size);
-
 /* peer.c */
 
 /* Finds or makes it. NULL, with link->error set, if there can be no socket for the addresses. */
@@ -195,7 +194,7 @@ void udp_update_watches(struct udp_link *link);
 int udp_add_receiver(struct udp_link *link, int fd, const union ibv_gid *address,
 		     struct refusal *why);
 /* Takes what has arrived, unless more keeps coming. */
-void udp_drain(struct udp_receiver *receiver);
+void udp_drain(struct udp_receiver *receiver, unsigned most_reads);
 
 /* batch.c */
 
@@ -223,12 +222,14 @@ void primer_cancel(struct udp_link *link);
 
 /* flow.c */
 
-/* Finds or opens the flow's socket. NULL if there can be none now. */
-struct udp_receiver *flow_take(struct udp_receiver *shared, const struct icrc_flow *flow);
 /* Returns the flow to the shared socket, if it has left that. */
 void flow_give_up(struct udp_link *link, const struct icrc_flow *flow);
-/* These two not while a socket is being read. A sweep gives up the flows of lanes that are idle. */
+/* Before a socket that has_flows_back is read. False if it is empty. */
+bool flows_follow_back(struct udp_receiver *shared);
+/* The next three read sockets. This finds or opens the flow's; NULL if there can be none now. */
+struct udp_receiver *flow_take(struct udp_receiver *shared, const struct icrc_flow *flow);
 void flows_close_spent(struct udp_link *link);
+/* Gives up the flows of lanes that have been idle since the last call. */
 void flows_sweep(struct udp_link *link);
 /* Before a receiver is freed. No flow's socket outlives the one that it stands in for. */
 void flows_forget(struct udp_link *link, const struct udp_receiver *leaving);
@@ -268,7 +269,7 @@ void aside_discard(struct udp_link *link);
 void shortcut_count(struct udp_receiver *receiver, const struct icrc_flow *flow);
 /* It has brought a packet for another process. */
 void shortcut_note_stray(struct udp_link *link, const struct icrc_flow *flow);
-/* Opens the socket or gives it up, if that is due. */
+/* Opens the socket or gives it up, if that is due. Not while a socket is being read. */
 void shortcut_review(struct udp_link *link);
 /* The receiver is to close, or to serve a lane. */
 void shortcut_forget(struct udp_link *link, const struct udp_receiver *receiver);

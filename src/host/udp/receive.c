@@ -385,22 +385,6 @@ static long receive(int fd, struct mmsghdr *messages, unsigned wanted)
 	return size >= 0;
 }
 
-/* Only once a flow's next packet is here is it certain that none is still on its way there. */
-static COLD bool follow_predecessor(struct udp_receiver *receiver)
-{
-	UNDISTURBED_SCOPE;
-
-	if (syscall(SYS_recvfrom, receiver->watch.fd, NULL, 0, MSG_PEEK | MSG_DONTWAIT, NULL,
-		    NULL) < 0)
-		return false;
-
-	struct udp_receiver *predecessor = receiver->predecessor;
-
-	receiver->predecessor = NULL;
-	udp_drain(predecessor);
-	return true;
-}
-
 bool udp_read(struct udp_receiver *receiver)
 {
 	struct udp_link *link = receiver->link;
@@ -410,7 +394,7 @@ bool udp_read(struct udp_receiver *receiver)
 	unsigned wanted = receiver->is_flowing ? DATAGRAMS_PER_CALL : 1;
 	int saved = errno;
 
-	if ((unlikely(receiver->predecessor) && !follow_predecessor(receiver)) ||
+	if ((unlikely(receiver->has_flows_back) && !flows_follow_back(receiver)) ||
 	    (unlikely(link->aside.size) && aside_is_full(link)))
 		return false;
 	for (unsigned i = 0; i < wanted; i++) {

@@ -101,17 +101,30 @@ static void answer_for_nobody(struct reception *reception, const struct udp_orig
 	cm_receive(&reception->cm, &from, mad, MAD_SIZE);
 }
 
-void reception_deliver(struct reception *reception, const struct udp_origin *origin,
-		       const void *mad)
+static void deliver_now(struct udp_link *link, const struct udp_origin *origin, const uint8_t *mad,
+			size_t size)
 {
-	struct host_service *service = network_of(reception)->host->link.service;
+	struct host_service *service = link->host->link.service;
 	struct cm_peer from = remote_peer(origin);
 	struct path path = path_reversed(&from.path);
 
 	if (service)
 		service->receive(service, mad, MAD_SIZE, &path, from.member);
 	else
-		answer_for_nobody(reception, origin, mad);
+		answer_for_nobody(&link->host->network->reception, origin, mad);
+}
+
+/* A DREQ must not overtake its connection's last packets, nor other MADs the DREQ. */
+void reception_deliver(struct reception *reception, const struct udp_origin *origin,
+		       const void *mad)
+{
+	struct udp_link *link = &network_of(reception)->host->udp;
+	struct cm_message message;
+
+	if (link->aside.size || (cm_decode(mad, MAD_SIZE, &message) && message.kind == CM_DREQ))
+		udp_take_last(link, deliver_now, origin, mad, MAD_SIZE);
+	else
+		deliver_now(link, origin, mad, MAD_SIZE);
 }
 
 static uint32_t recall_request(const struct reception *reception, uint32_t sender, uint32_t id)

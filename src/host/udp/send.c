@@ -1,5 +1,5 @@
 /* Bursts become packets, and wait for company where that costs nobody any time. */
-#include "host/tap/tap.h"
+#include "host/engine.h"
 #include "host/udp/peer.h"
 #include "nic/emit.h"
 
@@ -243,6 +243,17 @@ static struct udp_peer *find_peer(struct udp_link *link, struct qp *qp, const st
 	return udp_peer_bind(link, qp, &path->source, &path->destination, burst->header.dest_qpn);
 }
 
+/* The burst is lost, unless the trunk may have a socket for it. */
+static COLD struct transfer do_without_peer(struct udp_link *link, struct qp *qp,
+					    const struct packet_header *header)
+{
+	if (!link->is_branch || !is_ready(qp))
+		return (struct transfer){ .status = TRANSFER_DONE, .bytes = header->length };
+	branches_rejoin(link->host);
+	nic_wait(qp, &link->host->link.stranded);
+	return (struct transfer){ .status = TRANSFER_BLOCKED };
+}
+
 FLAT struct transfer udp_transmit(struct udp_link *link, struct qp *qp, const struct burst *burst)
 {
 	const struct packet_header *header = &burst->header;
@@ -250,7 +261,7 @@ FLAT struct transfer udp_transmit(struct udp_link *link, struct qp *qp, const st
 	struct udp_peer *peer = find_peer(link, qp, burst);
 
 	if (unlikely(!peer))
-		return (struct transfer){ .status = TRANSFER_DONE, .bytes = header->length };
+		return do_without_peer(link, qp, header);
 	if (unlikely(peer->traffic_class != (path->traffic_class & ~ECN_MASK)))
 		change_traffic_class(peer, path->traffic_class & ~ECN_MASK);
 	if (header->operation == OP_ACK && header->syndrome == SYNDROME_ACK) {

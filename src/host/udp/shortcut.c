@@ -27,6 +27,18 @@ void shortcut_note_stray(struct udp_link *link, const struct icrc_flow *flow)
 	link->shortcut.has_strays |= icrc_flow_equal(flow, &link->shortcut.flow);
 }
 
+/* What is read on the way must not change the choice. */
+static COLD void open_shortcut(struct udp_shortcut *shortcut)
+{
+	struct udp_shortcut chosen = *shortcut;
+
+	chosen.receiver = flow_take(chosen.shared, &chosen.flow);
+	if (chosen.receiver)
+		*shortcut = chosen;
+	else
+		shortcut->lead = 0;
+}
+
 void shortcut_review(struct udp_link *link)
 {
 	struct udp_shortcut *shortcut = &link->shortcut;
@@ -35,9 +47,7 @@ void shortcut_review(struct udp_link *link)
 		if (unlikely(!shortcut->lead))
 			flow_give_up(link, &shortcut->flow);
 	} else if (unlikely(shortcut->lead == LEAD_TO_OPEN && !shortcut->has_strays)) {
-		shortcut->receiver = flow_take(shortcut->shared, &shortcut->flow);
-		if (!shortcut->receiver)
-			shortcut->lead = 0;
+		open_shortcut(shortcut);
 	}
 }
 

@@ -147,12 +147,16 @@ int socket_open_beside(int shared_fd, const struct icrc_flow *flow)
 }
 
 /* With an address of its own, it is no member of the group that the filter steers among. */
+bool socket_take_address(int fd, const union ibv_gid *address)
+{
+	union ip_sockaddr own = gid_to_sockaddr(address, ROCE_UDP_PORT);
+
+	return !bind(fd, &own.any, sizeof(own));
+}
+
 bool socket_take_flow(int fd, const struct icrc_flow *flow)
 {
-	union ip_sockaddr own = gid_to_sockaddr(&flow->destination, ROCE_UDP_PORT);
-
-	return !bind(fd, &own.any, sizeof(own)) &&
-	       !connect_to(fd, &flow->source, flow->source_port);
+	return !connect_to(fd, &flow->source, flow->source_port);
 }
 
 void socket_return_flow(int fd, const struct icrc_flow *flow)

@@ -13,6 +13,8 @@ int socket_open_shared(unsigned device, int *fd, struct refusal *why);
 
 /* A socket that can take one flow away from a shared one. Returns the descriptor, or -1. */
 int socket_open_beside(int shared_fd, const struct icrc_flow *flow);
+/* In this order. */
+bool socket_take_address(int fd, const union ibv_gid *address);
 bool socket_take_flow(int fd, const struct icrc_flow *flow);
 /* What has arrived can still be read. */
 void socket_return_flow(int fd, const struct icrc_flow *flow);
