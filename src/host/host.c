@@ -245,6 +245,7 @@ static int start(struct host *host, struct refusal *why)
 	status_start(host);
 	explain_start(host);
 	attendance_init(host);
+	host->branching.planning = (struct backoff){ 0 };
 	pager_init(&host->pager);
 	error = network_open(host, why)	       ?:
 			check_start(host, why) ?:

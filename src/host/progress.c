@@ -218,7 +218,13 @@ static bool take_turn(struct host *host, bool has_ticked, bool has_ready_watch)
 	struct progress *progress = &host->progress;
 	struct attendance *attendance = &host->attendance;
 
+	uint64_t woken_at = host_now();
+
 	lock_take(&host->lock);
+
+	/* A poller that has lost its core inside the device has not stopped polling. */
+	bool may_have_lapsed = has_ticked && host_now() - woken_at < TICK / 4;
+
 	progress->deadline = 0;
 	if (has_ready_watch) {
 		serve_watches(host);
@@ -227,10 +233,10 @@ static bool take_turn(struct host *host, bool has_ticked, bool has_ready_watch)
 	/* No poller is left to stand in, or it is slow to. */
 	if (has_ticked)
 		branches_review_lapses(host);
-	if (has_ticked && progress->is_ticking && attendance->is_attended &&
+	if (may_have_lapsed && progress->is_ticking && attendance->is_attended &&
 	    attendance->polls == progress->polls_seen)
 		attendance_lapse(host);
-	else if (has_ticked && attendance->is_attended && host->udp.is_in_use)
+	else if (may_have_lapsed && attendance->is_attended && host->udp.is_in_use)
 		attendance_check(host);
 	pager_cover(host);
 	fire_timers(host, host_now());
