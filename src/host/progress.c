@@ -21,6 +21,7 @@
 #define FEEDING_INTERVAL (TICK * 3 / 4)
 /* A poller stands in about this often, by counting its polls. */
 #define STAND_IN_INTERVAL (10 * MICROSECOND)
+#define MOST_TICKS_PUT_OFF 3
 #define LONGEST_STRIDE 1024
 #define RETRY_INTERVAL (50 * MILLISECOND)
 /* It takes this many ready descriptors before it gives the engine a turn. */
@@ -136,12 +137,17 @@ static uint64_t next_deadline(const struct host *host)
 	return MIN(host_deadline(host), retry);
 }
 
+static void set_watchdog(const struct progress *progress)
+{
+	timerfd_settime(progress->watchdog_fd, 0, &(struct itimerspec){ .it_value.tv_nsec = TICK },
+			NULL);
+}
+
 static void wind_watchdog(struct host *host, uint64_t now)
 {
 	host->progress.next_feeding = now + FEEDING_INTERVAL;
 	if (!host_is_branch(host))
-		timerfd_settime(host->progress.watchdog_fd, 0,
-				&(struct itimerspec){ .it_value.tv_nsec = TICK }, NULL);
+		set_watchdog(&host->progress);
 }
 
 static void pace(struct host *host, uint64_t now)
@@ -283,14 +289,25 @@ static struct awakening sleep_until_needed(const struct progress *progress)
 	return (struct awakening){ fds[0].revents, fds[2].revents };
 }
 
+/* Whoever is inside has not left the device alone, and may need this very core to get out. */
+static bool put_off_tick(struct host *host, unsigned *times)
+{
+	*times = lock_is_held(&host->lock) && *times < MOST_TICKS_PUT_OFF ? *times + 1 : 0;
+	if (*times)
+		set_watchdog(&host->progress);
+	return *times;
+}
+
 static void *run(void *argument)
 {
 	struct host *host = argument;
 	struct progress *progress = &host->progress;
 
-	for (;;) {
+	for (unsigned ticks_put_off = 0;;) {
 		struct awakening woken = sleep_until_needed(progress);
 
+		if (woken.has_ticked && put_off_tick(host, &ticks_put_off))
+			woken.has_ticked = false;
 		if ((woken.has_ticked || woken.has_ready_watch ||
 		     host_now() >= progress->deadline) &&
 		    !take_turn(host, woken.has_ticked, woken.has_ready_watch))
