@@ -289,11 +289,21 @@ static COLD void await_write(struct host *host)
 		backoff_extend(&attendance->write_wait, until, SHORTEST_DISTRUST);
 }
 
+/*
+ * UC and UD requests complete at once, so their CQ need never be empty. The poll that follows them
+ * counts all the same, and sends them before it shows their completions.
+ */
+bool host_is_owed_a_poll(const struct host *host)
+{
+	return unlikely(host->udp.is_owed_a_poll);
+}
+
 struct host *host_poll(struct host *host, struct cq *cq)
 {
 	struct attendance *attendance = &host->attendance;
 
-	if (cq_is_empty(cq)) {
+	if (cq_is_empty(cq) || host_is_owed_a_poll(host)) {
+		host->udp.is_owed_a_poll = false;
 		cq->poller = lock_thread();
 		count_poll(host);
 		if (unlikely(!attendance->is_attended) && !--attendance->polls_until_attended)

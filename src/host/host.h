@@ -46,14 +46,15 @@ struct host *host_enter_at_once(struct nic *const *home);
 void host_leave_at_once(struct host *host);
 
 /*
- * The next five are called with the lock held. Two may drop it for a moment, and return the host
+ * The next six are called with the lock held. Two may drop it for a moment, and return the host
  * that they are in afterwards.
  */
 
 /* Before cq_poll(): drives the engine if the CQ is empty. */
 struct host *host_poll(struct host *host, struct cq *cq);
-/* In its place, if the CQ is not empty. */
+/* In its place, if the CQ is not empty and no poll is owed. */
 void host_note_catch(struct host *host);
+bool host_is_owed_a_poll(const struct host *host);
 /* Before ringing the doorbell for signalled work: the program is likely to poll next. */
 void host_expect_poll(struct host *host);
 /* After arming a CQ: the program is likely to sleep next. */

@@ -75,6 +75,7 @@ struct udp_link {
 	bool is_muted;		  /* the progress thread does not watch the sockets */
 	bool is_urgent;		  /* the output is not to wait */
 	bool has_corked;	  /* some of it is requests */
+	bool is_owed_a_poll;	  /* a request has completed by being staged; the host clears it */
 	bool took_one_sided; /* a request that the program will not hear of; the host clears it */
 	bool has_written;    /* our last request was a lone WRITE, and none has come since */
 	bool is_crowded;     /* the last read found a long queue, which the ACKs are to say */

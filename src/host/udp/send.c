@@ -167,6 +167,7 @@ static void consider_corking(struct udp_peer *peer, const struct qp *qp,
 	link->requests_in_poll = is_first ? 1 : link->requests_in_poll + 1;
 	link->sent_in_poll = link->polls;
 	link->has_corked = true;
+	link->is_owed_a_poll |= !transport_is_reliable(header->transport);
 	peer->converses = peer->converses || is_answer(peer);
 }
 
