@@ -3,6 +3,7 @@
 #include "meeting.h"
 
 #include <math.h>
+#include <sched.h>
 
 #define STREAM_SLICES 200
 
@@ -136,8 +137,12 @@ static void play(struct batch *batch, struct end *end)
 			stream(batch, end, pattern_sends(pattern, end->is_client) * batch->count);
 		meeting_arrive(end);
 	}
-	while (!meeting_is_complete(end))
+	while (!meeting_is_complete(end)) {
 		take(end, false);
+		/* An RDS node on this core may still have the last messages to send. */
+		if (!server_is_idle)
+			sched_yield();
+	}
 	batch->seconds = seconds_now() - start;
 	if (end->is_client && server_sleeps)
 		meeting_wake();

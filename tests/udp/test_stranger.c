@@ -608,6 +608,31 @@ static void a_datagram_needs_the_q_key_and_shows_its_sender(void **state)
 	assert_int_equal(hear(&far)->packet.header.source_qpn, side->self.qpn);
 }
 
+static void an_unreliable_message_has_left_when_its_completion_shows(void **state)
+{
+	struct setup setup = setup_on(NEAR_IPV4);
+	struct ibv_wc wc;
+
+	setup.type = IBV_QPT_UC;
+	meet_with(setup);
+	for (uint32_t sent = 0; sent < 1000;) {
+		uint32_t heard = sent;
+
+		/* Those after the first wait for company, once the program is known to poll. */
+		for (int i = 0; i < 64; i++)
+			assert_false(side_poll(side, &wc));
+		for (int i = 0; i < 10; i++)
+			side_post(side, IBV_WR_SEND, sent++, SPAN(0, 8));
+		for (int i = 0; i < 10; i++)
+			assert_true(side_poll(side, &wc));
+		sick_socket_fail(EIO, 1);
+		while (heard < sent)
+			hear_psn(PSN(heard++));
+		assert_int_equal(sick_socket_failures_left(), 1);
+		sick_socket_fail(0, 0);
+	}
+}
+
 static void a_mark_draws_a_cnp_and_a_cnp_is_taken(void **state)
 {
 	uint64_t handled = counter("rp_cnp_handled");
@@ -809,6 +834,8 @@ int main(void)
 		BY_IPV4(a_packet_from_another_address_is_dropped),
 		BY_IPV4(lengths_that_disagree_draw_a_nak),
 		cmocka_unit_test_teardown(a_datagram_needs_the_q_key_and_shows_its_sender, part),
+		cmocka_unit_test_teardown(an_unreliable_message_has_left_when_its_completion_shows,
+					  part),
 		BY_BOTH(a_mark_draws_a_cnp_and_a_cnp_is_taken),
 		cmocka_unit_test_teardown(a_long_queue_sets_becn_in_the_ack, part),
 		BY_IPV4(a_lost_tail_is_probed_before_the_timeout),
