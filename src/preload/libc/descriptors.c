@@ -48,7 +48,7 @@ static bool prepare_to_close(int fd)
 	return true;
 }
 
-INTERPOSER int close(int fd)
+INTERPOSER FLAT int close(int fd)
 {
 	return prepare_to_close(fd) ? NEXT(close)(fd) : -1;
 }

@@ -5,35 +5,25 @@
 #include "preload/sysfs/view.h"
 
 #include <fcntl.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
-/* The argument after @flags, which is there only if a file may be made. */
-#define MODE_AFTER(flags)                                                  \
-	({                                                                 \
-		mode_t mode_ = 0;                                          \
-		if ((flags)&O_CREAT || ((flags)&O_TMPFILE) == O_TMPFILE) { \
-			va_list arguments_;                                \
-			va_start(arguments_, flags);                       \
-			mode_ = va_arg(arguments_, mode_t);                \
-			va_end(arguments_);                                \
-		}                                                          \
-		mode_;                                                     \
-	})
+/* The mode is in a register whether it is given or not, and va_start() forbids a tail call. */
+int open_file(const char *path, int flags, mode_t mode) __asm__("open");
+int open_file_at(int directory_fd, const char *path, int flags, mode_t mode) __asm__("openat");
 
-INTERPOSER int open(const char *path, int flags, ...)
+INTERPOSER int open_file(const char *path, int flags, mode_t mode)
 {
 	return OURS_OR_NEXT(AT_FDCWD, path, view_open(&lookup, flags), open, lookup.path, flags,
-			    MODE_AFTER(flags));
+			    mode);
 }
 INTERPOSER_TWIN(open64, open);
 
-INTERPOSER int openat(int directory_fd, const char *path, int flags, ...)
+INTERPOSER int open_file_at(int directory_fd, const char *path, int flags, mode_t mode)
 {
 	return OURS_OR_NEXT(directory_fd, path, view_open(&lookup, flags), openat, directory_fd,
-			    lookup.path, flags, MODE_AFTER(flags));
+			    lookup.path, flags, mode);
 }
 INTERPOSER_TWIN(openat64, openat);
 
