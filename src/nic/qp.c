@@ -244,7 +244,7 @@ int qp_create(struct nic *nic, struct qp_init *init, struct nic_owner *owner, st
 	if (error)
 		return error;
 
-	struct qp *fresh = malloc(sizeof(*fresh));
+	struct qp *fresh = aligned_alloc(CACHE_LINE, round_up(sizeof(*fresh), CACHE_LINE));
 
 	if (!fresh)
 		return refuse_out_of_memory(why);

@@ -16,13 +16,13 @@ struct requester {
 	uint8_t retries_left, rnr_retries_left;
 	bool made_progress; /* since the timer was armed */
 	bool is_recovering; /* it has gone back, and heard of no progress since */
-	bool saw_gap;	    /* and not silence, at the last retry */
+	bool has_spent_retries;
+	bool saw_gap; /* and not silence, at the last retry */
 	bool awaits_rnr_timer;
 	bool is_draining;   /* in SQD, with requests still in flight */
 	bool was_held_back; /* by the stale guard */
 	struct timer timer;
-	uint64_t timeout_at;		    /* the timer fires before this only to probe */
-	struct access_report failed_access; /* of a request that has failed and waits its turn */
+	uint64_t timeout_at; /* the timer fires before this only to probe */
 };
 
 /* A responder resource: a READ or atomic, kept to be answered, and answered again. */
@@ -131,6 +131,7 @@ struct qp_troubles {
 	uint32_t waiting_psn;
 };
 
+/* What a small message touches comes first, since a thousand busy QPs do not fit the cache. */
 struct qp {
 	struct nic *nic;
 	struct port *port;
@@ -151,27 +152,28 @@ struct qp {
 	uint64_t request_word;	 /* what the headers of its requests begin with */
 
 	struct send_queue sq;
-	struct requester requester;
 	struct cq *send_cq, *receive_cq;
-	struct receive_queue rq;
-	struct srq *srq;
-	struct xrc_domain *domain;
-	struct responder responder;
-
+	struct requester requester;
 	/* Where the last lookups led: a local read, a local write, and a remote access. */
 	const struct key_entry *recent_keys[3];
-
-	struct contender turn; /* for the TX scheduler, or on a link's list of waiters */
 	struct qp_link link;
 	struct path path;
+	struct ibv_qp_attr attr; /* as last set; qp_query() adds what moves */
+
+	struct receive_queue rq;
+	struct srq *srq;
+	struct responder responder;
+	struct xrc_domain *domain;
+
+	struct contender turn; /* for the TX scheduler, or on a link's list of waiters */
+	struct access_report failed_request; /* the access of one that waits its turn to fail */
 
 	/* Bursts set aside while STALL_INBOUND lasts, and how much of the first has been placed. */
 	struct list parked;
 	size_t parked_bytes;
 	uint32_t placed;
 
-	struct ibv_qp_attr attr; /* as last set; qp_query() adds what moves */
-	uint32_t serial;	 /* its order of creation, from 1 */
+	uint32_t serial; /* its order of creation, from 1 */
 	uint32_t multicast_count;
 	struct nic_owner *owner;
 	/* The environment's, from malloc(). A reset frees the first, and the QP's end both. */

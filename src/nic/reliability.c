@@ -39,7 +39,7 @@ COLD void reliability_fail_oldest(struct qp *qp, enum cause cause, enum cause pe
 		.status = send_statuses[cause],
 		.cause = cause,
 		.peer_cause = peer_cause,
-		.access = &qp->requester.failed_access,
+		.access = &qp->failed_request,
 	};
 
 	if (!failure.status)
@@ -59,8 +59,8 @@ static uint32_t bytes_moved(const struct qp *qp, const struct send_wqe *wqe)
 COLD void reliability_mark_failed(struct qp *qp, struct send_wqe *wqe, enum cause cause)
 {
 	wqe->failure = cause;
-	qp->requester.failed_access = qp->nic->failed_access;
-	qp->requester.failed_access.landed = bytes_moved(qp, wqe);
+	qp->failed_request = qp->nic->failed_access;
+	qp->failed_request.landed = bytes_moved(qp, wqe);
 }
 
 COLD void reliability_fail(struct qp *qp, struct send_wqe *wqe, enum cause cause)
@@ -74,6 +74,7 @@ void reliability_reload(struct qp *qp)
 {
 	qp->requester.retries_left = qp->attr.retry_cnt;
 	qp->requester.rnr_retries_left = qp->attr.rnr_retry;
+	qp->requester.has_spent_retries = false;
 }
 
 static void note_progress(struct qp *qp)
@@ -82,7 +83,8 @@ static void note_progress(struct qp *qp)
 
 	requester->made_progress = true;
 	requester->is_recovering = false;
-	reliability_reload(qp);
+	if (unlikely(requester->has_spent_retries))
+		reliability_reload(qp);
 	if (unlikely(requester->awaits_rnr_timer)) {
 		requester->awaits_rnr_timer = false;
 		timer_disarm(&qp->nic->timers, &requester->timer);
@@ -204,6 +206,7 @@ static void retry(struct qp *qp, enum event_kind reason)
 		return;
 	}
 	requester->retries_left -= cost;
+	requester->has_spent_retries = true;
 	requester->is_recovering = true;
 	timer_disarm(&qp->nic->timers, &requester->timer);
 	if (qp->link.congestion)
@@ -235,7 +238,7 @@ void reliability_wait_for_receiver(struct qp *qp, unsigned rnr_timer)
 	/* The peer is there. Without this, rare losses would add up over a long wait. */
 	requester->retries_left = qp->attr.retry_cnt;
 	requester->is_recovering = false;
-	requester->awaits_rnr_timer = true;
+	requester->awaits_rnr_timer = requester->has_spent_retries = true;
 	start_over(qp);
 	timer_arm(&nic->timers, &requester->timer,
 		  nic->config.ops.now(nic) + 10 * MICROSECOND * rnr_delays[rnr_timer]);
