@@ -44,3 +44,8 @@ add_network_test(transfer.reordered ${in_network} 2 impaired reorder ${transfer}
 add_network_test(threads ${in_network} 2 ${on_h1} --set local-link=off --
                  env FIXTURE_CHILD_HOST=h2 $<TARGET_FILE:test_link_threads>)
 set_tests_properties(net.threads PROPERTIES RUN_SERIAL ON)
+
+add_verbs_program(test_net_farewell test_farewell.c)
+target_link_libraries(test_net_farewell cm_ids)
+add_network_test(farewell ${in_network} 2 ${on_h1} -- env FIXTURE_CHILD_HOST=h2
+                 $<TARGET_FILE:test_net_farewell>)
