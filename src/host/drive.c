@@ -290,19 +290,19 @@ static COLD void await_write(struct host *host)
 }
 
 /*
- * UC and UD requests complete at once, so their CQ need never be empty. The poll that follows them
- * counts all the same, and sends them before it shows their completions.
+ * UC and UD requests complete at once, so their CQ need never be empty. The poll for them counts
+ * all the same, and sends them. One that finds a receive first takes no more from the network.
  */
-bool host_is_owed_a_poll(const struct host *host)
+bool host_is_owed_a_poll(const struct host *host, const struct cq *cq)
 {
-	return unlikely(host->udp.is_owed_a_poll);
+	return unlikely(host->udp.is_owed_a_poll) && !(cq_oldest(cq)->wc.opcode & IBV_WC_RECV);
 }
 
 struct host *host_poll(struct host *host, struct cq *cq)
 {
 	struct attendance *attendance = &host->attendance;
 
-	if (cq_is_empty(cq) || host_is_owed_a_poll(host)) {
+	if (cq_is_empty(cq) || host_is_owed_a_poll(host, cq)) {
 		host->udp.is_owed_a_poll = false;
 		cq->poller = lock_thread();
 		count_poll(host);

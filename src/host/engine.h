@@ -36,10 +36,11 @@ struct progress {
 	pthread_t thread;
 	int epoll_fd, wake_fd, watchdog_fd;
 	bool is_ticking, should_stop;
-	_Atomic uint64_t deadline;	/* by which it will take the lock */
-	uint64_t next_retry;		/* of QPs that wait for room */
-	uint64_t next_feeding;		/* of the watchdog */
-	uint32_t polls_seen;		/* when the thread last wound that */
+	_Atomic uint64_t deadline; /* by which it will take the lock */
+	uint64_t next_retry;	   /* of QPs that wait for room */
+	uint64_t next_feeding;	   /* of the watchdog */
+	uint32_t polls_seen;	   /* when the thread last wound that */
+	uint32_t polls_excused;
 	uint32_t stand_in_poll, stride; /* see progress_stand_in() */
 	uint64_t stood_in_at;
 	uint64_t next_look; /* at the watches, by a loop that stands in for the thread */

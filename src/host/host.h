@@ -50,11 +50,11 @@ void host_leave_at_once(struct host *host);
  * that they are in afterwards.
  */
 
-/* Before cq_poll(): drives the engine if the CQ is empty. */
+/* Before cq_poll(): drives the engine if the CQ is empty, or a poll is owed. */
 struct host *host_poll(struct host *host, struct cq *cq);
 /* In its place, if the CQ is not empty and no poll is owed. */
 void host_note_catch(struct host *host);
-bool host_is_owed_a_poll(const struct host *host);
+bool host_is_owed_a_poll(const struct host *host, const struct cq *cq);
 /* Before ringing the doorbell for signalled work: the program is likely to poll next. */
 void host_expect_poll(struct host *host);
 /* After arming a CQ: the program is likely to sleep next. */

@@ -218,6 +218,16 @@ static bool take_starvation(struct host *host)
 	return is_starved;
 }
 
+/* One that has kept us waiting may have lost its core inside the device, and will poll again. */
+static bool excuse_poller(struct host *host, uint64_t woken_at)
+{
+	if (host_now() - woken_at < TICK / 4 ||
+	    host->progress.polls_excused == host->attendance.polls)
+		return false;
+	host->progress.polls_excused = host->attendance.polls;
+	return true;
+}
+
 /* Everything that needs the lock. False when the thread is to end. */
 static bool take_turn(struct host *host, bool has_ticked, bool has_ready_watch)
 {
@@ -228,8 +238,7 @@ static bool take_turn(struct host *host, bool has_ticked, bool has_ready_watch)
 
 	lock_take(&host->lock);
 
-	/* A poller that has lost its core inside the device has not stopped polling. */
-	bool may_have_lapsed = has_ticked && host_now() - woken_at < TICK / 4;
+	bool may_have_lapsed = has_ticked && !excuse_poller(host, woken_at);
 
 	progress->deadline = 0;
 	if (has_ready_watch) {

@@ -60,6 +60,12 @@ static inline bool cq_is_empty(const struct cq *cq)
 	return cq->written == cq->polled;
 }
 
+/* Of a queue that is not empty. */
+static inline const struct cqe *cq_oldest(const struct cq *cq)
+{
+	return &cq->entries[cq->polled & cq->mask];
+}
+
 /* A guess, which any thread may make at any time. */
 static inline __attribute__((no_sanitize("thread"))) bool cq_looks_ready(const struct cq *cq)
 {

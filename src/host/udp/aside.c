@@ -65,6 +65,11 @@ COLD void aside_put(struct udp_link *link, udp_taker *take, const struct udp_ori
 	keep(link, &(struct kept_packet){ .origin = *origin, take, false, size }, bytes);
 }
 
+bool udp_may_lag(const struct udp_link *link)
+{
+	return !link->reading || link->flow_count;
+}
+
 void udp_take_last(struct udp_link *link, udp_taker *take, const struct udp_origin *origin,
 		   const uint8_t *bytes, size_t size)
 {

@@ -6,6 +6,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#define READS_WHILE_BOUND 2
+
 static struct udp_receiver *find(const struct udp_link *link, const struct icrc_flow *flow)
 {
 	for_each_receiver(receiver, link) {
@@ -17,16 +19,16 @@ static struct udp_receiver *find(const struct udp_link *link, const struct icrc_
 
 /*
  * From bind() to connect() the new socket gets every flow to its address. So the shared one is
- * emptied then, and the new one next, which keeps each flow in order. Emptying the shared one
- * beforehand too keeps that time short.
+ * emptied then, and the new one next, which keeps each of our flows in order. That time has to be
+ * short, since other processes' flows take a detour in it.
  */
 static bool divert(struct udp_receiver *receiver, struct udp_receiver *shared,
 		   const struct icrc_flow *flow)
 {
 	udp_drain(shared, READS_TO_SETTLE);
-	if (!socket_take_address(receiver->watch.fd, &flow->destination))
+	if (shared->is_flowing || !socket_take_address(receiver->watch.fd, &flow->destination))
 		return false;
-	udp_drain(shared, READS_TO_EMPTY);
+	udp_drain(shared, READS_WHILE_BOUND);
 
 	bool is_connected = socket_take_flow(receiver->watch.fd, flow);
 
@@ -34,7 +36,7 @@ static bool divert(struct udp_receiver *receiver, struct udp_receiver *shared,
 	receiver->shared = shared;
 	receiver->was_heard = true;
 	shared->link->flow_count++;
-	udp_drain(receiver, READS_TO_SETTLE);
+	udp_drain(receiver, is_connected ? READS_TO_SETTLE : READS_TO_EMPTY);
 	return is_connected;
 }
 

@@ -135,6 +135,8 @@ void udp_inject(struct udp_link *link, const struct udp_origin *origin, const vo
 /* One of the ways in which a packet is taken. */
 typedef void udp_taker(struct udp_link *link, const struct udp_origin *origin, const uint8_t *bytes,
 		       size_t size);
+/* Whether what is being taken now may have overtaken packets in a socket. */
+bool udp_may_lag(const struct udp_link *link);
 /* Has @take called with a copy, after all that has come to any socket by now. It may be lost. */
 void udp_take_last(struct udp_link *link, udp_taker *take, const struct udp_origin *origin,
 		   const uint8_t *bytes, size_t size);

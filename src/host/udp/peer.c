@@ -10,7 +10,8 @@
 
 /* Peers that no QP uses are kept, for datagrams and for the frames that they may still owe. */
 #define MOST_UNUSED_PEERS 256
-#define MOST_SENDERS_OF_A_LANE 16
+/* In each lane of ours. */
+#define MOST_SENDERS_FOR_FAR_LANES 16
 
 struct port *udp_find_port(const struct udp_link *link, const union ibv_gid *gid)
 {
@@ -54,7 +55,7 @@ static bool set_send_options(int fd, int family, uint32_t ifindex, uint32_t buff
 }
 
 static struct udp_sender *open_sender(struct udp_link *link, const struct udp_peer *peer,
-				      unsigned slot)
+				      unsigned rail, unsigned slot)
 {
 	UNDISTURBED_SCOPE;
 	const union ibv_gid *gid = &peer->flow.source;
@@ -76,7 +77,7 @@ static struct udp_sender *open_sender(struct udp_link *link, const struct udp_pe
 		return NULL;
 	}
 	*sender = (struct udp_sender){ .address = *gid,
-				       .rail = peer->rail,
+				       .rail = rail,
 				       .slot = slot,
 				       .fd = fd,
 				       .port = ntohs(address.ipv4.sin_port) };
@@ -85,32 +86,8 @@ static struct udp_sender *open_sender(struct udp_link *link, const struct udp_pe
 	return sender;
 }
 
-/* Lanes are only for speed, so they make do with another socket before they cost a packet. */
-static struct udp_sender *sender_for_slot(struct udp_link *link, const struct udp_peer *peer,
-					  unsigned slot)
-{
-	struct udp_sender *makeshift = NULL;
-	unsigned in_lane = 0;
-
-	list_for_each(node, &link->senders) {
-		struct udp_sender *sender = container_of(node, struct udp_sender, link);
-		bool is_in_lane = sender->rail / LANES == peer->rail / LANES;
-
-		if (!gid_equal(&sender->address, &peer->flow.source))
-			continue;
-		if (sender->rail == peer->rail && sender->slot == slot)
-			return sender;
-		in_lane += is_in_lane && sender->rail;
-		if (peer->rail && (is_in_lane || !makeshift))
-			makeshift = sender;
-	}
-	if (makeshift && in_lane >= MOST_SENDERS_OF_A_LANE)
-		return makeshift;
-	return open_sender(link, peer, slot) ?: makeshift;
-}
-
-/* The slot of another peer in the same block, or else one that no block of that host has. */
-static struct udp_sender *choose_sender(struct udp_link *link, const struct udp_peer *peer)
+/* That of another peer in the same block, or else one that no block of that host has. */
+static unsigned choose_slot(const struct udp_link *link, const struct udp_peer *peer, unsigned rail)
 {
 	uint8_t taken[QPN_BLOCKS / NBBY] = { 0 };
 	unsigned slot = 0;
@@ -118,17 +95,47 @@ static struct udp_sender *choose_sender(struct udp_link *link, const struct udp_
 	list_for_each(node, &link->peers) {
 		const struct udp_peer *other = container_of(node, struct udp_peer, all);
 
-		if (other->has_left || other->rail != peer->rail ||
+		if (other->has_left || other->sender->rail != rail ||
 		    !gid_equal(&other->flow.destination, &peer->flow.destination) ||
 		    !gid_equal(&other->flow.source, &peer->flow.source))
 			continue;
 		if (other->block == peer->block)
-			return other->sender;
+			return other->sender->slot;
 		setbit(taken, other->sender->slot);
 	}
 	while (isset(taken, slot))
 		slot++;
-	return sender_for_slot(link, peer, slot);
+	return slot;
+}
+
+static struct udp_sender *sender_on_rail(struct udp_link *link, const struct udp_peer *peer,
+					 unsigned rail)
+{
+	unsigned slot = choose_slot(link, peer, rail), for_far_lanes = 0;
+
+	list_for_each(node, &link->senders) {
+		struct udp_sender *sender = container_of(node, struct udp_sender, link);
+
+		if (sender->rail == rail && sender->slot == slot &&
+		    gid_equal(&sender->address, &peer->flow.source))
+			return sender;
+		for_far_lanes += sender->rail / LANES == rail / LANES && sender->rail % LANES;
+	}
+	if (rail % LANES && for_far_lanes >= MOST_SENDERS_FOR_FAR_LANES)
+		return NULL;
+	return open_sender(link, peer, rail, slot);
+}
+
+/* Lanes are only for speed. Short of sockets, the far one is ignored, and then ours. */
+static struct udp_sender *choose_sender(struct udp_link *link, const struct udp_peer *peer)
+{
+	struct udp_sender *sender = sender_on_rail(link, peer, peer->rail);
+
+	if (!sender && peer->rail % LANES)
+		sender = sender_on_rail(link, peer, peer->rail / LANES * LANES);
+	if (!sender && peer->rail >= LANES && !link->is_branch)
+		sender = sender_on_rail(link, peer, 0);
+	return sender;
 }
 
 static void free_peer(struct udp_link *link, struct udp_peer *peer)

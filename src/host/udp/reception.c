@@ -121,7 +121,8 @@ void reception_deliver(struct reception *reception, const struct udp_origin *ori
 	struct udp_link *link = &network_of(reception)->host->udp;
 	struct cm_message message;
 
-	if (link->aside.size || (cm_decode(mad, MAD_SIZE, &message) && message.kind == CM_DREQ))
+	if (link->aside.size ||
+	    (udp_may_lag(link) && cm_decode(mad, MAD_SIZE, &message) && message.kind == CM_DREQ))
 		udp_take_last(link, deliver_now, origin, mad, MAD_SIZE);
 	else
 		deliver_now(link, origin, mad, MAD_SIZE);

@@ -42,7 +42,8 @@ static struct host *enter_if_ready(struct cq *cq)
 {
 	struct host *host = cq_looks_ready(cq) ? host_enter_at_once(&cq->nic) : NULL;
 
-	if (!host || likely(!nic_is_observed(cq->nic, EVENT_POLLED) && !host_is_owed_a_poll(host)))
+	if (!host ||
+	    likely(!nic_is_observed(cq->nic, EVENT_POLLED) && !host_is_owed_a_poll(host, cq)))
 		return host;
 	host_leave_at_once(host);
 	return NULL;
