@@ -80,7 +80,7 @@ static struct peer *find_or_add_peer(struct local_link *link, uint32_t member)
 void peer_begin_sending(struct peer *peer, struct channel *channel)
 {
 	peer->out.channel = channel;
-	peer->out.span = SHORTEST_SPAN;
+	peer->out.span = peer->out.reach = SHORTEST_SPAN;
 	peer->out.next = cursor_at(channel, 0);
 }
 

@@ -41,8 +41,8 @@ struct outbound {
 	uint64_t slots, data;			/* produced */
 	uint64_t slots_consumed, data_consumed; /* as last seen */
 	uint64_t pending_ack;			/* published, and yet to ride in a slot */
-	uint32_t span;				/* of the data that is in use: see span.c */
-	uint64_t data_when_reviewed;
+	uint32_t span, reach; /* of the data that has pages, and is in use: see span.c */
+	uint64_t data_when_reviewed, data_at_progress, data_at_absence;
 	struct path path; /* the one last sent */
 	struct habit filling;
 	unsigned run; /* slots sent with no pause to poll, and no word from the peer */
@@ -258,9 +258,12 @@ void heed(struct local_link *link, struct peer *peer);
 void heed_knock(struct local_link *link);
 
 #define SHORTEST_SPAN (2 * CHUNK_SIZE)
+#define CACHED_SPAN (8 * CHUNK_SIZE)
 
 /* The channel's data is full. False if it has to stay as it is. */
-bool span_grow(struct outbound *out);
+bool span_reach_further(struct outbound *out);
+/* The receiver has been found to have taken some. */
+void span_note_progress(struct outbound *out);
 
 static inline uint32_t span_growth(const struct outbound *out)
 {

@@ -112,7 +112,7 @@ static void release_data(struct inbound *in, uint64_t end, uint32_t length)
 	if (length < CHUNK_SIZE / 2)
 		return;
 	in->is_in_run = true;
-	if (end % CHANNEL_DATA_SIZE <= SHORTEST_SPAN)
+	if (end % CHANNEL_DATA_SIZE <= CACHED_SPAN)
 		atomic_store_explicit(&in->channel->data_consumed, end, memory_order_release);
 }
 

@@ -24,8 +24,13 @@ static void look_at_consumer(struct outbound *out)
 	/* Acquire: it has finished reading what we are about to overwrite. */
 	out->slots_consumed =
 		atomic_load_explicit(&out->channel->slots_consumed, memory_order_acquire);
-	out->data_consumed =
+
+	uint64_t consumed =
 		atomic_load_explicit(&out->channel->data_consumed, memory_order_acquire);
+
+	if (consumed != out->data_consumed)
+		span_note_progress(out);
+	out->data_consumed = consumed;
 }
 
 /* Where the next payload starts. */
@@ -33,8 +38,9 @@ static uint64_t data_start(const struct outbound *out, uint32_t length)
 {
 	uint64_t start = round_up(out->data, CACHE_LINE);
 
-	return start % CHANNEL_DATA_SIZE + length > out->span ? round_up(start, CHANNEL_DATA_SIZE) :
-								start;
+	return start % CHANNEL_DATA_SIZE + length > out->reach ?
+		       round_up(start, CHANNEL_DATA_SIZE) :
+		       start;
 }
 
 static bool slot_fits(const struct outbound *out, uint32_t slot_limit)
@@ -53,7 +59,7 @@ static OUT_OF_LINE bool find_room(struct outbound *out, uint32_t slot_limit, uin
 	look_at_consumer(out);
 	if (!slot_fits(out, slot_limit))
 		return false;
-	return data_fits(out, length) || (span_grow(out) && data_fits(out, length));
+	return data_fits(out, length) || (span_reach_further(out) && data_fits(out, length));
 }
 
 static bool has_room(struct outbound *out, uint32_t slot_limit, uint32_t length)
@@ -173,7 +179,7 @@ OUT_OF_LINE bool peer_relieve(struct local_link *link, struct peer *peer)
 	look_at_consumer(out);
 	if (!slot_fits(out, DATA_SLOTS - DATA_SLOTS / 8) ||
 	    out->slots_consumed < out->switch_mark ||
-	    !data_fits(out, MIN(2 * CHUNK_SIZE, out->span / 2)))
+	    !data_fits(out, MIN(2 * CHUNK_SIZE, out->reach / 2)))
 		return false;
 	peer_wake_waiters(link, peer);
 	return true;
