@@ -1,6 +1,8 @@
 /* Threads that poll separate CQs, and so come to run in branches of their own. */
 #include "link/harness.h"
+#include "udp/sick_socket.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
@@ -468,6 +470,23 @@ static void a_lost_request_is_repeated_from_a_branch(void **state)
 	}
 }
 
+/* What a full socket has refused goes along, when its branch comes or goes. UC shows any loss. */
+static void full_sockets_cost_no_packet_of_a_branch(void **state)
+{
+	open_crew(strict(IBV_QPT_UC), true);
+	start_crew();
+	await_lanes(getpid());
+	for (int round = 0; round < 20; round++) {
+		struct side *side = crew.flows[0].side;
+
+		sick_socket_fail(EAGAIN, 40);
+		wait_until(sick_socket_failures_left() < 35);
+		assert_int_equal(ibv_dereg_mr(ibv_reg_mr(side->pd, side->buffer, 8, 0)), 0);
+		await_messages(&crew.flows[round % 2], 50000);
+	}
+	close_crew();
+}
+
 int main(int argc, char **argv)
 {
 	const struct CMUnitTest tests[] = {
@@ -479,8 +498,11 @@ int main(int argc, char **argv)
 		link_test(an_error_in_one_thread_is_explained_and_spares_the_other),
 		link_test(a_lost_request_is_repeated_from_a_branch),
 	};
+	const struct CMUnitTest wire_tests[] = { link_test(
+		full_sockets_cost_no_packet_of_a_branch) };
 
 	is_on_the_wire = getenv("FIXTURE_CHILD_HOST");
 	harness_init(argc, argv);
-	return cmocka_run_group_tests(tests, NULL, NULL);
+	return cmocka_run_group_tests(tests, NULL, NULL) ||
+	       (is_on_the_wire && cmocka_run_group_tests(wire_tests, NULL, NULL));
 }

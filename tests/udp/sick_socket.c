@@ -27,7 +27,7 @@ __attribute__((visibility("default"), no_sanitize("address"))) long syscall(long
 	long at[6];
 
 	if ((number == SYS_sendto || number == SYS_sendmsg || number == SYS_sendmmsg) &&
-	    failures_left) {
+	    failures_left > 0) {
 		failures_left--;
 		errno = failure;
 		return -1;
