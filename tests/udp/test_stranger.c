@@ -1,8 +1,6 @@
 /* What the UDP link says to a plain RoCEv2 peer, and what it makes of all that one can say. */
+#include "meeting.h"
 #include "sick_socket.h"
-#include "stranger.h"
-#include "verbs/fixture.h"
-#include "wire/control.h"
 #include "wire/ip_address.h"
 #include "wire/replay.h"
 #include "wire/sorting.h"
@@ -17,114 +15,6 @@
 #include <time.h>
 #include <unistd.h>
 #include <verbatim/verbatim.h>
-
-#define FAR_QPN 0x11
-#define FAR_RKEY 0x777
-#define FAR_ADDRESS 0x10000
-#define MTU 1024
-#define PSN(n) psn_add(default_setup.psn, n)
-
-static struct stranger far;
-static struct side *side;
-
-static struct setup setup_on(const char *address)
-{
-	struct setup setup = default_setup;
-
-	setup.gid_index = gid_index_of(address);
-	setup.timeout = 20; /* 4 s, so that what comes again is a probe */
-	return setup;
-}
-
-static void meet(struct side *near, const char *far_address, const char *near_address)
-{
-	side = near;
-	far = stranger_open(far_address, near_address);
-	side_connect_to(side, &(struct endpoint){ .gid = far.flow.source,
-						  .qpn = FAR_QPN,
-						  .receiving_qpn = FAR_QPN,
-						  .psn = PSN(0),
-						  .rkey = FAR_RKEY,
-						  .address = FAR_ADDRESS });
-}
-
-static void meet_with(struct setup setup)
-{
-	meet(side_open(&setup), FAR_IPV4, NEAR_IPV4);
-}
-
-static int meet_by_ipv4(void **state)
-{
-	meet_with(setup_on(NEAR_IPV4));
-	return 0;
-}
-
-static int meet_by_ipv6(void **state)
-{
-	struct setup setup = setup_on(NEAR_IPV6);
-
-	meet(side_open(&setup), FAR_IPV6, NEAR_IPV6);
-	return 0;
-}
-
-static int part(void **state)
-{
-	if (side)
-		side_close(side);
-	side = NULL;
-	stranger_close(&far);
-	return 0;
-}
-
-static struct packet_header write_of(uint32_t psn, uint32_t length)
-{
-	return (struct packet_header){ OP_WRITE,
-				       PACKET_ONLY | PACKET_ACK_REQUEST,
-				       .dest_qpn = side->self.qpn,
-				       .psn = psn,
-				       .length = length,
-				       .rkey = side->self.rkey,
-				       .address = side->self.address,
-				       .total_length = length };
-}
-
-static void acknowledge(uint32_t psn)
-{
-	say(&far,
-	    (struct packet_header){ OP_ACK, PACKET_ONLY, .syndrome = SYNDROME_ACK,
-				    .dest_qpn = side->self.qpn, .psn = psn },
-	    0);
-}
-
-/* Passes over probes, which come whenever the test is slow. */
-static const struct heard *hear_psn(uint32_t psn)
-{
-	const struct heard *heard;
-
-	do
-		heard = hear(&far);
-	while (psn_diff(heard->packet.header.psn, psn) < 0);
-	assert_int_equal(heard->packet.header.psn, psn);
-	assert_int_equal(heard->packet.header.dest_qpn, FAR_QPN);
-	return heard;
-}
-
-static void expect_answer(uint32_t psn, uint8_t syndrome)
-{
-	const struct packet_header *header = &hear(&far)->packet.header;
-
-	assert_int_equal(header->operation, OP_ACK);
-	assert_int_equal(header->syndrome, syndrome);
-	assert_int_equal(header->psn, psn);
-}
-
-static void expect_bytes(size_t offset, size_t length, uint8_t value)
-{
-	const uint8_t *bytes = side_get(side, offset, length);
-
-	for (size_t i = 0; i < length; i++)
-		assert_int_equal(bytes[i], value);
-}
 
 static void a_message_leaves_as_standard_packets(void **state)
 {
@@ -153,30 +43,6 @@ static void a_message_leaves_as_standard_packets(void **state)
 			acknowledge(header->psn);
 	}
 	side_expect(side, 1, IBV_WC_SUCCESS);
-}
-
-/* A raw socket shows the IPv4 ID that each packet really had. */
-static void expect_true_icrcs(int first, int packets)
-{
-	int raw = far_socket(AF_INET, SOCK_RAW, IPPROTO_UDP);
-	uint8_t datagram[2 * MTU];
-
-	side_post(side, IBV_WR_SEND, first, SPAN(0, packets * MTU));
-	for (int next = first; next < first + packets;) {
-		const uint8_t *packet = datagram + sizeof(struct iphdr) + 8;
-		struct packet decoded;
-
-		assert_true(is_readable(raw, FIXTURE_PATIENCE_SECONDS * 1000));
-
-		size_t size = datagram + recv(raw, datagram, sizeof(datagram), 0) - packet;
-
-		assert_true(icrc_is_right(datagram, packet, size));
-		assert_int_equal(packet_decode(packet, size - ICRC_SIZE, &decoded), PACKET_VALID);
-		next += decoded.header.psn == PSN(next);
-	}
-	acknowledge(PSN(first + packets - 1));
-	side_expect(side, first, IBV_WC_SUCCESS);
-	close(raw);
 }
 
 static void the_icrc_suits_the_ip_header_with_and_without_gso(void **state)
@@ -258,204 +124,6 @@ static void packets_are_sorted_only_while_the_peer_offers_to_restore_them(void *
 	assert_int_equal(hear_odd_messages(0, SORTING_OFFER), 0);
 	assert_int_equal(hear_odd_messages(2 * ODD_MESSAGES, 0), has_replay ? 0 : 2 * ODD_MESSAGES);
 	assert_int_equal(hear_odd_messages(4 * ODD_MESSAGES, 0), 0);
-}
-
-/* Counts the sockets of this host that are connected, and those that hold bytes to send. */
-static struct census {
-	unsigned connected, sending;
-} take_census(void)
-{
-	FILE *listing =
-		fopen(gid_is_ipv4(&far.flow.source) ? "/proc/net/udp" : "/proc/net/udp6", "r");
-	char line[256], port[8], unsent[16];
-	struct census census = { 0 };
-
-	while (fgets(line, sizeof(line), listing)) {
-		if (sscanf(line, "%*[^:]: %*s %*[^:]:%7s %*s %15[^:]", port, unsent) != 2)
-			continue;
-		census.connected += strtol(port, NULL, 16) != 0;
-		census.sending += strtol(unsent, NULL, 16) != 0;
-	}
-	fclose(listing);
-	return census;
-}
-
-/* Returns the next message's number. */
-static int converse_until_primed(int next)
-{
-	struct ibv_wc completion;
-
-	for (bool is_primed = false; !is_primed; next++) {
-		assert_in_range(next, 0, 100000);
-		side_post(side, IBV_WR_SEND, next, SPAN(0, 8));
-		assert_int_equal(hear_psn(PSN(next))->packet.header.length, 8);
-		acknowledge(PSN(next));
-		side_expect(side, next, IBV_WC_SUCCESS);
-		assert_false(side_poll(side, &completion));
-		is_primed = take_census().sending;
-	}
-	return next;
-}
-
-static void a_datagram_that_was_opened_ahead_takes_only_what_fits(void **state)
-{
-	static const uint32_t lengths[] = { 8, 4, 12, MTU, 8 };
-	int next = 0;
-
-	for (size_t i = 0; i < ARRAY_SIZE(lengths); i++, next++) {
-		next = converse_until_primed(next);
-		side_fill(side, 0, lengths[i], i);
-		side_post(side, IBV_WR_SEND, next, SPAN(0, lengths[i]));
-
-		const struct packet *packet = &hear_psn(PSN(next))->packet;
-
-		assert_int_equal(packet->header.length, lengths[i]);
-		assert_memory_equal(packet->payload, side->buffer, lengths[i]);
-		acknowledge(PSN(next));
-		side_expect(side, next, IBV_WC_SUCCESS);
-	}
-	if (gid_is_ipv4(&far.flow.source))
-		expect_true_icrcs(converse_until_primed(next), 8);
-}
-
-static void await_ack(uint32_t psn)
-{
-	const struct packet_header *ack;
-
-	do {
-		ack = &hear(&far)->packet.header;
-		assert_int_equal(ack->syndrome, SYNDROME_ACK);
-	} while (ack->psn != psn);
-}
-
-/* In bursts, so that some are always waiting. Each is executed, or its successor draws a NAK. */
-static uint32_t write_until_connected(const struct stranger *sender, uint32_t next,
-				      unsigned sockets)
-{
-	while (take_census().connected != sockets) {
-		assert_in_range(next, 0, 100000);
-		for (int i = 0; i < 24; i++)
-			say(sender, write_of(PSN(next++), 8), 1);
-		await_ack(PSN(next - 1));
-	}
-	return next;
-}
-
-static void the_busiest_flow_changes_sockets_without_loss(void **state)
-{
-	struct stranger other = stranger_beside(&far);
-	uint32_t next = 0;
-
-	next = write_until_connected(&far, next, 1);
-	next = write_until_connected(&other, next, 0);
-	next = write_until_connected(&other, next, 1);
-
-	/* A packet for another process shows that the flow is not this one's alone. */
-	struct packet_header stray = write_of(PSN(0), 8);
-
-	stray.dest_qpn ^= 0x800000;
-	say(&other, stray, 1);
-	write_until_connected(&other, next, 0);
-	stranger_close(&other);
-}
-
-static void a_qp_whose_packets_lie_in_two_sockets_takes_them_in_order(void **state)
-{
-	enum {
-		PACKETS = 3
-	};
-	struct setup setup = setup_on(NEAR_IPV4);
-
-	setup.retry_cnt = 0;
-	meet(side_fork(&setup), FAR_IPV4, NEAR_IPV4);
-
-	struct stranger other = stranger_beside(&far);
-	const struct stranger *senders[PACKETS] = { &far, &other, &far };
-	uint32_t next = write_until_connected(&far, 0, 1);
-
-	side_stop(side);
-	for (int i = 0; i < PACKETS; i++)
-		say(senders[i], write_of(PSN(next++), 8), 1);
-	side_continue(side);
-	await_ack(PSN(next - 1));
-
-	side_post(side, IBV_WR_RDMA_READ, 1, SPAN(0, PACKETS * MTU));
-	hear_psn(PSN(0));
-	side_stop(side);
-
-	struct packet_header response = {
-		OP_READ_RESPONSE,	    PACKET_ONLY,
-		.syndrome = SYNDROME_ACK,   .mtu_shift = __builtin_ctz(MTU),
-		.dest_qpn = side->self.qpn, .psn = PSN(0),
-		.length = PACKETS * MTU
-	};
-
-	for (int i = 0; i < PACKETS; i++)
-		say(senders[i], packet_slice(&response, i * MTU, MTU), 2);
-	side_continue(side);
-	assert_int_equal(side_wait(side).status, IBV_WC_SUCCESS);
-	expect_bytes(0, PACKETS * MTU, 2);
-
-	/* What is in neither is lost. */
-	say(&far, write_of(PSN(next + 1), 8), 1);
-	expect_answer(PSN(next), SYNDROME_NAK_SEQUENCE);
-	stranger_close(&other);
-}
-
-static void tell_lane(const struct stranger *sender, uint32_t lane)
-{
-	struct lane_notice notice = { { htobe32(CONTROL_LANE_NOTICE), htobe32(side->self.qpn),
-					htobe32(FAR_QPN) },
-				      htobe32(lane) };
-	struct bytes bytes = { sizeof(notice) };
-
-	memcpy(bytes.at, &notice, sizeof(notice));
-	seal(sender, &bytes);
-	send_bytes(sender, &bytes);
-}
-
-static uint16_t port_that_answers(uint32_t psn)
-{
-	say(&far, write_of(psn, 8), 1);
-	return hear_psn(psn)->source_port;
-}
-
-static void a_peer_that_has_lanes_gets_a_flow_for_each(void **state)
-{
-	struct stranger bystander = stranger_open(BYSTANDER_IPV4, NEAR_IPV4);
-	bool follows = !strstr(getenv("VERBATIM_SET"), "link-replay=on");
-	uint16_t first = port_that_answers(PSN(0)), second;
-
-	tell_lane(&bystander, 1);
-	assert_int_equal(port_that_answers(PSN(1)), first);
-	tell_lane(&far, 1);
-	second = port_that_answers(PSN(2));
-	assert_int_equal(second != first, follows);
-	side_post(side, IBV_WR_RDMA_WRITE, 1, SPAN(0, 8));
-	assert_int_equal(hear_psn(PSN(0))->source_port, second);
-
-	/* The request is in flight while its QP moves back. */
-	tell_lane(&far, 0);
-	acknowledge(PSN(0));
-	assert_int_equal(side_wait(side).status, IBV_WC_SUCCESS);
-	assert_int_equal(port_that_answers(PSN(3)), first);
-	stranger_close(&bystander);
-}
-
-static void a_full_socket_delays_and_loses_nothing(void **state)
-{
-	enum {
-		PACKETS = 80
-	};
-	struct setup setup = setup_on(NEAR_IPV4);
-
-	setup.type = IBV_QPT_UC;
-	meet_with(setup);
-	sick_socket_fail(EAGAIN, 20);
-	side_post(side, IBV_WR_SEND, 1, SPAN(0, PACKETS * MTU));
-	for (int i = 0; i < PACKETS; i++)
-		hear_psn(PSN(i));
-	assert_int_equal(sick_socket_failures_left(), 0);
 }
 
 static void a_request_is_executed_whatever_its_ipv4_id(void **state)
@@ -809,25 +477,12 @@ static void exit_sends_what_is_corked_and_lingers_after_loss(void **state)
 	side_kill(side);
 }
 
-#define BY_IPV4(test) cmocka_unit_test_setup_teardown(test, meet_by_ipv4, part)
-#define BY_BOTH(test)                                   \
-	BY_IPV4(test),                                  \
-	{                                               \
-#test "/ipv6", test, meet_by_ipv6, part \
-	}
-
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		BY_BOTH(a_message_leaves_as_standard_packets),
 		BY_IPV4(the_icrc_suits_the_ip_header_with_and_without_gso),
 		BY_IPV4(packets_are_sorted_only_while_the_peer_offers_to_restore_them),
-		BY_BOTH(a_datagram_that_was_opened_ahead_takes_only_what_fits),
-		BY_BOTH(the_busiest_flow_changes_sockets_without_loss),
-		cmocka_unit_test_teardown(a_qp_whose_packets_lie_in_two_sockets_takes_them_in_order,
-					  part),
-		BY_IPV4(a_peer_that_has_lanes_gets_a_flow_for_each),
-		cmocka_unit_test_teardown(a_full_socket_delays_and_loses_nothing, part),
 		BY_IPV4(a_request_is_executed_whatever_its_ipv4_id),
 		BY_BOTH(a_damaged_packet_is_dropped),
 		BY_BOTH(an_invalid_header_is_dropped),
